@@ -1,0 +1,178 @@
+#include "core/arguments.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/fail.hpp"
+
+namespace anywarp {
+namespace {
+
+/// A tensor's bytes as runs of `width` that start every `pitch`, from `first` to `end`.
+struct Footprint {
+  std::int64_t first;
+  std::int64_t end;
+  std::int64_t width;
+  std::int64_t pitch;  // 0 for a single run.
+};
+
+Footprint footprint(const Tensor& tensor) {
+  const std::int64_t size = size_of(tensor.dtype());
+  const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()));
+  Footprint bytes{address, address + size, size, 0};
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    const std::int64_t reach = (tensor.shape(axis) - 1) * tensor.stride(axis) * size;
+    if (reach == 0) continue;
+    (reach < 0 ? bytes.first : bytes.end) += reach;
+    // Only the outermost axis is kept as a pitch; gaps inside it count as covered.
+    if (bytes.pitch != 0) bytes.width = bytes.end - bytes.first - std::abs(reach);
+    bytes.pitch = std::abs(tensor.stride(axis)) * size;
+  }
+  return bytes;
+}
+
+// Exact for disjoint ranges and for column slices of one matrix. Other interleavings count as overlapping.
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  if (a.elements() == 0 || b.elements() == 0) return false;
+  Footprint p = footprint(a);
+  Footprint q = footprint(b);
+  if (p.end <= q.first || q.end <= p.first) return false;
+  const std::int64_t pitch = std::max(p.pitch, q.pitch);
+  if (pitch == 0) return true;
+  if (p.pitch != pitch) p.width = p.end - p.first;
+  if (q.pitch != pitch) q.width = q.end - q.first;
+  const std::int64_t gap = ((q.first - p.first) % pitch + pitch) % pitch;
+  return gap < p.width || gap + q.width > pitch;
+}
+
+bool overlaps_itself(const Tensor& tensor) {
+  if (tensor.elements() == 0) return false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape(axis) == 1) continue;
+    std::int64_t finer_reach = 0;
+    for (int other = 0; other < tensor.rank(); ++other) {
+      const std::int64_t stride = std::abs(tensor.stride(other));
+      if (other != axis && stride <= std::abs(tensor.stride(axis))) {
+        finer_reach += (tensor.shape(other) - 1) * stride;
+      }
+    }
+    if (std::abs(tensor.stride(axis)) <= finer_reach) return true;
+  }
+  return false;
+}
+
+std::string describe(const Tensor& tensor) {
+  return tensor.present() ? fmt::format("{} {}", to_string(tensor.dtype()), to_string(tensor.shape())) : "absent";
+}
+
+bool within_plan(const Tensor& planned, const Tensor& given, Rows rows) {
+  if (!planned.present() || !given.present()) return planned.present() == given.present();
+  Dims shape = given.shape();
+  if (rows == Rows::up_to_planned) shape[0] = std::max(shape[0], planned.shape(0));
+  return given.dtype() == planned.dtype() && shape == planned.shape();
+}
+
+}  // namespace
+
+const Argument& Argument::has_type(std::initializer_list<DType> allowed) const {
+  if (std::find(allowed.begin(), allowed.end(), tensor_.dtype()) == allowed.end()) {
+    fail("{}: {} has type {}; it must be {}{}", operation_, name_, to_string(tensor_.dtype()),
+         allowed.size() > 1 ? "one of " : "", list_names(allowed, [](DType type) { return to_string(type); }));
+  }
+  return *this;
+}
+
+const Argument& Argument::has_rank(int rank, const char* axes) const {
+  if (tensor_.rank() != rank) {
+    fail("{}: {} has shape {}; it must be {}", operation_, name_, to_string(tensor_.shape()), axes);
+  }
+  return *this;
+}
+
+const Argument& Argument::has_shape(const Dims& needed, const Argument& source, const char* reason) const {
+  if (tensor_.shape() != needed) {
+    fail("{}: {} has shape {}; {} of shape {} needs {}, {}", operation_, name_, to_string(tensor_.shape()),
+         source.name_, to_string(source.tensor_.shape()), to_string(needed), reason);
+  }
+  return *this;
+}
+
+const Argument& Argument::has_contiguous_rows() const {
+  const int last = tensor_.rank() - 1;
+  if (tensor_.elements() > 0 && tensor_.shape(last) > 1 && tensor_.stride(last) != 1) {
+    fail("{}: {} has strides {}; its last stride must be 1", operation_, name_, to_string(tensor_.strides()));
+  }
+  return *this;
+}
+
+void check_inputs_present(const Operation& operation, const void* op) {
+  for (const TensorParameter& parameter : operation.tensors) {
+    if (parameter.role == Role::input && !parameter.of(op).present()) {
+      fail("{}: the input {} is missing", operation.name, parameter.name);
+    }
+  }
+}
+
+Device check_arguments(const Operation& operation, const void* op) {
+  check_inputs_present(operation, op);
+  const TensorParameter& first = operation.tensors.front();
+  const Device device = first.of(op).device();
+  for (const TensorParameter& parameter : operation.tensors) {
+    const Tensor& tensor = parameter.of(op);
+    if (parameter.role == Role::output) {
+      if (!tensor.present()) fail("{}: the output {} is missing", operation.name, parameter.name);
+      if (overlaps_itself(tensor)) {
+        fail("{}: {} has shape {} and strides {}; an output's elements must not overlap", operation.name,
+             parameter.name, to_string(tensor.shape()), to_string(tensor.strides()));
+      }
+    }
+    if (tensor.present() && tensor.device() != device) {
+      fail("{}: {} is on {} and {} is on {}; all tensors must be on one device", operation.name, parameter.name,
+           to_string(tensor.device()), first.name, to_string(device));
+    }
+  }
+  operation.check(OpRef{op});
+  return device;
+}
+
+void check_pointers(const Operation& operation, const void* op) {
+  for (const TensorParameter& parameter : operation.tensors) {
+    const Tensor& tensor = parameter.of(op);
+    if (tensor.elements() == 0) continue;
+    if (tensor.data() == nullptr) fail("{}: {} has a null pointer", operation.name, parameter.name);
+    if (reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) {
+      fail("{}: {} is not aligned to its {}-byte elements", operation.name, parameter.name,
+           size_of(tensor.dtype()));
+    }
+    if (parameter.role != Role::output) continue;
+    for (const TensorParameter& other : operation.tensors) {
+      if (&other != &parameter && may_overlap(tensor, other.of(op))) {
+        fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name,
+             other.name);
+      }
+    }
+  }
+}
+
+void check_within_plan(const Operation& operation, const void* planned, const void* op) {
+  for (const TensorParameter& parameter : operation.tensors) {
+    if (!within_plan(parameter.of(planned), parameter.of(op), parameter.rows)) {
+      fail("{}: {} is {}, but was planned as {}{}; make a new plan", operation.name, parameter.name,
+           describe(parameter.of(op)), describe(parameter.of(planned)),
+           parameter.rows == Rows::up_to_planned ? ", or fewer rows" : "");
+    }
+  }
+  for (const IntParameter& attribute : operation.attributes) {
+    if (attribute.of(op) != attribute.of(planned)) {
+      fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name,
+           attribute.of(op), attribute.of(planned));
+    }
+  }
+}
+
+bool rows_aligned(const Tensor& matrix, int bytes) {
+  return reinterpret_cast<std::uintptr_t>(matrix.data()) % bytes == 0 &&
+         (matrix.shape(0) <= 1 || matrix.stride(0) * size_of(matrix.dtype()) % bytes == 0);
+}
+
+}  // namespace anywarp

@@ -1,0 +1,46 @@
+#include "core/call.hpp"
+
+#include <charconv>
+
+#include "core/arguments.hpp"
+#include "core/fail.hpp"
+
+namespace anywarp {
+namespace {
+
+template <class Parameter>
+const Parameter& find(const Operation& operation, const std::vector<Parameter>& known, const char* kind,
+                      std::string_view name) {
+  for (const Parameter& parameter : known) {
+    if (name == parameter.name) return parameter;
+  }
+  fail("{}: unknown {} \"{}\"; it takes {}", operation.name, kind, name,
+       list_names(known, [](const Parameter& parameter) { return parameter.name; }));
+}
+
+}  // namespace
+
+const TensorParameter& Call::parameter(std::string_view name) const {
+  return find(*operation_, operation_->tensors, "tensor", name);
+}
+
+void Call::set_attribute(std::string_view name, std::string_view value) {
+  int& field = find(*operation_, operation_->attributes, "attribute", name).of(op_.get());
+  const char* end = value.data() + value.size();
+  const auto [stop, status] = std::from_chars(value.data(), end, field);
+  if (status != std::errc() || stop != end) {
+    fail("{}: {} is \"{}\"; it must be a 32-bit integer", operation_->name, name, value);
+  }
+}
+
+void Call::add_default_outputs() {
+  check_inputs_present(*operation_, op());
+  for (const TensorParameter& parameter : operation_->tensors) {
+    Tensor& tensor = parameter.of(op_.get());
+    if (parameter.role == Role::output && !tensor.present()) {
+      tensor = operation_->default_output(OpRef{op()}, parameter.name);
+    }
+  }
+}
+
+}  // namespace anywarp

@@ -1,0 +1,103 @@
+#pragma once
+
+// How an operation describes itself: its arguments, its checks and its variants.
+
+#include <anywarp/plan.hpp>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/platform.hpp"
+
+namespace anywarp {
+
+/// An operation's struct with its type erased. It converts back on the way into a callback, so callbacks are
+/// written against the real type.
+struct OpRef {
+  const void* op;
+
+  template <class Op>
+  operator const Op&() const {
+    return *static_cast<const Op*>(op);
+  }
+};
+
+struct LaunchContext {
+  const Stream& stream;
+  const DeviceInfo& device;
+  Workspace workspace;
+};
+
+/// One kernel with its parameters fixed. Only `launch` is required.
+struct Variant {
+  std::string name;  // tier.parameters
+  Device::Kind runs_on = Device::Kind::gpu;
+  std::size_t shared_bytes = 0;
+  /// Why it cannot compute this problem, or null. Every `run` asks, so it must be quick.
+  std::function<const char*(OpRef)> declines;
+  /// Whether it is a good default for a problem that it can compute.
+  std::function<bool(OpRef, const DeviceInfo&)> suits;
+  std::function<std::size_t(OpRef)> workspace_bytes;
+  /// Work that must not happen inside graph capture; `plan` calls it.
+  std::function<void(Device)> prepare;
+  std::function<void(OpRef, const LaunchContext&)> launch;
+
+  std::string_view tier() const { return std::string_view(name).substr(0, name.find('.')); }
+};
+
+enum class Role { input, optional_input, output };
+
+/// Whether `run` may be given fewer rows (a shorter first axis) than `plan` was.
+enum class Rows { fixed, up_to_planned };
+
+struct TensorParameter {
+  const char* name;
+  std::size_t offset;  // Within the operation's struct.
+  Role role;
+  Rows rows = Rows::fixed;
+
+  const Tensor& of(const void* op) const {
+    return *reinterpret_cast<const Tensor*>(static_cast<const char*>(op) + offset);
+  }
+  Tensor& of(void* op) const { return *reinterpret_cast<Tensor*>(static_cast<char*>(op) + offset); }
+};
+
+struct IntParameter {
+  const char* name;
+  std::size_t offset;
+
+  int of(const void* op) const { return *reinterpret_cast<const int*>(static_cast<const char*>(op) + offset); }
+  int& of(void* op) const { return *reinterpret_cast<int*>(static_cast<char*>(op) + offset); }
+};
+
+namespace detail {
+
+struct Operation {
+  const char* name = "";
+  std::vector<TensorParameter> tensors;  // The first is never optional.
+  std::vector<IntParameter> attributes;
+  /// A copy of a struct, or a default one for null.
+  std::shared_ptr<void> (*clone)(const void* op) = nullptr;
+  /// Types, shapes and strides. `check_arguments` does what all operations have in common.
+  std::function<void(OpRef)> check;
+  /// The default type and shape of an output, with a null pointer. The required inputs are present.
+  std::function<Tensor(OpRef, std::string_view output)> default_output;
+  /// Best first.
+  std::vector<Variant> variants;
+
+  void add_variants(const std::vector<Variant>& more) { variants.insert(variants.end(), more.begin(), more.end()); }
+};
+
+}  // namespace detail
+
+using detail::Operation;
+
+template <class Op>
+std::shared_ptr<void> clone_op(const void* op) {
+  return op != nullptr ? std::make_shared<Op>(*static_cast<const Op*>(op)) : std::make_shared<Op>();
+}
+
+}  // namespace anywarp

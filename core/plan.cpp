@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <anywarp/plan.hpp>
+
+#include "core/arguments.hpp"
+#include "core/fail.hpp"
+#include "core/runtime.hpp"
+#include "core/selection.hpp"
+
+namespace anywarp::detail {
+namespace {
+
+void check_residence(const Operation& operation, const void* op, Device device) {
+  if (!device.is_gpu()) return;
+  usable_device(device);
+  const runtime::DeviceScope scope(device);
+  for (const TensorParameter& parameter : operation.tensors) {
+    const Tensor& tensor = parameter.of(op);
+    if (tensor.elements() > 0 && tensor.data() != nullptr && !runtime::can_access(tensor.data())) {
+      fail("{}: {} is declared to be on {}, but its pointer is not to that device's memory", operation.name,
+           parameter.name, to_string(device));
+    }
+  }
+}
+
+void check_workspace(const Operation& operation, Workspace given, std::size_t needed) {
+  if (needed == 0) return;
+  const std::size_t bytes = given.data != nullptr ? given.bytes : 0;
+  if (bytes < needed) fail("{}: the workspace has {} bytes; this plan needs {}", operation.name, bytes, needed);
+  if (reinterpret_cast<std::uintptr_t>(given.data) % 16 != 0) {
+    fail("{}: the workspace is not aligned to 16 bytes", operation.name);
+  }
+}
+
+bool writes_nothing(const Operation& operation, const void* op) {
+  return std::none_of(operation.tensors.begin(), operation.tensors.end(), [&](const TensorParameter& parameter) {
+    return parameter.role == Role::output && parameter.of(op).elements() > 0;
+  });
+}
+
+}  // namespace
+
+struct AnyPlan::State {
+  const Operation* operation = nullptr;
+  std::shared_ptr<void> planned;
+  std::vector<const Variant*> variants;
+  std::size_t workspace_bytes = 0;
+};
+
+AnyPlan::AnyPlan(const Operation& operation, const void* op, const PlanOptions& options) {
+  const Device device = check_arguments(operation, op);
+  check_residence(operation, op, device);
+  State state{&operation, operation.clone(op), select_variants(operation, op, device, options)};
+  const runtime::DeviceScope scope(device);
+  // `run` may fall back to any of them, and cannot allocate or warm up when it does.
+  for (const Variant* variant : state.variants) {
+    if (variant->workspace_bytes) {
+      state.workspace_bytes = std::max(state.workspace_bytes, variant->workspace_bytes(OpRef{op}));
+    }
+    if (variant->prepare) variant->prepare(device);
+  }
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+const std::string& AnyPlan::variant() const { return state_->variants.front()->name; }
+
+std::size_t AnyPlan::workspace_bytes() const { return state_->workspace_bytes; }
+
+void AnyPlan::run(const void* op, const Stream& stream, Workspace workspace) const {
+  const Operation& operation = *state_->operation;
+  const Device device = check_arguments(operation, op);
+  check_within_plan(operation, state_->planned.get(), op);
+  check_pointers(operation, op);
+  check_workspace(operation, workspace, state_->workspace_bytes);
+  if (device.kind != state_->variants.front()->runs_on) {
+    fail("{}: the tensors are on {}, but the plan is for {}; make a new plan", operation.name, to_string(device),
+         device.is_gpu() ? "the host" : "a GPU");
+  }
+  if (stream.device() != device) {
+    fail("{}: the stream is on {} and the tensors are on {}", operation.name, to_string(stream.device()),
+         to_string(device));
+  }
+  if (writes_nothing(operation, op)) return;
+
+  const DeviceInfo& info = usable_device(device);
+  const runtime::DeviceScope scope(device);
+  for (const Variant* variant : state_->variants) {
+    if (variant->shared_bytes > info.shared_bytes) continue;  // Another card than the planned one.
+    if (variant->declines && variant->declines(OpRef{op}) != nullptr) continue;
+    variant->launch(OpRef{op}, LaunchContext{stream, info, workspace});
+    return;
+  }
+  fail("{}: no variant of this plan can take these pointers and strides", operation.name);
+}
+
+void validate(const Operation& operation, const void* op) {
+  const Device device = check_arguments(operation, op);
+  check_pointers(operation, op);
+  check_residence(operation, op, device);
+}
+
+}  // namespace anywarp::detail

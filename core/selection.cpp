@@ -1,0 +1,91 @@
+#include "core/selection.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/fail.hpp"
+
+namespace anywarp {
+namespace {
+
+bool logging() {
+  const char* setting = std::getenv("ANYWARP_LOG");
+  return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+}
+
+std::string device_obstacle(const Variant& variant, Device device, const PlanOptions& options) {
+  if (variant.runs_on != device.kind) {
+    return fmt::format("it takes {} tensors, and these are on {}", device.is_gpu() ? "host" : "GPU",
+                       to_string(device));
+  }
+  std::size_t allowed = usable_device(device).shared_bytes;
+  if (options.shared_memory_limit > 0) allowed = std::min(allowed, options.shared_memory_limit);
+  if (variant.shared_bytes > allowed) {
+    return fmt::format("it needs {} bytes of shared memory, and {} are allowed", variant.shared_bytes, allowed);
+  }
+  return {};
+}
+
+bool suits(const Variant& variant, const void* op, Device device) {
+  return !variant.suits || variant.suits(OpRef{op}, usable_device(device));
+}
+
+const Variant& choose(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
+  const Variant* last_able = nullptr;
+  std::string passed_over;
+  const auto chosen = [&](const Variant& variant) -> const Variant& {
+    if (logging()) fmt::print(stderr, "anywarp: {} uses {}{}\n", operation.name, variant.name, passed_over);
+    return variant;
+  };
+  for (const Variant* variant : find_variants(operation, options.variant)) {
+    std::string reason = obstacle(*variant, op, device, options);
+    if (reason.empty()) {
+      if (suits(*variant, op, device)) return chosen(*variant);
+      last_able = variant;
+      reason = "it is not the default at this size";
+    }
+    passed_over += fmt::format("\n  {}: {}", variant->name, reason);
+  }
+  // A tier lists its most general variant last.
+  if (last_able != nullptr) return chosen(*last_able);
+  fail("{}: no variant{} can run this problem:{}", operation.name,
+       options.variant.empty() ? "" : " named " + options.variant, passed_over);
+}
+
+}  // namespace
+
+std::vector<const Variant*> find_variants(const Operation& operation, std::string_view request) {
+  std::vector<const Variant*> found;
+  for (const Variant& variant : operation.variants) {
+    if (request.empty() || request == variant.name || request == variant.tier()) found.push_back(&variant);
+  }
+  if (found.empty()) {
+    fail("{}: unknown variant \"{}\"; this build has {}", operation.name, request,
+         list_names(operation.variants, [](const Variant& variant) { return variant.name; }));
+  }
+  return found;
+}
+
+std::string obstacle(const Variant& variant, const void* op, Device device, const PlanOptions& options) {
+  if (std::string reason = device_obstacle(variant, device, options); !reason.empty()) return reason;
+  const char* reason = variant.declines ? variant.declines(OpRef{op}) : nullptr;
+  return reason != nullptr ? reason : "";
+}
+
+std::vector<const Variant*> select_variants(const Operation& operation, const void* op, Device device,
+                                            const PlanOptions& options) {
+  usable_device(device);
+  std::vector<const Variant*> order{&choose(operation, op, device, options)};
+  for (const bool suited : {true, false}) {
+    for (const Variant& variant : operation.variants) {
+      if (&variant != order.front() && device_obstacle(variant, device, options).empty() &&
+          suits(variant, op, device) == suited) {
+        order.push_back(&variant);
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace anywarp
