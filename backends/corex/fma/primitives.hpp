@@ -1,0 +1,95 @@
+#pragma once
+
+// Primitives with no matrix unit: a lane holds one sum of each atom, so a warp's tile of atoms is a block of
+// FMAs in registers. They work at 32 and at 64 lanes. docs/architecture.md has the interface.
+
+#include "backends/tile/register_copies.hpp"
+
+namespace anywarp::tile {
+
+inline constexpr int lanes = ANYWARP_LANES;
+
+template <class T>
+using Unit = T;
+
+template <int count>
+using Copies = RegisterCopies<count>;
+
+template <int mask>
+AW_DEVICE u32 exchange_xor(u32 value) {
+  return simt::shuffle_xor(value, mask);
+}
+
+template <class T>
+struct Operand {
+  float value[8];
+};
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_halves(const Chunk& chunk) {
+  Operand<T> operand;
+  AW_UNROLL
+  for (int k = 0; k < 8; ++k) operand.value[k] = element<T>(chunk, k);
+  return operand;
+}
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
+  Operand<T> operand;
+  int8_to_floats(low, operand.value);
+  int8_to_floats(high, operand.value + 4);
+  return operand;
+}
+
+using Fp8Unit = Fp8;
+inline constexpr float fp8_product_scale = 1;
+
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high) {
+  Operand<Fp8Unit> operand;
+  AW_UNROLL
+  for (int k = 0; k < 8; ++k) operand.value[k] = to_float(Fp8{static_cast<u8>((k < 4 ? low : high) >> (k % 4 * 8))});
+  return operand;
+}
+
+/// Eight neighbouring lanes share a row of a.
+struct FmaRows {
+  static constexpr int rows = lanes / 8, a_rows = 1, values = 1, c_rows = 1;
+  static constexpr bool has_matrix_loads = false;
+
+  static AW_DEVICE int a_row(int lane, int /*index*/) { return lane >> 3; }
+  static AW_DEVICE constexpr int c_slot(int /*value*/) { return 0; }
+  static AW_DEVICE int c_row(int lane, int /*slot*/) { return lane >> 3; }
+
+  template <class T>
+  static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
+    AW_UNROLL
+    for (int k = 0; k < 8; ++k) c[0] += a[0].value[k] * b.value[k];
+  }
+};
+
+/// The eight take a column each.
+struct Atom : FmaRows {
+  static constexpr int cols = 8, k_groups = 1, row_lanes = 0b111, partial_lanes = 0;
+
+  static AW_DEVICE int b_row(int lane) { return lane & 7; }
+  static AW_DEVICE int k_group(int /*lane*/) { return 0; }
+  static AW_DEVICE int c_col(int lane, int /*value*/) { return lane & 7; }
+  static AW_DEVICE int carried_k(int /*lane*/, int index) { return index; }
+
+  template <class T>
+  static AW_DEVICE void carry(int lane, const float (*c)[values], Operand<T> (&a)[a_rows]) {
+    AW_UNROLL
+    for (int k = 0; k < 8; ++k) a[0].value[k] = bit_cast<float>(simt::shuffle(bit_cast<u32>(c[0][0]), (lane & ~7) + k));
+  }
+};
+
+/// The eight split k, so that they load 128 contiguous bytes of the row, and no product is wasted on one token.
+struct StreamAtom : FmaRows {
+  static constexpr int cols = 1, k_groups = 8, row_lanes = 0, partial_lanes = 0b111;
+
+  static AW_DEVICE int b_row(int /*lane*/) { return 0; }
+  static AW_DEVICE int k_group(int lane) { return lane & 7; }
+  static AW_DEVICE int c_col(int /*lane*/, int /*value*/) { return 0; }
+};
+
+}  // namespace anywarp::tile

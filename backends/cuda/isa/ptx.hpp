@@ -1,0 +1,94 @@
+#pragma once
+
+// NVIDIA's instructions, one function each and no logic. The emulator replaces this file.
+
+#include <type_traits>
+
+#include "isa/simt.hpp"
+
+namespace anywarp::ptx {
+
+AW_DEVICE u32 shared_address(int offset) {
+  return static_cast<u32>(__cvta_generic_to_shared(simt::shared_memory())) + offset;
+}
+
+/// Each nibble of `selector` picks one of the eight bytes of (high, low).
+AW_DEVICE u32 prmt(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+/// a * b + c on pairs of halves. bf16 needs sm_80.
+template <class T>
+AW_DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
+  u32 result;
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
+/// Two floats rounded into one word. Needs sm_80.
+template <class T>
+AW_DEVICE u32 cvt_pair(float low, float high) {
+  u32 result;
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  }
+  return result;
+}
+
+template <class T>
+AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#define AW_MMA(type)                                                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                              \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                              \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                    \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (std::is_same_v<T, F16>) {
+    AW_MMA("f16");
+  } else {
+    AW_MMA("bf16");
+  }
+#undef AW_MMA
+}
+
+AW_DEVICE void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, "
+      "{%0, %1, %2, %3, %4, %5, %6, %7};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7])
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]), "r"(b[1]));
+}
+
+/// Four 8 x 8 matrices of halves. Lane l gives the offset of row l % 8 of matrix l / 8.
+template <bool transposed>
+AW_DEVICE Chunk ldmatrix_x4(int offset) {
+  Chunk out;
+#define AW_LDMATRIX(suffix)                                                                \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(out.word[0]), "=r"(out.word[1]), "=r"(out.word[2]), "=r"(out.word[3]) \
+               : "r"(shared_address(offset))                                               \
+               : "memory")
+  if constexpr (transposed) {
+    AW_LDMATRIX(".trans");
+  } else {
+    AW_LDMATRIX("");
+  }
+#undef AW_LDMATRIX
+  return out;
+}
+
+/// Copies 16 bytes, or writes 16 zeros without reading when `live` is false.
+AW_DEVICE void cp_async(int offset, const void* address, bool live) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(offset)), "l"(address),
+               "r"(live ? 16 : 0)
+               : "memory");
+}
+AW_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int pending>
+AW_DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+}  // namespace anywarp::ptx

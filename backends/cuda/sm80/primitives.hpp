@@ -1,0 +1,93 @@
+#pragma once
+
+// Primitives of sm_80 and later: mma.m16n8k16, ldmatrix and a cp.async ring. docs/architecture.md has the interface.
+
+#include "backends/cuda/widen.hpp"
+
+namespace anywarp::tile {
+
+inline constexpr int lanes = 32;
+
+template <class T>
+using Unit = T;
+
+template <int mask>
+AW_DEVICE u32 exchange_xor(u32 value) {
+  return simt::shuffle_xor(value, mask);
+}
+
+template <int count>
+struct Copies {
+  static constexpr int max_stages = 8;
+
+  AW_DEVICE void start(int /*index*/, int offset, const void* address, bool live) const {
+    ptx::cp_async(offset, address, live);
+  }
+  AW_DEVICE void finish(int /*index*/, int /*offset*/) const {}
+
+  static AW_DEVICE void commit() { ptx::cp_async_commit(); }
+  template <int pending>
+  static AW_DEVICE void wait() {
+    ptx::cp_async_wait<pending>();
+  }
+};
+
+struct Atom {
+  static constexpr int rows = 16, cols = 8, k_groups = 4;
+  static constexpr int a_rows = 2, values = 4, c_rows = 2;
+  static constexpr int row_lanes = 0b11, partial_lanes = 0;
+  static constexpr bool has_matrix_loads = true;
+
+  static AW_DEVICE int a_row(int lane, int index) { return (lane >> 2) + 8 * index; }
+  static AW_DEVICE int b_row(int lane) { return lane >> 2; }
+  static AW_DEVICE int k_group(int lane) { return lane & 3; }
+  static AW_DEVICE constexpr int c_slot(int value) { return value / 2; }
+  static AW_DEVICE int c_row(int lane, int slot) { return a_row(lane, slot); }
+  static AW_DEVICE int c_col(int lane, int value) { return 2 * (lane & 3) + value % 2; }
+
+  template <class T>
+  static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
+    AW_UNROLL
+    for (int w = 0; w < 4; w += 2) {
+      ptx::mma_m16n8k16<T>(c, {a[0].word[w], a[1].word[w], a[0].word[w + 1], a[1].word[w + 1]},
+                           {b.word[w], b.word[w + 1]});
+    }
+  }
+
+  /// Four accumulators side by side already are an A operand in ldmatrix's order of k.
+  template <class T>
+  static AW_DEVICE void carry(int /*lane*/, const float (*c)[values], Operand<T> (&a)[a_rows]) {
+    AW_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      a[0].word[w] = ptx::cvt_pair<T>(c[w][0], c[w][1]);
+      a[1].word[w] = ptx::cvt_pair<T>(c[w][2], c[w][3]);
+    }
+  }
+
+  /// Loaded in the instruction's own order of registers, so that none has to move.
+  template <class T, class Tile>
+  static AW_DEVICE void load_a(int lane, const Tile& tile, int row, int chunk, Operand<T> (&a)[a_rows]) {
+    AW_UNROLL
+    for (int w = 0; w < 4; w += 2) {
+      const Chunk loaded = ptx::ldmatrix_x4<false>(tile.offset(row + (lane & 15), chunk + w + (lane >> 4)));
+      a[0].word[w] = loaded.word[0];
+      a[1].word[w] = loaded.word[1];
+      a[0].word[w + 1] = loaded.word[2];
+      a[1].word[w + 1] = loaded.word[3];
+    }
+  }
+
+  template <class T, class Tile>
+  static AW_DEVICE Operand<T> load_b(int lane, const Tile& tile, int row, int chunk) {
+    return operand_from_halves<T>(ptx::ldmatrix_x4<false>(tile.offset(row + (lane & 7), chunk + (lane >> 3))));
+  }
+
+  template <class T, class Tile>
+  static AW_DEVICE Operand<T> load_b_transposed(int lane, const Tile& tile, int k, int col) {
+    return operand_from_halves<T>(ptx::ldmatrix_x4<true>(tile.offset(k + lane, col / 8)));
+  }
+};
+
+using StreamAtom = Atom;
+
+}  // namespace anywarp::tile

@@ -1,0 +1,41 @@
+#pragma once
+
+// 8-bit values to NVIDIA's packed halves, exactly, with no conversion instruction.
+
+#include <type_traits>
+
+#include "backends/tile/packed_operand.hpp"
+#include "isa/ptx.hpp"
+
+namespace anywarp::tile {
+
+/// Signed bytes `2 * pair` and `2 * pair + 1` of a word as two halves.
+template <class T>
+AW_DEVICE u32 int8_pair(u32 word, int pair) {
+  const u32 selector = pair == 0 ? 0x4140U : 0x4342U;
+  if constexpr (std::is_same_v<T, F16>) {
+    // 0x64bb is 1024 + bb, and bb is the value plus 128.
+    return ptx::fma_pair<T>(ptx::prmt(word ^ 0x80808080U, 0x64U, selector), 0x3c003c00U, 0xe480e480U);
+  } else {
+    // bf16 has room for seven bits only: 0x4300 with those is 128 + low, and with the eighth is 128 or 256.
+    const u32 spread = ptx::prmt(word, 0x43U, selector);
+    return ptx::fma_pair<T>(spread & 0xff80ff80U, 0xbf80bf80U, spread & 0xff7fff7fU);
+  }
+}
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
+  return {{int8_pair<T>(low, 0), int8_pair<T>(low, 1), int8_pair<T>(high, 0), int8_pair<T>(high, 1)}};
+}
+
+/// The type in which fp8 reaches the matrix unit, and what a product of two such operands must be multiplied by.
+using Fp8Unit = F16;
+inline constexpr float fp8_product_scale = 0x1p16F;
+
+// NVIDIA's units keep subnormals, so the operands can stay small.
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high) {
+  return {{fp8_pair_as_small_f16(ptx::prmt(low, 0, 0x1404U)), fp8_pair_as_small_f16(ptx::prmt(low, 0, 0x3424U)),
+           fp8_pair_as_small_f16(ptx::prmt(high, 0, 0x1404U)), fp8_pair_as_small_f16(ptx::prmt(high, 0, 0x3424U))}};
+}
+
+}  // namespace anywarp::tile

@@ -1,0 +1,35 @@
+#pragma once
+
+// What CUDA and CoreX, which presents CUDA's API, have in common.
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#define AW_GPU(name) cuda##name
+
+namespace anywarp::vendor {
+
+using Properties = cudaDeviceProp;
+using PointerAttributes = cudaPointerAttributes;
+
+inline std::size_t shared_bytes(const Properties& device) {
+  return std::max(device.sharedMemPerBlock, device.sharedMemPerBlockOptin);
+}
+inline std::size_t cache_bytes(const Properties& device, std::size_t /*declared*/) { return device.l2CacheSize; }
+inline cudaError_t allow_shared_memory(const void* kernel, int bytes) {
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+constexpr std::int64_t max_blocks(int /*threads*/) { return INT32_MAX; }
+
+#if defined(__CUDACC__)
+/// The second argument of __launch_bounds__.
+__host__ __device__ constexpr int occupancy_bound(int /*threads*/, int blocks) { return blocks; }
+__device__ __forceinline__ unsigned thread_index() { return threadIdx.x; }
+__device__ __forceinline__ unsigned block_index() { return blockIdx.x; }
+__device__ __forceinline__ void barrier() { __syncthreads(); }
+#endif
+
+}  // namespace anywarp::vendor

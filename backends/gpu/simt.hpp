@@ -1,0 +1,77 @@
+#pragma once
+
+// The instructions that CUDA, HIP and CoreX spell alike. The emulator replaces them: see emulator/isa/simt.hpp.
+// Shared memory is one dynamic array, addressed by byte offsets.
+
+#include <atomic>
+
+#include "backends/gpu/status.hpp"
+#include "backends/numeric.hpp"
+#include "core/operation.hpp"
+
+#define AW_DEVICE __device__ __forceinline__
+
+namespace anywarp::simt {
+
+AW_DEVICE int thread_index() { return static_cast<int>(vendor::thread_index()); }
+AW_DEVICE int block_index() { return static_cast<int>(vendor::block_index()); }
+AW_DEVICE void barrier() { vendor::barrier(); }
+
+AW_DEVICE char* shared_memory() {
+  extern __shared__ __attribute__((aligned(1024))) char dynamic_shared[];
+  return dynamic_shared;
+}
+
+template <class T>
+AW_DEVICE T load_shared(int offset) {
+  return *reinterpret_cast<const T*>(shared_memory() + offset);
+}
+template <class T>
+AW_DEVICE void store_shared(int offset, const T& value) {
+  *reinterpret_cast<T*>(shared_memory() + offset) = value;
+}
+template <class T>
+AW_DEVICE T load_global(const void* address) {
+  return *static_cast<const T*>(address);
+}
+template <class T>
+AW_DEVICE void store_global(void* address, const T& value) {
+  *static_cast<T*>(address) = value;
+}
+
+/// A Kernel has `threads`, `blocks_per_multiprocessor` (its register budget), `shared_bytes`, and a static `run`.
+template <class Kernel, class Arguments>
+__global__ void __launch_bounds__(Kernel::threads,
+                                  vendor::occupancy_bound(Kernel::threads, Kernel::blocks_per_multiprocessor))
+    entry(const AW_KERNEL_ARGUMENT Arguments arguments) {
+  Kernel::run(arguments);
+}
+
+/// More than 48 KiB must be asked for, once for each kernel and device.
+template <class Kernel, class Arguments>
+void allow_shared_memory(int gpu) {
+  if (Kernel::shared_bytes <= 48 * KiB) return;
+  static std::atomic<std::uint64_t> devices_done{0};
+  const std::uint64_t device_bit = gpu < 64 ? std::uint64_t{1} << gpu : 0;
+  if ((devices_done.load(std::memory_order_acquire) & device_bit) != 0) return;
+  runtime::check(vendor::allow_shared_memory(reinterpret_cast<const void*>(&entry<Kernel, Arguments>),
+                                             Kernel::shared_bytes),
+                 "raising a kernel's shared memory");
+  devices_done.fetch_or(device_bit, std::memory_order_release);
+}
+
+template <class Kernel, class Arguments>
+void launch(const Stream& stream, i64 blocks, const Arguments& arguments) {
+  if (blocks > vendor::max_blocks(Kernel::threads)) {
+    throw Error("this problem needs " + std::to_string(blocks) + " blocks, and a launch may have " +
+                std::to_string(vendor::max_blocks(Kernel::threads)) + "; split it");
+  }
+  allow_shared_memory<Kernel, Arguments>(stream.device().index);
+  void* pointers[] = {const_cast<Arguments*>(&arguments)};
+  runtime::check(AW_GPU(LaunchKernel)(reinterpret_cast<const void*>(&entry<Kernel, Arguments>),
+                                      dim3(static_cast<unsigned>(blocks)), dim3(Kernel::threads), pointers,
+                                      Kernel::shared_bytes, static_cast<AW_GPU(Stream_t)>(stream.native())),
+                 "launching a kernel");
+}
+
+}  // namespace anywarp::simt

@@ -1,0 +1,64 @@
+#pragma once
+
+// AMD's instructions, one function each and no logic. The emulator replaces this file.
+
+#include <type_traits>
+
+#include "isa/simt.hpp"
+
+namespace anywarp::gcn {
+
+template <class T, int size>
+using Vector = T __attribute__((ext_vector_type(size)));
+
+/// Each byte of `selector` picks one of the eight bytes of (high, low).
+AW_DEVICE u32 perm(u32 high, u32 low, u32 selector) { return __builtin_amdgcn_perm(high, low, selector); }
+
+AW_DEVICE u32 pk_add_f16(u32 a, u32 b) {
+  return bit_cast<u32>(bit_cast<Vector<_Float16, 2>>(a) + bit_cast<Vector<_Float16, 2>>(b));
+}
+AW_DEVICE u32 pk_mul_f16(u32 a, u32 b) {
+  return bit_cast<u32>(bit_cast<Vector<_Float16, 2>>(a) * bit_cast<Vector<_Float16, 2>>(b));
+}
+
+/// A move within each row of 16 lanes, which costs no LDS access.
+template <int control>
+AW_DEVICE u32 dpp(u32 value) {
+  return __builtin_amdgcn_update_dpp(0, static_cast<int>(value), control, 0xf, 0xf, true);
+}
+
+/// An exchange within each 32 lanes, which needs no address register.
+template <int mask>
+AW_DEVICE u32 ds_swizzle_xor(u32 value) {
+  return __builtin_amdgcn_ds_swizzle(static_cast<int>(value), mask << 10 | 0x1f);
+}
+
+/// c += a · bᵀ with a square result: 16 x 16 in 4 registers or 32 x 32 in 16. A lane gives 8 bytes of each operand.
+/// T is F16, BF16, or Fp8 for gfx942's e4m3fnuz.
+template <class T, int registers>
+AW_DEVICE void mfma(float (&c)[registers], const u32 (&a)[2], const u32 (&b)[2]) {
+  using Input = std::conditional_t<std::is_same_v<T, Fp8>, long,
+                                   Vector<std::conditional_t<std::is_same_v<T, F16>, _Float16, short>, 4>>;
+  const auto x = bit_cast<Input>(Vector<u32, 2>{a[0], a[1]});
+  const auto y = bit_cast<Input>(Vector<u32, 2>{b[0], b[1]});
+  Vector<float, registers> sums;
+  AW_UNROLL
+  for (int r = 0; r < registers; ++r) sums[r] = c[r];
+  if constexpr (std::is_same_v<T, F16> && registers == 4) {
+    sums = __builtin_amdgcn_mfma_f32_16x16x16f16(x, y, sums, 0, 0, 0);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    sums = __builtin_amdgcn_mfma_f32_32x32x8f16(x, y, sums, 0, 0, 0);
+  } else if constexpr (std::is_same_v<T, BF16> && registers == 4) {
+    sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(x, y, sums, 0, 0, 0);
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    sums = __builtin_amdgcn_mfma_f32_32x32x8bf16_1k(x, y, sums, 0, 0, 0);
+  } else if constexpr (registers == 4) {
+    sums = __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(x, y, sums, 0, 0, 0);
+  } else {
+    sums = __builtin_amdgcn_mfma_f32_32x32x16_fp8_fp8(x, y, sums, 0, 0, 0);
+  }
+  AW_UNROLL
+  for (int r = 0; r < registers; ++r) c[r] = sums[r];
+}
+
+}  // namespace anywarp::gcn

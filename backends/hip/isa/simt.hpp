@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/gpu/simt.hpp"
+
+namespace anywarp::simt {
+
+AW_DEVICE u32 shuffle(u32 value, int from_lane) {
+  return __builtin_amdgcn_ds_bpermute(4 * from_lane, static_cast<int>(value));
+}
+AW_DEVICE u32 shuffle_xor(u32 value, int mask) { return shuffle(value, (thread_index() & 63) ^ mask); }
+
+/// For data that is read once. A plain load: a wave takes half of a 128-byte line at a time, and a non-temporal
+/// one could evict the line before its other half is read.
+AW_DEVICE Chunk load_streaming(const void* address) { return load_global<Chunk>(address); }
+
+}  // namespace anywarp::simt

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#define AW_GPU(name) hip##name
+#define AW_GPU_HAS_GRAPHS 1
+#define AW_KERNEL_ARGUMENT
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#endif
+
+namespace anywarp::vendor {
+
+inline constexpr const char* name = "HIP";
+
+using Properties = hipDeviceProp_t;
+using PointerAttributes = hipPointerAttribute_t;
+
+/// The driver appends features, as in "gfx90a:sramecc+:xnack-".
+inline std::string architecture(const Properties& device) {
+  const std::string full = device.gcnArchName;
+  return full.substr(0, full.find(':'));
+}
+inline std::size_t shared_bytes(const Properties& device) { return device.sharedMemPerBlock; }
+/// MI300X reports one chiplet's L2, and not the larger cache behind it.
+inline std::size_t cache_bytes(const Properties& device, std::size_t declared) {
+  return std::max<std::size_t>(device.l2CacheSize, declared);
+}
+inline hipError_t allow_shared_memory(const void* /*kernel*/, int /*bytes*/) { return hipSuccess; }
+/// A grid's size is counted in threads, in 32 bits.
+constexpr std::int64_t max_blocks(int threads) { return UINT32_MAX / threads; }
+
+#if defined(__HIP__)
+/// The second argument of __launch_bounds__, which here counts waves on each of a compute unit's four SIMDs.
+constexpr int occupancy_bound(int threads, int blocks) { return (threads / 64 * blocks + 3) / 4; }
+
+// Builtins, so that our kernels need none of ROCm's device libraries.
+__device__ __forceinline__ unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+__device__ __forceinline__ unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+__device__ __forceinline__ void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+#endif
+
+}  // namespace anywarp::vendor

@@ -1,0 +1,168 @@
+#pragma once
+
+// Storage types and conversions that every tier shares, on the host and on any device.
+
+#include <anywarp/dtype.hpp>
+#include <cstdint>
+
+#if defined(__HIP__)
+#define AW_SHARED_CODE __attribute__((host, device, always_inline)) inline
+#elif defined(__CUDACC__)
+#include <cuda_fp16.h>
+#define AW_SHARED_CODE __host__ __device__ __forceinline__
+#else
+#define AW_SHARED_CODE __attribute__((always_inline)) inline
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define AW_UNROLL _Pragma("unroll")
+#define AW_ROLLED _Pragma("unroll 1")
+#else
+#define AW_UNROLL
+#define AW_ROLLED
+#endif
+
+namespace anywarp {
+
+using u8 = std::uint8_t;
+using u16 = std::uint16_t;
+using u32 = std::uint32_t;
+using i64 = std::int64_t;
+
+struct F16 {
+  u16 bits;
+};
+struct BF16 {
+  u16 bits;
+};
+/// OCP e4m3fn.
+struct Fp8 {
+  u8 bits;
+};
+
+/// 16 bytes: the widest load of every platform.
+struct alignas(16) Chunk {
+  u32 word[4];
+};
+
+template <class To, class From>
+AW_SHARED_CODE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+AW_SHARED_CODE constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+template <class T>
+AW_SHARED_CODE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+AW_SHARED_CODE constexpr T greater(T a, T b) {
+  return b > a ? b : a;
+}
+
+AW_SHARED_CODE float to_float(float value) { return value; }
+AW_SHARED_CODE float to_float(BF16 value) { return bit_cast<float>(u32{value.bits} << 16); }
+
+AW_SHARED_CODE float to_float(F16 value) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  return static_cast<float>(bit_cast<_Float16>(value));
+#elif defined(__CUDA_ARCH__)
+  return __half2float(__ushort_as_half(value.bits));
+#else
+  // Masks in place of branches, so that loops vectorise; and no f32 subnormals, which a host may flush.
+  const u32 magnitude = (value.bits & 0x7fffU) << 13;
+  const u32 special = magnitude >= 0x0f800000U ? 0x7f800000U : 0U;
+  const u32 subnormal = magnitude < 0x00800000U ? ~0U : 0U;
+  const u32 small = bit_cast<u32>(bit_cast<float>(magnitude + 0x38800000U) - 0x1p-14F);
+  const u32 normal = (magnitude + 0x38000000U) | special;
+  return bit_cast<float>((small & subnormal) | (normal & ~subnormal) | (value.bits & 0x8000U) << 16);
+#endif
+}
+
+AW_SHARED_CODE float to_float(Fp8 value) {
+  const u32 magnitude = value.bits & 0x7fU;
+  const float small = static_cast<float>(magnitude) * 0x1p-9F;
+  const u32 normal = magnitude == 0x7fU ? 0x7fc00000U : (magnitude << 20) + 0x3c000000U;
+  return bit_cast<float>((magnitude < 8 ? bit_cast<u32>(small) : normal) | (value.bits & 0x80U) << 24);
+}
+
+/// Rounds to the nearest, ties to even.
+template <class T>
+AW_SHARED_CODE T narrow(float value);
+
+template <>
+AW_SHARED_CODE float narrow<float>(float value) {
+  return value;
+}
+
+template <>
+AW_SHARED_CODE BF16 narrow<BF16>(float value) {
+  const u32 bits = bit_cast<u32>(value);
+  const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
+  return {static_cast<u16>(is_nan ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16)};
+}
+
+template <>
+AW_SHARED_CODE F16 narrow<F16>(float value) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  return bit_cast<F16>(static_cast<_Float16>(value));
+#elif defined(__CUDA_ARCH__)
+  return {__half_as_ushort(__float2half_rn(value))};
+#else
+  const u32 magnitude = bit_cast<u32>(value) & 0x7fffffffU;
+  u32 bits = (magnitude - 0x38000000U + 0xfffU + (magnitude >> 13 & 1U)) >> 13;
+  // Adding 0.5 lines f16's smallest subnormal up with the last bit, and the addition rounds.
+  if (magnitude < 0x38800000U) bits = bit_cast<u32>(bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
+  if (magnitude >= 0x47800000U) bits = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
+  return {static_cast<u16>(bits | (bit_cast<u32>(value) >> 16 & 0x8000U))};
+#endif
+}
+
+/// Element `index` of the values of type T that a chunk holds.
+template <class T>
+AW_SHARED_CODE float element(const Chunk& chunk, int index) {
+  if constexpr (sizeof(T) == 4) {
+    return bit_cast<float>(chunk.word[index]);
+  } else {
+    return to_float(T{static_cast<u16>(chunk.word[index / 2] >> (16 * (index % 2)))});
+  }
+}
+
+/// The four signed bytes of a word as floats. Each is planted in a float's mantissa and the float's own value
+/// is subtracted, because GPUs convert integers at a fraction of the rate at which they add.
+AW_SHARED_CODE void int8_to_floats(u32 word, float* values) {
+  const u32 low = word ^ 0x80808080U;
+  const u32 high = low >> 16;
+  values[0] = bit_cast<float>((low & 0x00ffU) | 0x4b000000U) - (0x1p23F + 128);
+  values[1] = bit_cast<float>((low & 0xff00U) | 0x47000000U) - (0x1p15F + 128);
+  values[2] = bit_cast<float>((high & 0x00ffU) | 0x4b000000U) - (0x1p23F + 128);
+  values[3] = bit_cast<float>((high & 0xff00U) | 0x47000000U) - (0x1p15F + 128);
+}
+
+/// Calls `function` with a value of the half type that `dtype` names.
+template <class Function>
+void with_half_type(DType dtype, Function&& function) {
+  if (dtype == DType::f16) {
+    function(F16{});
+  } else {
+    function(BF16{});
+  }
+}
+
+/// The same for half or f32.
+template <class Function>
+void with_float_type(DType dtype, Function&& function) {
+  if (dtype == DType::f32) {
+    function(float{});
+  } else {
+    with_half_type(dtype, function);
+  }
+}
+
+}  // namespace anywarp

@@ -1,0 +1,45 @@
+#pragma once
+
+// Operands from shared tiles of halves: by the backend's matrix loads where it has them, else by plain ones.
+
+#include "primitives.hpp"
+
+namespace anywarp::tile {
+
+template <class Atom, class T, class Tile>
+AW_DEVICE void load_a(int lane, const Tile& tile, int row, int chunk, Operand<T> (&a)[Atom::a_rows]) {
+  if constexpr (Atom::has_matrix_loads) {
+    Atom::load_a(lane, tile, row, chunk, a);
+  } else {
+    static_assert(Atom::a_rows == 1);
+    a[0] = operand_from_halves<T>(tile.load(row + Atom::a_row(lane, 0), chunk + Atom::k_group(lane)));
+  }
+}
+
+template <class Atom, class T, class Tile>
+AW_DEVICE Operand<T> load_b(int lane, const Tile& tile, int row, int chunk) {
+  if constexpr (Atom::has_matrix_loads) {
+    return Atom::template load_b<T>(lane, tile, row, chunk);
+  } else {
+    return operand_from_halves<T>(tile.load(row + Atom::b_row(lane), chunk + Atom::k_group(lane)));
+  }
+}
+
+/// A B operand from a tile whose rows run along k, in the order of k that `Atom::carry` gives.
+template <class Atom, class T, class Tile>
+AW_DEVICE Operand<T> load_b_transposed(int lane, const Tile& tile, int k, int col) {
+  if constexpr (Atom::has_matrix_loads) {
+    return Atom::template load_b_transposed<T>(lane, tile, k, col);
+  } else {
+    const int own_col = col + Atom::b_row(lane);
+    Chunk gathered{};
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const int offset = tile.offset(k + Atom::carried_k(lane, i), own_col / 8) + own_col % 8 * 2;
+      gathered.word[i / 2] |= u32{simt::load_shared<u16>(offset)} << (i % 2 * 16);
+    }
+    return operand_from_halves<T>(gathered);
+  }
+}
+
+}  // namespace anywarp::tile

@@ -1,0 +1,84 @@
+#pragma once
+
+// Tiles in shared memory, and the copies that fill them.
+
+#include "backends/tile/global.hpp"
+#include "backends/tile/warp.hpp"
+
+namespace anywarp::tile {
+
+/// Rows of 16-byte chunks, swizzled so that the eight chunks that one pass of the banks serves never collide,
+/// whether they run down a column, along a row, or along a row two at a time.
+template <int row_count, int row_bytes>
+struct SharedTile {
+  static constexpr int rows = row_count;
+  static constexpr int chunks = row_bytes / 16;
+  static constexpr int bytes = rows * row_bytes;
+  static_assert(chunks >= 1 && (chunks & (chunks - 1)) == 0, "a row is a power of two of chunks");
+
+  int base;
+
+  AW_DEVICE int offset(u32 row, u32 chunk) const {
+    const u32 swizzle = chunks >= 8 ? (row ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
+    return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
+  }
+  AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
+};
+
+/// A block's copy of successive K tiles of some rows into shared memory. Dead rows become zeros.
+/// Neighbouring threads take neighbouring chunks of a row.
+template <class Tile, int threads, int element_bytes>
+class TileCopy {
+ public:
+  static constexpr int row_step = threads / Tile::chunks;
+  static constexpr int passes = ceil_div(Tile::rows, row_step);
+  static_assert(threads % Tile::chunks == 0, "a pass of the block covers whole rows");
+
+  AW_DEVICE explicit TileCopy(const GlobalRows& source) : source_(source.from(first_row())) {}
+
+  static AW_DEVICE int first_row() { return static_cast<int>(static_cast<u32>(simt::thread_index()) / Tile::chunks); }
+  static AW_DEVICE int chunk() { return simt::thread_index() & (Tile::chunks - 1); }
+  static AW_DEVICE int row(int pass) { return first_row() + pass * row_step; }
+  static AW_DEVICE bool takes_part(int pass) { return (pass + 1) * row_step <= Tile::rows || row(pass) < Tile::rows; }
+
+  /// For whole tiles of rows that are aligned to 16 bytes.
+  AW_DEVICE void start(const Tile& tile, int step) {
+    AW_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      if (!takes_part(pass)) continue;
+      copies_.start(pass, tile.offset(row(pass), chunk()), source_.row(pass * row_step) + byte(step), live(pass));
+    }
+  }
+
+  AW_DEVICE void finish(const Tile& tile) {
+    AW_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      if (takes_part(pass)) copies_.finish(pass, tile.offset(row(pass), chunk()));
+    }
+  }
+
+  /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
+  AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
+    if (!takes_part(pass) || !live(pass)) return {};
+    return tile::load_ragged<element_bytes>(source_.row(pass * row_step), byte(step), i64{depth} * element_bytes);
+  }
+
+  AW_DEVICE void copy_ragged(const Tile& tile, int step, int depth) const {
+    AW_ROLLED
+    for (int pass = 0; pass < passes; ++pass) {
+      if (takes_part(pass)) simt::store_shared(tile.offset(row(pass), chunk()), load_ragged(pass, step, depth));
+    }
+  }
+
+  /// What `start` loaded, on a backend that copies through registers.
+  AW_DEVICE const Chunk& held(int pass) const { return copies_.held[pass]; }
+
+ private:
+  AW_DEVICE bool live(int pass) const { return pass * row_step < source_.live; }
+  static AW_DEVICE i64 byte(int step) { return 16 * (i64{step} * Tile::chunks + chunk()); }
+
+  GlobalRows source_;
+  Copies<passes> copies_;
+};
+
+}  // namespace anywarp::tile

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "primitives.hpp"
+
+namespace anywarp::tile {
+
+AW_DEVICE int lane_index() { return simt::thread_index() & (lanes - 1); }
+AW_DEVICE int warp_index() { return static_cast<int>(static_cast<u32>(simt::thread_index()) / lanes); }
+
+struct Sum {
+  template <class T>
+  AW_DEVICE T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <class T>
+  AW_DEVICE T operator()(T a, T b) const {
+    return greater(a, b);
+  }
+};
+
+/// Combines a 32-bit value over the lanes whose indices differ only in `lane_bits`. All of them get the result.
+template <int lane_bits, class T, class Combine>
+AW_DEVICE T reduce_lanes(T value, Combine combine) {
+  if constexpr (lane_bits == 0) {
+    return value;
+  } else {
+    constexpr int lowest = lane_bits & -lane_bits;
+    const T other = bit_cast<T>(exchange_xor<lowest>(bit_cast<u32>(value)));
+    return reduce_lanes<lane_bits - lowest>(combine(value, other), combine);
+  }
+}
+
+template <class T, class Combine>
+AW_DEVICE T reduce_warp(T value, Combine combine) {
+  return reduce_lanes<lanes - 1>(value, combine);
+}
+
+}  // namespace anywarp::tile
