@@ -17,9 +17,15 @@
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define AW_UNROLL _Pragma("unroll")
 #define AW_ROLLED _Pragma("unroll 1")
+#define AW_VECTORISE AW_UNROLL
 #else
 #define AW_UNROLL
 #define AW_ROLLED
+#if defined(__CUDACC__) || defined(__clang__)
+#define AW_VECTORISE
+#else
+#define AW_VECTORISE _Pragma("GCC unroll 4")
+#endif
 #endif
 
 namespace anywarp {
@@ -41,7 +47,7 @@ struct Fp8 {
 };
 
 /// 16 bytes: the widest load of every platform.
-struct alignas(16) Chunk {
+struct __attribute__((aligned(16), may_alias)) Chunk {
   u32 word[4];
 };
 
@@ -103,9 +109,15 @@ AW_SHARED_CODE float narrow<float>(float value) {
 
 template <>
 AW_SHARED_CODE BF16 narrow<BF16>(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  u16 rounded;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+  return {rounded};
+#else
   const u32 bits = bit_cast<u32>(value);
   const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
   return {static_cast<u16>(is_nan ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16)};
+#endif
 }
 
 template <>

@@ -87,8 +87,6 @@ struct Operation {
   std::function<Tensor(OpRef, std::string_view output)> default_output;
   /// Best first.
   std::vector<Variant> variants;
-
-  void add_variants(const std::vector<Variant>& more) { variants.insert(variants.end(), more.begin(), more.end()); }
 };
 
 }  // namespace detail

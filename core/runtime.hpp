@@ -51,4 +51,7 @@ class DeviceScope {
 /// The generic tier's execution space on `stream`; null in a build without that tier.
 std::shared_ptr<void> make_generic_instance(Device device, void* stream);
 
+/// How many host threads the generic tier uses; 0 if it is absent or runs on the GPU.
+int generic_host_threads();
+
 }  // namespace anywarp::runtime

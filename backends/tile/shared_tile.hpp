@@ -60,7 +60,7 @@ class TileCopy {
   /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
   AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
     if (!takes_part(pass) || !live(pass)) return {};
-    return tile::load_ragged<element_bytes>(source_.row(pass * row_step), byte(step), i64{depth} * element_bytes);
+    return anywarp::load_ragged<element_bytes, GlobalMemory>(source_.row(pass * row_step), byte(step), i64{depth} * element_bytes);
   }
 
   AW_DEVICE void copy_ragged(const Tile& tile, int step, int depth) const {

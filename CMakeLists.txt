@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+
+set(ANYWARP_PLATFORM cpu CACHE STRING "The folder of platforms/ to build for")
+set(ANYWARP_TARGET hardware CACHE STRING "What runs the kernels: hardware, proxy (an NVIDIA GPU) or emulated")
+set(ANYWARP_OPS "" CACHE STRING "The operations to build; empty for all")
+set(ANYWARP_GENERIC AUTO CACHE STRING "Build the Kokkos tier: ON, OFF, or AUTO for wherever Kokkos is found")
+option(ANYWARP_TOOLS "Build the anywarp command, the tests and the examples" ON)
+option(ANYWARP_MARCH_NATIVE "On the cpu platform, use every instruction of the processor that builds it" ON)
+option(ANYWARP_SANITIZE "Build the library and its kernels with ASan and UBSan" OFF)
+option(ANYWARP_WERROR "Treat warnings as errors" OFF)
+
+# These choose the compilers, so they come before the project.
+include(cmake/platform.cmake)
+
+project(anywarp VERSION 0.1.0 LANGUAGES CXX)
+
+include(cmake/settings.cmake)
+include(cmake/device_code.cmake)
+include(cmake/kokkos.cmake)
+include(cmake/operations.cmake)
+
+add_subdirectory(core)
+add_subdirectory(platforms)
+add_subdirectory(backends)
+add_subdirectory(kernels)
+
+if(ANYWARP_TOOLS)
+  enable_testing()
+  find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+  find_package(nlohmann_json 3.10 REQUIRED)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+  add_subdirectory(cli)
+  add_subdirectory(examples)
+endif()

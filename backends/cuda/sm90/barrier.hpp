@@ -1,0 +1,93 @@
+#pragma once
+
+// Hopper's barriers in shared memory, and the ring of stages that is built on them.
+
+#include "isa/ptx.hpp"
+
+namespace anywarp::sm90 {
+
+inline constexpr int warpgroup_threads = 128;
+
+/// Completes a phase when its arrivals, and the bytes that they announced, are all in.
+struct Barrier {
+  u32 address;
+
+  AW_DEVICE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
+  AW_DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  AW_DEVICE void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  AW_DEVICE void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// A position in a ring of stages that one producer fills and several consumer warps drain. Each side steps its own.
+template <int stages>
+class Ring {
+ public:
+  static constexpr int shared_bytes = 16 * stages;
+
+  AW_DEVICE explicit Ring(int shared_base) : base_(ptx::shared_address(shared_base)) {}
+
+  /// By one thread, before a block barrier.
+  AW_DEVICE void init(int consumer_warps) const {
+    for (int stage = 0; stage < stages; ++stage) {
+      full(stage).init(1);
+      empty(stage).init(consumer_warps);
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+
+  AW_DEVICE int stage() const { return stage_; }
+  AW_DEVICE void advance() {
+    stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
+    parity_ ^= stage_ == 0 ? 1U : 0U;
+  }
+
+  /// Waits until the stage is free, and returns the barrier that `bytes` of copies must then signal.
+  AW_DEVICE Barrier acquire(int bytes) const {
+    empty(stage_).wait(parity_ ^ 1U);
+    full(stage_).arrive_expecting(bytes);
+    return full(stage_);
+  }
+
+  AW_DEVICE void wait_filled() const { full(stage_).wait(parity_); }
+  /// By every consumer warp, whole, once it has read the stage.
+  AW_DEVICE void release(int stage) const {
+    __syncwarp();
+    if (simt::thread_index() % 32 == 0) empty(stage).arrive();
+  }
+
+ private:
+  AW_DEVICE Barrier full(int stage) const { return {base_ + 16 * stage}; }
+  AW_DEVICE Barrier empty(int stage) const { return {base_ + 16 * stage + 8}; }
+
+  u32 base_;
+  int stage_ = 0;
+  u32 parity_ = 0;
+};
+
+/// The same in every lane, in a way that the compiler can see, so that what follows from it is in uniform registers.
+AW_DEVICE int warpgroup_index() {
+  return static_cast<int>(simt::shuffle(static_cast<u32>(simt::thread_index()) / warpgroup_threads, 0));
+}
+
+/// The producer's warpgroup hands its registers to the consumers. Each side calls its own, whole.
+template <int consumers>
+struct RegisterSplit {
+  static_assert(consumers == 2 || consumers == 3);
+  static constexpr int producer = consumers == 2 ? 40 : 32, consumer = consumers == 2 ? 232 : 160;
+
+  static AW_DEVICE void as_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(producer)); }
+  static AW_DEVICE void as_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumer)); }
+};
+
+}  // namespace anywarp::sm90

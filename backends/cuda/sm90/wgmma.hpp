@@ -1,0 +1,66 @@
+#pragma once
+
+// Hopper's warpgroup products: 64 rows of A by `width` rows of B, 32 bytes of K at a time, asynchronously.
+// Warp w has rows 16w to 16w + 15. Lane l holds rows l / 4 and l / 4 + 8 of those: its sum i is in the second
+// of them if i & 2, and in column 8 (i / 4) + 2 (l % 4) + i % 2.
+
+#include <type_traits>
+
+#include "backends/cuda/sm90/wgmma_operands.hpp"
+#include "isa/ptx.hpp"
+
+namespace anywarp::sm90 {
+
+/// Rows of an operand in a box that the copy engine wrote.
+struct SharedOperand {
+  std::uint64_t descriptor;
+
+  static AW_DEVICE SharedOperand at(int offset) {
+    constexpr std::uint64_t swizzle_128 = 1ULL << 62, eight_rows_apart = (1024ULL >> 4) << 32;
+    return {swizzle_128 | eight_rows_apart | (ptx::shared_address(offset) & 0x3ffffU) >> 4};
+  }
+  AW_DEVICE SharedOperand advanced(int bytes) const {
+    return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
+  }
+};
+
+/// Before products whose registers ordinary instructions have touched.
+AW_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+AW_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int pending>
+AW_DEVICE void wait_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Stops the compiler from moving a use of these registers across this point.
+template <int count>
+AW_DEVICE void pin(float (&registers)[count]) {
+  AW_UNROLL
+  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+}
+template <int count>
+AW_DEVICE void pin(u32 (&registers)[count]) {
+  AW_UNROLL
+  for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
+}
+
+#define AW_WGMMA_REGISTERS(width, type, i0, i1, i2, i3, i4)                                              \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
+               "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 0;"                      \
+               : AW_SUMS_##width                                                                         \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor))
+
+// sums += a · bᵀ for halves of type T, with A in registers as mma.m16n8k16 takes it.
+#define AW_DEFINE_WGMMA(width, ...)                                                       \
+  template <class T>                                                                      \
+  AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) { \
+    if constexpr (std::is_same_v<T, F16>) {                                               \
+      AW_WGMMA_REGISTERS(width, "f16", __VA_ARGS__);                                      \
+    } else {                                                                              \
+      AW_WGMMA_REGISTERS(width, "bf16", __VA_ARGS__);                                     \
+    }                                                                                     \
+  }
+
+AW_FOR_EACH_WGMMA_WIDTH(AW_DEFINE_WGMMA)
+
+}  // namespace anywarp::sm90

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backends/emulator/machine.hpp"
+
+namespace anywarp::emulator::counters {
+
+/// Counting is off when `blocks_run` is 0.
+void begin_launch(const Grid& grid, std::int64_t blocks_run);
+
+void shared_access(int offset, int bytes, bool store);
+void global_load(const void* address, int bytes, std::size_t allocation_bytes);
+
+/// The running warp has reached a barrier or its end.
+void finish_warp();
+
+}  // namespace anywarp::emulator::counters

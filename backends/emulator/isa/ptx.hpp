@@ -1,0 +1,29 @@
+#pragma once
+
+// Stands in for backends/cuda/isa/ptx.hpp. tests/gpu/nvidia_instructions.cu holds both to what an H100 computed.
+
+#include "isa/simt.hpp"
+
+namespace anywarp::ptx {
+
+u32 prmt(u32 low, u32 high, u32 selector);
+template <class T>
+u32 fma_pair(u32 a, u32 b, u32 c);
+template <class T>
+u32 cvt_pair(float low, float high);
+template <class T>
+void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
+void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]);
+template <bool transposed>
+Chunk ldmatrix_x4(int offset);
+
+inline void cp_async(int offset, const void* address, bool live) {
+  emulator::start_async_copy(offset, live ? address : nullptr);
+}
+inline void cp_async_commit() { emulator::commit_async_copies(); }
+template <int pending>
+void cp_async_wait() {
+  emulator::wait_async_copies(pending);
+}
+
+}  // namespace anywarp::ptx

@@ -1,0 +1,34 @@
+#include "isa/simt.hpp"
+
+#include "core/fail.hpp"
+
+namespace anywarp::simt {
+namespace {
+
+struct Shuffle {
+  u32 value;
+  int from_lane;
+  u32 result;
+};
+
+void shuffle_warp(void* const* operands) {
+  for (int lane = 0; lane < emulator::lanes(); ++lane) {
+    auto& own = *static_cast<Shuffle*>(operands[lane]);
+    own.result = static_cast<Shuffle*>(operands[own.from_lane])->value;
+  }
+}
+
+}  // namespace
+
+u32 shuffle(u32 value, int from_lane) {
+  if (from_lane < 0 || from_lane >= emulator::lanes()) {
+    emulator::fault(fmt::format("shuffle from lane {} in a warp of {}", from_lane, emulator::lanes()));
+  }
+  Shuffle operands{value, from_lane, 0};
+  emulator::collective(shuffle_warp, &operands);
+  return operands.result;
+}
+
+u32 shuffle_xor(u32 value, int mask) { return shuffle(value, (thread_index() % emulator::lanes()) ^ mask); }
+
+}  // namespace anywarp::simt

@@ -1,0 +1,125 @@
+// Shared memory, with a record of who last wrote and read each two bytes. Two threads that touch the same bytes with
+// no barrier between them, one of them writing, are a fault whatever order they happened to run in. That holds within
+// a warp too, since not every platform keeps a warp's accesses in order.
+
+#include "backends/emulator/shared_memory.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "backends/emulator/counters.hpp"
+#include "backends/emulator/machine.hpp"
+#include "core/fail.hpp"
+
+namespace anywarp::emulator {
+namespace {
+
+/// The count of barriers passed, from 1, above the thread's index.
+using Stamp = std::uint32_t;
+constexpr int thread_bits = 11;
+constexpr Stamp thread_mask = (1U << thread_bits) - 1, several_threads = thread_mask;
+constexpr Stamp never = 0, in_flight = ~0U;
+
+struct AsyncCopy {
+  int offset;
+  int group;
+  unsigned char bytes[16];
+};
+
+struct AsyncQueue {
+  std::vector<AsyncCopy> copies;
+  int committed = 0;
+};
+
+struct SharedMemory {
+  std::vector<unsigned char> bytes;
+  std::vector<Stamp> written;
+  std::vector<Stamp> read;
+  std::vector<AsyncQueue> queues;
+  Stamp epoch = 0;  // Already shifted.
+} memory;
+
+Stamp own_stamp() { return memory.epoch | static_cast<Stamp>(thread_index()); }
+
+/// Whether another thread left this stamp since the last barrier. A copy in flight counts as one.
+bool clashes(Stamp stamp, Stamp own) { return stamp >= memory.epoch && stamp != own; }
+
+void check_address(int offset, int bytes) {
+  if (offset < 0 || static_cast<std::size_t>(offset) + bytes > memory.bytes.size()) {
+    fault(fmt::format("shared bytes {} to {} are outside the block's {}", offset, offset + bytes - 1, memory.bytes.size()));
+  }
+  if ((offset & (bytes - 1)) != 0) fault(fmt::format("misaligned {}-byte access to shared byte {}", bytes, offset));
+}
+
+[[noreturn]] void report(const char* access, int cell, Stamp earlier, const char* earlier_access) {
+  if (earlier == never) fault(fmt::format("read of unwritten shared memory at byte {}", 2 * cell));
+  if (earlier == in_flight) fault(fmt::format("{} of shared byte {} before its copy was waited for", access, 2 * cell));
+  const Stamp thread = earlier & thread_mask;
+  fault(fmt::format("missing barrier: {} of shared byte {}, which {} {} since the last one", access, 2 * cell,
+                    thread == several_threads ? "other threads" : "thread " + std::to_string(thread), earlier_access));
+}
+
+void claim(int offset, int bytes, Stamp mark) {
+  check_address(offset, bytes);
+  counters::shared_access(offset, bytes, /*store=*/true);
+  const Stamp own = own_stamp();
+  for (int cell = offset / 2; cell < (offset + bytes) / 2; ++cell) {
+    if (clashes(memory.written[cell], own)) report("write", cell, memory.written[cell], "wrote");
+    if (clashes(memory.read[cell], own)) report("write", cell, memory.read[cell], "read");
+    memory.written[cell] = mark;
+  }
+}
+
+}  // namespace
+
+void shared_memory::begin_block(int threads, int bytes) {
+  memory.bytes.assign(bytes, 0xff);
+  memory.written.assign(bytes / 2, never);
+  memory.read.assign(bytes / 2, never);
+  memory.queues.resize(threads);
+  for (AsyncQueue& queue : memory.queues) queue.copies.clear();
+  memory.epoch = 1U << thread_bits;
+}
+
+void shared_memory::pass_barrier() {
+  memory.epoch += 1U << thread_bits;
+  if (memory.epoch == (in_flight & ~thread_mask)) fail("emulator: a block may pass 2^21 barriers at most");
+}
+
+void load_shared(int offset, void* value, int bytes) {
+  check_address(offset, bytes);
+  counters::shared_access(offset, bytes, /*store=*/false);
+  const Stamp own = own_stamp();
+  for (int cell = offset / 2; cell < (offset + bytes) / 2; ++cell) {
+    const Stamp writer = memory.written[cell];
+    if (writer == never || clashes(writer, own)) report("read", cell, writer, "wrote");
+    memory.read[cell] = clashes(memory.read[cell], own) ? memory.epoch | several_threads : own;
+  }
+  std::memcpy(value, &memory.bytes[offset], bytes);
+}
+
+void store_shared(int offset, const void* value, int bytes) {
+  claim(offset, bytes, own_stamp());
+  std::memcpy(&memory.bytes[offset], value, bytes);
+}
+
+void start_async_copy(int offset, const void* address) {
+  claim(offset, 16, in_flight);
+  AsyncQueue& queue = memory.queues[thread_index()];
+  AsyncCopy& copy = queue.copies.emplace_back(AsyncCopy{offset, queue.committed, {}});
+  if (address != nullptr) load_global(address, copy.bytes, 16);
+}
+
+void commit_async_copies() { ++memory.queues[thread_index()].committed; }
+
+void wait_async_copies(int pending_groups) {
+  AsyncQueue& queue = memory.queues[thread_index()];
+  auto copy = queue.copies.begin();
+  for (; copy != queue.copies.end() && copy->group < queue.committed - pending_groups; ++copy) {
+    std::memcpy(&memory.bytes[copy->offset], copy->bytes, 16);
+    std::fill_n(&memory.written[copy->offset / 2], 8, own_stamp());
+  }
+  queue.copies.erase(queue.copies.begin(), copy);
+}
+
+}  // namespace anywarp::emulator

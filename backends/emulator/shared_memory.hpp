@@ -1,0 +1,11 @@
+#pragma once
+
+namespace anywarp::emulator::shared_memory {
+
+/// Poisons the block's shared memory, and forgets who has touched it.
+void begin_block(int threads, int bytes);
+
+/// Orders all accesses so far before all that follow.
+void pass_barrier();
+
+}  // namespace anywarp::emulator::shared_memory

@@ -1,0 +1,70 @@
+// The emulated card and its streams.
+
+#include "backends/emulator/stream.hpp"
+
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/runtime.hpp"
+
+namespace anywarp {
+namespace {
+
+struct Queue {
+  std::vector<std::function<void()>>* capture = nullptr;
+};
+
+}  // namespace
+
+void emulator::enqueue(void* stream, const std::function<void()>& work) {
+  const auto* queue = static_cast<Queue*>(stream);
+  if (queue != nullptr && queue->capture != nullptr) {
+    queue->capture->push_back(work);
+  } else {
+    work();
+  }
+}
+
+namespace runtime {
+
+DeviceInfo probe(int gpu) {
+  if (gpu != 0) fail("gpu:{} was asked for, and the emulator has only gpu:0", gpu);
+  const Platform& platform = build().platform;
+  return {fmt::format("emulator of {}", platform.name),
+          "emulated",
+          platform.lanes,
+          platform.multiprocessors,
+          platform.max_shared_bytes,
+          platform.cache_bytes,
+          8192 * MiB};
+}
+
+int exchange_device(int /*gpu*/) { return 0; }
+void* create_stream() { return new Queue; }
+void destroy_stream(void* stream) noexcept { delete static_cast<Queue*>(stream); }
+
+void synchronize(void* stream) {
+  if (stream != nullptr && static_cast<Queue*>(stream)->capture != nullptr) {
+    fail("emulator: a stream was synchronised while it was being captured");
+  }
+}
+
+std::function<void()> capture(void* stream, const std::function<void()>& enqueue) {
+  if (!build().platform.has_graphs) fail("{} has no graphs", build().platform.name);
+  if (stream == nullptr) fail("emulator: the default stream cannot be captured");
+  std::vector<std::function<void()>> launches;
+  const std::unique_ptr<Queue, void (*)(Queue*)> capturing(static_cast<Queue*>(stream),
+                                                           [](Queue* queue) { queue->capture = nullptr; });
+  capturing->capture = &launches;
+  enqueue();
+  return [launches] {
+    for (const auto& launch : launches) launch();
+  };
+}
+
+double time_seconds(void* /*stream*/, const std::function<void()>& /*enqueue*/) {
+  fail("the emulator gives no times; `anywarp count` gives its counts");
+}
+
+}  // namespace runtime
+}  // namespace anywarp

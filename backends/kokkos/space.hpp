@@ -1,0 +1,87 @@
+#pragma once
+
+// The generic tier's view of Kokkos. It uses only what versions 3.4 to 5 share.
+
+#include <Kokkos_Core.hpp>
+#include <mutex>
+
+#include "backends/numeric.hpp"
+#include "core/operation.hpp"
+
+namespace anywarp::generic {
+
+// With a host-only Kokkos the tier takes host tensors, on a GPU platform too.
+#if defined(KOKKOS_ENABLE_CUDA)
+using Space = Kokkos::Cuda;
+inline constexpr int lanes = 32;
+#elif defined(KOKKOS_ENABLE_HIP)
+using Space = Kokkos::HIP;
+inline constexpr int lanes = 64;
+#else
+using Space = Kokkos::DefaultHostExecutionSpace;
+inline constexpr int lanes = 1;
+#endif
+
+inline constexpr bool on_gpu = lanes > 1;
+using Team = Kokkos::TeamPolicy<Space>::member_type;
+
+/// Starts Kokkos, on `device` if that is a GPU, unless it is running already. Throws if it has been finalised.
+void start(Device device);
+
+/// The instance that `stream` owns. Throws if Kokkos does not run on the stream's device.
+const Space& space_of(const Stream& stream);
+
+/// Kokkos's host backends keep their scratch memory in the one instance, so launches take turns.
+std::unique_lock<std::mutex> lock_host();
+
+/// A Kernel is a functor with `team_size`, `vector_length` and `scratch_bytes`.
+template <class Kernel>
+void launch(const Space& space, i64 teams, const Kernel& kernel) {
+  if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
+  const auto turn = lock_host();
+  Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<Kernel::team_size * Kernel::vector_length>> policy(
+      space, static_cast<int>(teams), Kernel::team_size, Kernel::vector_length);
+  policy.set_scratch_size(0, Kokkos::PerTeam(Kernel::scratch_bytes));
+  // Without the hint a large functor goes through constant memory, which graph capture does not allow.
+  Kokkos::parallel_for(
+      Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
+}
+
+template <class Tag>
+struct WarmUp {
+  static constexpr int team_size = 1, vector_length = 1, scratch_bytes = 0;
+  KOKKOS_FUNCTION void operator()(const Team& /*team*/) const {}
+};
+
+/// A variant of this tier. Its `prepare` makes one launch from the file that `Tag` is local to: Kokkos sets up each
+/// translation unit on its first launch, and that cannot be captured in a graph.
+template <class Tag>
+Variant make_variant(const char* name) {
+  Variant variant;
+  variant.name = name;
+  variant.runs_on = on_gpu ? Device::Kind::gpu : Device::Kind::host;
+  variant.prepare = [](Device device) {
+    start(device);
+    static std::once_flag once;
+    if (on_gpu) std::call_once(once, [] { launch(Space(), 1, WarmUp<Tag>{}); });
+  };
+  return variant;
+}
+
+/// `count` floats that a vector reduction adds up together.
+template <int count>
+struct Totals {
+  float value[count] = {};
+
+  KOKKOS_INLINE_FUNCTION Totals& operator+=(const Totals& other) {
+    for (int i = 0; i < count; ++i) value[i] += other.value[i];
+    return *this;
+  }
+};
+
+}  // namespace anywarp::generic
+
+template <int count>
+struct Kokkos::reduction_identity<anywarp::generic::Totals<count>> {
+  KOKKOS_INLINE_FUNCTION static anywarp::generic::Totals<count> sum() { return {}; }
+};

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "backends/kokkos/loads.hpp"
+
+namespace anywarp::generic {
+
+/// The generic tier's GEMM for few tokens, over the same Operands as TiledProduct. A thread streams four rows of b
+/// against `tokens` rows of a at a time, and its vector lanes split K. Further tokens find those rows in the cache.
+template <class Operands, int tokens>
+struct StreamedProduct {
+  static constexpr int rows = 4, run = 16;
+  static constexpr int team_size = on_gpu ? 256 / lanes : 1, vector_length = lanes, scratch_bytes = 0;
+  // The CPU has one lane, and gets its SIMD from keeping a sum for each element of a run.
+  static constexpr int partials = on_gpu ? 1 : run;
+  using Sums = Totals<rows * tokens>;
+
+  Operands operands;
+
+  i64 teams() const { return ceil_div<i64>(operands.n(), rows * team_size); }
+
+  KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
+    const int first_n = (team.league_rank() * team_size + team.team_rank()) * rows;
+    if (first_n >= operands.n()) return;
+    for (int first_m = 0; first_m < operands.m(); first_m += tokens) {
+      Sums sums;
+      Kokkos::parallel_reduce(
+          Kokkos::ThreadVectorRange(team, +lanes), [&](int lane, Sums& own) { accumulate(first_m, first_n, lane, own); },
+          Kokkos::Sum<Sums>(sums));
+      Kokkos::single(Kokkos::PerThread(team), [&] {
+        AW_UNROLL
+        for (int i = 0; i < rows * tokens; ++i) {
+          const int m = first_m + i / rows;
+          const int n = first_n + i % rows;
+          if (m < operands.m() && n < operands.n()) operands.store(m, n, sums.value[i]);
+        }
+      });
+    }
+  }
+
+ private:
+  KOKKOS_INLINE_FUNCTION void accumulate(int first_m, int first_n, int lane, Sums& sums) const {
+    float partial[tokens][rows][partials] = {};
+    const auto multiply_run = [&](int k, auto whole) {
+      // Dead rows repeat the last live one; their sums are never stored.
+      float b[rows][run];
+      AW_UNROLL
+      for (int r = 0; r < rows; ++r) operands.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole);
+      AW_UNROLL
+      for (int t = 0; t < tokens; ++t) {
+        float a[run];
+        operands.load_a(lesser(first_m + t, operands.m() - 1), k, a, whole);
+        AW_UNROLL
+        for (int r = 0; r < rows; ++r) {
+          AW_VECTORISE
+          for (int i = 0; i < run; ++i) partial[t][r][i % partials] += a[i] * b[r][i];
+        }
+      }
+    };
+    int k = lane * run;
+    for (const int end = whole_runs_end(operands.k(), run, operands.aligned()); k < end; k += lanes * run) {
+      multiply_run(k, std::true_type{});
+    }
+    for (; k < operands.k(); k += lanes * run) multiply_run(k, std::false_type{});
+    AW_UNROLL
+    for (int i = 0; i < rows * tokens; ++i) {
+      for (int p = 0; p < partials; ++p) sums.value[i] += partial[i / rows][i % rows][p];
+    }
+  }
+};
+
+template <int tokens, class Operands>
+void launch_streamed_product(const Stream& stream, const Operands& operands) {
+  const StreamedProduct<Operands, tokens> kernel{operands};
+  launch(space_of(stream), kernel.teams(), kernel);
+}
+
+}  // namespace anywarp::generic

@@ -1,0 +1,107 @@
+#pragma once
+
+#include "backends/block_order.hpp"
+#include "backends/kokkos/loads.hpp"
+
+namespace anywarp::generic {
+
+/// The generic tier's tiled GEMM: out = a · bᵀ, with both operands widened to f32 in scratch memory.
+///
+/// Operands has `m()`, `n()`, `k()` and `aligned()`; `load_a` and `load_b(row, k, values, whole)`, which give 16
+/// floats of a row as `load_run` does; and `store(m, n, sum)`.
+template <class Operands>
+struct TiledProduct {
+  static constexpr int side = 128, depth = 32, run = 16;
+  // A patch is the sums that stay in registers through a K tile. A GPU thread has one; the CPU's takes all in turn.
+  static constexpr int patch_m = 8, patch_n = on_gpu ? 8 : 16;
+  static constexpr int patches_n = side / patch_n, patches = side / patch_m * patches_n;
+  static constexpr int team_size = on_gpu ? patches : 1, vector_length = 1, own_patches = patches / team_size;
+
+  struct alignas(16) Scratch {
+    float a[depth][side];
+    float b[depth][side];
+  };
+  static constexpr int scratch_bytes = sizeof(Scratch) + alignof(Scratch);
+
+  Operands operands;
+
+  i64 teams() const { return ceil_div<i64>(operands.m(), side) * ceil_div<i64>(operands.n(), side); }
+
+  KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
+    const TileIndex tile = banded_tile<8>(team.league_rank(), ceil_div(operands.m(), +side), ceil_div(operands.n(), +side));
+    const int first_m = tile.m * side;
+    const int first_n = tile.n * side;
+    auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
+    const int live_patches = ceil_div(lesser(+side, operands.m() - first_m), +patch_m) * patches_n;
+    const auto for_each_patch = [&](auto function) {
+      for (int own = 0; own < own_patches; ++own) {
+        const int patch = own * team_size + team.team_rank();
+        if (patch < live_patches) function(own, patch / patches_n * patch_m, patch % patches_n);
+      }
+    };
+
+    float sums[own_patches][patch_m][patch_n] = {};
+    for (int k = 0; k < operands.k(); k += depth) {
+      const auto stage_both = [&](auto whole) {
+        stage(team, scratch.a, operands.m() - first_m,
+              [&](int row, int at, float(&values)[run]) { operands.load_a(first_m + row, k + at, values, whole); });
+        stage(team, scratch.b, operands.n() - first_n,
+              [&](int row, int at, float(&values)[run]) { operands.load_b(first_n + row, k + at, values, whole); });
+      };
+      if (k < whole_runs_end(operands.k(), depth, operands.aligned())) {
+        stage_both(std::true_type{});
+      } else {
+        stage_both(std::false_type{});
+      }
+      team.team_barrier();
+      for_each_patch([&](int own, int row, int patch_col) { multiply(scratch, row, patch_col, sums[own]); });
+      team.team_barrier();
+    }
+    for_each_patch([&](int own, int row, int patch_col) {
+      AW_UNROLL
+      for (int i = 0; i < patch_m * patch_n; ++i) {
+        const int m = first_m + row + i / patch_n;
+        const int n = first_n + column(patch_col, i % patch_n);
+        if (m < operands.m() && n < operands.n()) operands.store(m, n, sums[own][i / patch_n][i % patch_n]);
+      }
+    });
+  }
+
+ private:
+  /// On a GPU a patch's columns come in fours, so that neighbouring threads read neighbouring banks.
+  static KOKKOS_INLINE_FUNCTION int column(int patch_col, int index) {
+    return on_gpu ? (index / 4 * patches_n + patch_col) * 4 + index % 4 : patch_col * patch_n + index;
+  }
+
+  template <class Load>
+  static KOKKOS_INLINE_FUNCTION void stage(const Team& team, float (&tile)[depth][side], int live_rows, Load load) {
+    for (int piece = team.team_rank(); piece < side * depth / run; piece += team_size) {
+      const int row = piece % side;
+      const int at = piece / side * run;
+      float values[run] = {};
+      if (row < live_rows) load(row, at, values);
+      AW_UNROLL
+      for (int i = 0; i < run; ++i) tile[at + i][row] = values[i];
+    }
+  }
+
+  static KOKKOS_INLINE_FUNCTION void multiply(const Scratch& scratch, int row, int patch_col,
+                                              float (&sums)[patch_m][patch_n]) {
+    for (int k = 0; k < depth; ++k) {
+      AW_UNROLL
+      for (int i = 0; i < patch_m; ++i) {
+        const float a = scratch.a[k][row + i];
+        AW_VECTORISE
+        for (int j = 0; j < patch_n; ++j) sums[i][j] += a * scratch.b[k][column(patch_col, j)];
+      }
+    }
+  }
+};
+
+template <class Operands>
+void launch_tiled_product(const Stream& stream, const Operands& operands) {
+  const TiledProduct<Operands> kernel{operands};
+  launch(space_of(stream), kernel.teams(), kernel);
+}
+
+}  // namespace anywarp::generic

@@ -1,0 +1,97 @@
+#pragma once
+
+// Tensors as kernels take them. Element types stay run-time values here: these are touched once for each output,
+// where a uniform branch costs nothing and saves an instantiation.
+
+#include <anywarp/tensor.hpp>
+#include <type_traits>
+
+#include "backends/numeric.hpp"
+
+namespace anywarp {
+
+/// Ordinary loads and stores. The tile tier passes its backend's, which the emulator watches.
+struct PlainMemory {
+  template <class T>
+  static AW_SHARED_CODE T load(const void* address) {
+    return *static_cast<const T*>(address);
+  }
+  template <class T>
+  static AW_SHARED_CODE void store(void* address, const T& value) {
+    *static_cast<T*>(address) = value;
+  }
+};
+
+/// A strided vector of halves or floats. It reads as zeros when its tensor is absent.
+struct FloatVector {
+  const void* data;
+  i64 stride;
+  DType dtype;
+
+  static FloatVector of(const Tensor& tensor) {
+    return {tensor.data(), tensor.present() ? tensor.stride(0) : 0, tensor.dtype()};
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE float at(i64 index) const {
+    if (data == nullptr) return 0;
+    if (dtype == DType::f32) return Memory::template load<float>(static_cast<const float*>(data) + index * stride);
+    const auto bits = Memory::template load<u16>(static_cast<const u16*>(data) + index * stride);
+    return dtype == DType::f16 ? to_float(F16{bits}) : to_float(BF16{bits});
+  }
+};
+
+/// An output of halves or floats whose rows are contiguous.
+struct OutputMatrix {
+  void* data;
+  i64 stride;
+  DType dtype;
+
+  static OutputMatrix of(const Tensor& tensor) { return {tensor.data(), tensor.stride(0), tensor.dtype()}; }
+
+  /// `Half` is the call's half type.
+  template <class Half, class Memory>
+  AW_SHARED_CODE void store(i64 row, i64 col, float value) const {
+    const i64 index = row * stride + col;
+    if (dtype == DType::f32) {
+      Memory::store(static_cast<float*>(data) + index, value);
+    } else {
+      Memory::store(static_cast<Half*>(data) + index, narrow<Half>(value));
+    }
+  }
+};
+
+/// The rows of a matrix from some row on. Only the first `live` may be read.
+struct GlobalRows {
+  const char* data;
+  i64 pitch;  // Bytes.
+  int live;
+
+  static GlobalRows of(const Tensor& matrix) {
+    return {static_cast<const char*>(matrix.data()), matrix.stride(0) * size_of(matrix.dtype()),
+            static_cast<int>(matrix.shape(0))};
+  }
+
+  AW_SHARED_CODE const char* row(int index) const { return data + index * pitch; }
+  AW_SHARED_CODE GlobalRows from(int first) const { return {row(first), pitch, live - first}; }
+};
+
+/// The chunk at `row + byte`, at any alignment to its elements, with zeros from `row_bytes` on.
+template <int element_bytes, class Memory>
+AW_SHARED_CODE Chunk load_ragged(const char* row, i64 byte, i64 row_bytes) {
+  using Element = std::conditional_t<element_bytes == 1, u8, std::conditional_t<element_bytes == 2, u16, u32>>;
+  Chunk chunk{};
+  if (byte >= row_bytes) return chunk;
+  const char* address = row + byte;
+  const int live = static_cast<int>(lesser<i64>(row_bytes - byte, 16));
+  if (live == 16 && reinterpret_cast<std::uintptr_t>(address) % 16 == 0) return Memory::template load<Chunk>(address);
+  AW_UNROLL
+  for (int at = 0; at < 16; at += element_bytes) {
+    // Dead elements load the last live one again, so that the loads need no branch and overlap.
+    const u32 value = Memory::template load<Element>(address + lesser(at, live - element_bytes));
+    chunk.word[at / 4] |= (at < live ? value : 0U) << (at % 4 * 8);
+  }
+  return chunk;
+}
+
+}  // namespace anywarp

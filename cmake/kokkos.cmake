@@ -1,0 +1,50 @@
+# Finds an installed Kokkos and sets ANYWARP_HAS_GENERIC.
+# anywarp_kokkos_sources(TARGET SOURCE...): adds files that include Kokkos.
+
+set(ANYWARP_HAS_GENERIC 0)
+if(ANYWARP_GENERIC AND NOT (ANYWARP_GENERIC STREQUAL "AUTO" AND ANYWARP_TOOLCHAIN STREQUAL "emulator"))
+  # Debian's Kokkos, part of Trilinos, has a broken CMake package, so system folders are searched for that one by hand.
+  find_path(ANYWARP_TRILINOS_INCLUDE trilinos/Kokkos_Core.hpp)
+  find_library(ANYWARP_TRILINOS_KOKKOS trilinos_kokkoscore)
+  if(ANYWARP_TRILINOS_INCLUDE)
+    set(CMAKE_IGNORE_PATH "/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/cmake/Kokkos" "/lib/${CMAKE_LIBRARY_ARCHITECTURE}/cmake/Kokkos"
+                          /usr/lib/cmake/Kokkos /lib/cmake/Kokkos)
+  endif()
+  set(Kokkos_LAUNCH_COMPILER OFF)
+  find_package(Kokkos QUIET CONFIG)
+  unset(CMAKE_IGNORE_PATH)
+
+  if(Kokkos_FOUND)
+    set(ANYWARP_HAS_GENERIC 1)
+  elseif(ANYWARP_TRILINOS_INCLUDE AND ANYWARP_TRILINOS_KOKKOS)
+    add_library(Kokkos::kokkos INTERFACE IMPORTED)
+    target_include_directories(Kokkos::kokkos INTERFACE "${ANYWARP_TRILINOS_INCLUDE}/trilinos")
+    target_link_libraries(Kokkos::kokkos INTERFACE "${ANYWARP_TRILINOS_KOKKOS}" ${CMAKE_DL_LIBS})
+    set(ANYWARP_HAS_GENERIC 1)
+  endif()
+endif()
+
+if(NOT ANYWARP_HAS_GENERIC AND (ANYWARP_GENERIC STREQUAL "ON" OR ANYWARP_BACKEND STREQUAL "host"))
+  message(FATAL_ERROR "The generic tier needs Kokkos 3.4 or later, and the cpu platform has no other tier. Install "
+                      "libkokkos-dev or libtrilinos-kokkos-dev (scripts/setup does), or set Kokkos_ROOT.")
+endif()
+if((Kokkos_ENABLE_CUDA AND NOT ANYWARP_TOOLCHAIN STREQUAL "nvcc") OR (Kokkos_ENABLE_HIP AND NOT ANYWARP_TOOLCHAIN STREQUAL "hip"))
+  message(FATAL_ERROR "The Kokkos in ${Kokkos_DIR} targets ${Kokkos_DEVICES}, which this build for ${ANYWARP_PLATFORM} "
+                      "cannot compile. Set Kokkos_ROOT to another, or ANYWARP_GENERIC=OFF.")
+endif()
+if(Kokkos_ENABLE_CUDA)
+  # These are for a link by nvcc_wrapper. Our Kokkos files are compiled as CUDA, and linked like any other.
+  set_target_properties(Kokkos::kokkoscore PROPERTIES INTERFACE_LINK_OPTIONS "")
+endif()
+
+function(anywarp_kokkos_sources target)
+  if(Kokkos_ENABLE_CUDA)
+    anywarp_device_sources(${target} ${ARGN})
+    target_compile_options(${target} PRIVATE --extended-lambda)
+  else()
+    target_sources(${target} PRIVATE ${ARGN})
+    # Strict C++ mode would keep the compiler from fusing a multiply with an add.
+    target_compile_options(${target} PRIVATE -ffp-contract=fast)
+  endif()
+  target_link_libraries(${target} PRIVATE Kokkos::kokkos)
+endfunction()

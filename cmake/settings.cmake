@@ -1,0 +1,49 @@
+# What all targets share. Nothing here depends on the GPU platform, so ccache shares the host code between builds.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+find_program(ANYWARP_CCACHE ccache)
+if(ANYWARP_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${ANYWARP_CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${ANYWARP_CCACHE}")
+endif()
+
+find_package(fmt 8 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(anywarp_settings INTERFACE)
+target_include_directories(anywarp_settings INTERFACE "${ANYWARP_ROOT}" "${ANYWARP_ROOT}/core/include")
+target_link_libraries(anywarp_settings INTERFACE fmt::fmt Threads::Threads)
+target_compile_options(anywarp_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<BOOL:${ANYWARP_WERROR}>:-Werror>>")
+
+if(ANYWARP_BACKEND STREQUAL "host" AND ANYWARP_MARCH_NATIVE)
+  # For every file, since Eigen's alignment must agree across a program.
+  target_compile_options(anywarp_settings INTERFACE -march=native)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    target_compile_options(anywarp_settings INTERFACE -mprefer-vector-width=512)
+  endif()
+endif()
+
+# For the library's own code. The references are left fast.
+add_library(anywarp_sanitizers INTERFACE)
+if(ANYWARP_SANITIZE)
+  target_compile_definitions(anywarp_sanitizers INTERFACE ANYWARP_SANITIZE)
+  target_compile_options(anywarp_sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  target_link_options(anywarp_sanitizers INTERFACE -fsanitize=address,undefined)
+endif()
+
+# Adds sources to the library. Each part is a target of its own, so that it gets only the flags that it needs.
+function(anywarp_add_part name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE anywarp_settings anywarp_sanitizers)
+  set_property(GLOBAL APPEND PROPERTY ANYWARP_PARTS ${name})
+endfunction()

@@ -1,0 +1,40 @@
+# Finds an nvcc of at least the first of ANYWARP_CUDA_VERSIONS and below the second.
+
+list(GET ANYWARP_CUDA_VERSIONS 0 oldest)
+list(GET ANYWARP_CUDA_VERSIONS 1 too_new)
+
+if(CMAKE_CUDA_COMPILER)
+  set(candidates "${CMAKE_CUDA_COMPILER}")
+elseif(DEFINED ENV{CUDACXX})
+  set(candidates "$ENV{CUDACXX}")
+else()
+  find_program(nvcc_on_path nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin NO_CACHE)
+  file(GLOB installed /usr/local/cuda*/bin/nvcc "${ANYWARP_ROOT}/.tools/cuda-12/bin/nvcc")
+  set(candidates ${nvcc_on_path} ${installed})
+endif()
+
+set(usable "")
+set(rejected "")
+foreach(candidate IN LISTS candidates)
+  execute_process(COMMAND "${candidate}" --version OUTPUT_VARIABLE banner ERROR_QUIET)
+  if(NOT banner MATCHES "release ([0-9]+\\.[0-9]+)")
+    continue()
+  elseif(CMAKE_MATCH_1 VERSION_GREATER_EQUAL oldest AND CMAKE_MATCH_1 VERSION_LESS too_new)
+    set(usable "${candidate}")
+    break()
+  endif()
+  string(APPEND rejected " ${candidate} is CUDA ${CMAKE_MATCH_1}.")
+endforeach()
+
+if(NOT usable)
+  if(too_new LESS 99)
+    set(oldest "${oldest} or later but before ${too_new}")
+  else()
+    set(oldest "${oldest} or later")
+  endif()
+  message(FATAL_ERROR "${ANYWARP_PLATFORM} needs nvcc from CUDA ${oldest}, and none was found.${rejected} "
+                      "Install the CUDA toolkit, or run scripts/setup ${ANYWARP_PLATFORM}; CUDACXX may name the compiler.")
+endif()
+set(CMAKE_CUDA_COMPILER "${usable}" CACHE FILEPATH "nvcc")
+# Set for each target instead: CMake's own test of the compiler does not know sm_90a.
+set(CMAKE_CUDA_ARCHITECTURES 80)

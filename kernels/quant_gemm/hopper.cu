@@ -1,0 +1,227 @@
+// Persistent blocks. A producer keeps a ring of weight and token tiles filled through the copy engine; consumer
+// warpgroups widen the weights in registers, as wgmma's A operand, while their previous products run.
+
+#include "backends/block_order.hpp"
+#include "backends/cuda/sm90/tma.hpp"
+#include "backends/cuda/sm90/wgmma.hpp"
+#include "backends/cuda/widen.hpp"
+#include "kernels/gemm_presets.hpp"
+#include "kernels/quant_gemm/problem.hpp"
+#include "presets.hpp"
+
+namespace anywarp {
+namespace quant_gemm {
+
+struct HopperArguments {
+  CUtensorMap x;
+  CUtensorMap w;
+  Problem problem;
+  int blocks;
+  bool paired_stores;  // Whether `out` holds halves, in rows aligned to 4 bytes.
+};
+
+template <class T, int preset>
+struct HopperKernel {
+  static constexpr WarpgroupTile config = presets::quant_gemm_native[preset];
+  static constexpr int bm = config.block.m, bn = config.block.n, bk = config.block.k;
+  static constexpr int consumers = config.consumers, stages = config.stages;
+  static constexpr int threads = (consumers + 1) * sm90::warpgroup_threads, blocks_per_multiprocessor = 1;
+
+  static constexpr int consumer_rows = bn / consumers, atoms = consumer_rows / 64;
+  // A batch is the K of one box of tokens. A box of weights holds two.
+  static constexpr int batch_k = sm90::box_row_bytes / 2, batches = bk / batch_k;
+  static constexpr int weight_box_bytes = consumer_rows * sm90::box_row_bytes;
+  static constexpr int token_box_bytes = bm * sm90::box_row_bytes;
+  static constexpr int weight_bytes = bn * bk, stage_bytes = weight_bytes + batches * token_box_bytes;
+  static_assert(consumer_rows % 64 == 0 && batches % 2 == 0);
+
+  using Ring = sm90::Ring<stages>;
+  using Sums = float[atoms][bm / 2];
+  using Batch = u32[atoms][batch_k / 16][4];
+  static constexpr int shared_bytes = stages * stage_bytes + Ring::shared_bytes;
+
+  static AW_DEVICE int weight_box(int stage, int consumer, int box) {
+    return stage * stage_bytes + (box * consumers + consumer) * weight_box_bytes;
+  }
+  static AW_DEVICE int token_box(int stage, int batch) {
+    return stage * stage_bytes + weight_bytes + batch * token_box_bytes;
+  }
+
+  /// wgmma gives a lane rows g and g + 8, but any two will do. Neighbours make a 4-byte store, and swapping them in
+  /// the upper lanes spreads each load over all eight swizzled chunks.
+  static AW_DEVICE int lane_row(int slot) {
+    const int thread = simt::thread_index() % sm90::warpgroup_threads;
+    return thread / 4 * 2 + (slot ^ (thread >> 4 & 1));
+  }
+
+  template <class Function>
+  static AW_DEVICE void for_each_tile(const HopperArguments& arguments, Function function) {
+    const int tiles_m = ceil_div(arguments.problem.m(), +bm);
+    const int tiles_n = ceil_div(arguments.problem.n(), +bn);
+    for (int index = simt::block_index(); index < tiles_m * tiles_n; index += arguments.blocks) {
+      const TileIndex tile = banded_tile<8>(index, tiles_m, tiles_n);
+      function(tile.m * bm, tile.n * bn);
+    }
+  }
+
+  static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
+    const auto weight_policy = sm90::CachePolicy::of(/*read_once=*/arguments.problem.m() <= bm);
+    const auto token_policy = sm90::CachePolicy::of(/*read_once=*/false);
+    for_each_tile(arguments, [&](int m, int n) {
+      for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
+        const sm90::Barrier filled = ring.acquire(stage_bytes);
+        AW_UNROLL
+        for (int i = 0; i < consumers * batches / 2; ++i) {
+          const int consumer = i / (batches / 2);
+          const int box = i % (batches / 2);
+          sm90::load_box(weight_box(ring.stage(), consumer, box), arguments.w, n + consumer * consumer_rows,
+                         k + box * sm90::box_row_bytes, filled, weight_policy);
+        }
+        AW_UNROLL
+        for (int batch = 0; batch < batches; ++batch) {
+          sm90::load_box(token_box(ring.stage(), batch), arguments.x, m, k + batch * batch_k, filled, token_policy);
+        }
+      }
+    });
+  }
+
+  /// Of each 16 weights a lane needs 2t, 2t + 1, 2t + 8 and 2t + 9, with t its place among four.
+  static AW_DEVICE void widen(Batch& operands, int box, int first_chunk) {
+    const int t = simt::thread_index() % 4;
+    AW_UNROLL
+    for (int atom = 0; atom < atoms; ++atom) {
+      AW_UNROLL
+      for (int step = 0; step < batch_k / 16; ++step) {
+        AW_UNROLL
+        for (int r = 0; r < 4; ++r) {
+          const int chunk = box + atom * 64 * sm90::box_row_bytes + sm90::box_offset(lane_row(r % 2), first_chunk + step);
+          operands[atom][step][r] = tile::int8_pair<T>(simt::load_shared<u16>(chunk + 2 * t + 8 * (r / 2)), 0);
+        }
+        sm90::pin(operands[atom][step]);
+      }
+    }
+  }
+
+  static AW_DEVICE void multiply(Sums& sums, const Batch& operands, int tokens_offset) {
+    const auto tokens = sm90::SharedOperand::at(tokens_offset);
+    sm90::begin_products();
+    AW_UNROLL
+    for (int step = 0; step < batch_k / 16; ++step) {
+      AW_UNROLL
+      for (int atom = 0; atom < atoms; ++atom) {
+        sm90::multiply<T>(sums[atom], operands[atom][step], tokens.advanced(32 * step));
+      }
+    }
+    sm90::commit_products();
+  }
+
+  static AW_DEVICE void consume(const HopperArguments& arguments, Ring ring, int consumer) {
+    for_each_tile(arguments, [&](int m, int n) {
+      Sums sums = {};
+      Batch operands[2];
+      int previous_stage = 0;
+      for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
+        ring.wait_filled();
+        // Unrolled further, ptxas no longer sees that a batch is free again, and serialises the products.
+        AW_ROLLED
+        for (int box = 0; box < batches / 2; ++box) {
+          AW_UNROLL
+          for (int half = 0; half < 2; ++half) {
+            widen(operands[half], weight_box(ring.stage(), consumer, box), half * batch_k / 16);
+            multiply(sums, operands[half], token_box(ring.stage(), 2 * box + half));
+            sm90::wait_products<1>();
+            if (half == 0 && box == 0 && k > 0) ring.release(previous_stage);
+          }
+        }
+        previous_stage = ring.stage();
+      }
+      sm90::wait_products<0>();
+      ring.release(previous_stage);
+      AW_UNROLL
+      for (int atom = 0; atom < atoms; ++atom) {
+        sm90::pin(sums[atom]);
+        store(arguments, sums[atom], m, n + consumer * consumer_rows + 64 * atom);
+      }
+    });
+  }
+
+  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], int first_m, int first_n) {
+    const Problem& p = arguments.problem;
+    const int n = first_n + (lane_row(0) & ~1);
+    if (n >= p.n()) return;
+    const bool has_pair = n + 1 < p.n();
+    const bool swapped = (lane_row(0) & 1) != 0;
+    const Affine first = p.affine<PlainMemory>(n);
+    const Affine second = p.affine<PlainMemory>(has_pair ? n + 1 : n);
+    const auto for_each_token = [&](auto function) {
+      AW_UNROLL
+      for (int i = 0; i < bm / 4; ++i) {
+        const int m = first_m + i / 2 * 8 + simt::thread_index() % 4 * 2 + i % 2;
+        const float upper = sums[i / 2 * 4 + i % 2];
+        const float lower = sums[i / 2 * 4 + i % 2 + 2];
+        if (m < p.m()) function(m, first(swapped ? lower : upper), second(swapped ? upper : lower));
+      }
+    };
+    if (arguments.paired_stores && has_pair) {
+      for_each_token([&](int m, float left, float right) {
+        simt::store_global(static_cast<T*>(p.out.data) + m * p.out.stride + n, ptx::cvt_pair<T>(left, right));
+      });
+    } else {
+      for_each_token([&](int m, float left, float right) {
+        p.out.store<T, PlainMemory>(m, n, left);
+        if (has_pair) p.out.store<T, PlainMemory>(m, n + 1, right);
+      });
+    }
+  }
+
+  static AW_DEVICE void run(const HopperArguments& arguments) {
+    const Ring ring(stages * stage_bytes);
+    if (simt::thread_index() == 0) ring.init(4 * consumers);
+    simt::barrier();
+    const int warpgroup = sm90::warpgroup_index();
+    if (warpgroup == consumers) {
+      sm90::RegisterSplit<consumers>::as_producer();
+      if (simt::thread_index() % sm90::warpgroup_threads == 0) produce(arguments, ring);
+    } else {
+      sm90::RegisterSplit<consumers>::as_consumer();
+      consume(arguments, ring, warpgroup);
+    }
+  }
+};
+
+template <int preset>
+Variant hopper_variant() {
+  static constexpr const WarpgroupTile& config = presets::quant_gemm_native[preset];
+  Variant variant;
+  variant.name = "native." + block_name(config.block);
+  variant.shared_bytes = HopperKernel<BF16, preset>::shared_bytes;
+  variant.declines = [](const QuantGemm& op) {
+    return sm90::can_map(op.x) && sm90::can_map(op.w)
+               ? nullptr
+               : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
+  };
+  variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
+    return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
+  };
+  variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
+    const i64 tiles = tile_count(config.block, op.out.shape(0), op.out.shape(1));
+    const HopperArguments arguments{sm90::map_matrix(op.x, config.block.m),
+                                    sm90::map_matrix(op.w, config.block.n / config.consumers), Problem::of(op),
+                                    static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
+                                    op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
+    with_half_type(op.x.dtype(), [&](auto half) {
+      simt::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.blocks, arguments);
+    });
+  };
+  return variant;
+}
+
+}  // namespace quant_gemm
+
+template <>
+std::vector<Variant> native_variants<QuantGemm>() {
+  return variants_of<std::size(presets::quant_gemm_native)>(
+      [](auto preset) { return quant_gemm::hopper_variant<decltype(preset)::value>(); });
+}
+
+}  // namespace anywarp

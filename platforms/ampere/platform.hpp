@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/platform.hpp"
+
+namespace anywarp {
+
+// The reference card is the A100. sm_86 and sm_89 have the smaller shared memory.
+inline constexpr Platform platform{
+    /*name=*/"ampere",
+    /*cards=*/"an NVIDIA Ampere or Ada card",
+    /*architectures=*/"sm_80 sm_86 sm_87 sm_89",
+    /*lanes=*/32,
+    /*shared_bytes=*/99 * KiB,
+    /*max_shared_bytes=*/163 * KiB,
+    /*multiprocessors=*/108,
+    /*cache_bytes=*/40 * MiB,
+    /*has_graphs=*/true,
+    /*flushes_subnormals=*/false,
+};
+
+}  // namespace anywarp

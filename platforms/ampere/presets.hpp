@@ -1,0 +1,24 @@
+#pragma once
+
+#include "platforms/gemm_tile.hpp"
+
+namespace anywarp::presets {
+
+// Derived from the limits and from counts; not timed on an Ampere card. All fit the 99 KiB of sm_86 and sm_89.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+inline constexpr GemmTile quant_gemm[] = {
+    // One instruction's width of tokens. 128 rows keep the tokens' re-reads under a tenth of the weights.
+    {stream, {8, 128, 256}, {1, 8, 1}, 2, 2, 8, fills_card},
+    // Twice the tokens need over twice the rows for the same share.
+    {stream, {16, 320, 128}, {1, 10, 1}, 2, 1, 16, fills_card},
+    // A narrow layer: the warps split K, so that 4096 rows still make 256 blocks.
+    {stream, {16, 16, 1024}, {1, 1, 8}, 2, 1, 16, any_grid},
+    // A verification batch: every weight is widened once.
+    {tiled, {64, 256, 64}, {1, 8, 1}, 4, 1, 64, fills_card},
+    // 64 x 64 a warp, and three stages in 96 KiB.
+    {tiled, {128, 256, 64}, {2, 4, 1}, 3, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},
+};
+
+}  // namespace anywarp::presets

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "platforms/gemm_tile.hpp"
+
+namespace anywarp::presets {
+
+// Blocks have 256 threads at either lane count.
+inline constexpr int warps = 256 / ANYWARP_LANES;
+
+// Derived from the reported limits and from counts; not timed on a BI-V100. With FMAs a padded token costs as much as
+// a real one, so there are more widths than elsewhere. 16 multiprocessors are easy to fill, so no warps split K.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+inline constexpr GemmTile quant_gemm[] = {
+    // One token. Each lane keeps 64 bytes of weights in flight.
+    {stream, {1, 64, 256}, {1, warps, 1}, 2, 3, 1, any_grid},
+    // Four rows a lane share each widened token.
+    {stream, {5, 128, 128}, {1, warps, 1}, 2, 2, 5, any_grid},
+    // 320 rows keep the tokens' re-reads under a tenth of the weights.
+    {tiled, {16, 320, 64}, {1, warps, 1}, 2, 1, 16, any_grid},
+    // A verification batch, 8 x 4 sums a lane.
+    {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, 64, any_grid},
+    // Half the barriers of the next, for a card that reports room for 96 KiB.
+    {tiled, {128, 128, 128}, {2, warps / 2, 1}, 2, 1, any_m, fills_card},
+    // 8 x 8 sums a lane, in exactly 48 KiB.
+    {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
+};
+
+}  // namespace anywarp::presets

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "platforms/gemm_tile.hpp"
+
+namespace anywarp::presets {
+
+// Derived from the limits and from counts; not timed on an MI250X. Copies pass through registers, so there are two
+// stages. MFMA is 16 tokens wide, so no tile is narrower.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+inline constexpr GemmTile quant_gemm[] = {
+    // 384 rows keep the tokens' re-reads under a tenth of the weights; eight waves load the four SIMDs evenly.
+    {stream, {16, 384, 128}, {1, 8, 1}, 2, 1, 16, fills_card},
+    // A narrow layer: the waves split K, so that 4096 rows still make 128 blocks for 110 compute units.
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    // A verification batch: every weight is widened once, and skips the LDS.
+    {stream, {64, 256, 128}, {1, 8, 1}, 2, 1, 64, fills_card},
+    // All 64 KiB of LDS. 128 x 32 a wave spreads each widening over eight products.
+    {tiled, {128, 256, 64}, {1, 8, 1}, 2, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 32, 128}, {1, 2, 2}, 2, 1, any_m, any_grid},
+};
+
+}  // namespace anywarp::presets

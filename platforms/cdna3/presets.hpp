@@ -1,0 +1,23 @@
+#pragma once
+
+#include "platforms/gemm_tile.hpp"
+
+namespace anywarp::presets {
+
+// Derived from the limits and from counts; not timed on an MI300X. It has 304 compute units to fill, so its blocks
+// take fewer rows than cdna2's. Copies pass through registers, so there are two stages.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+inline constexpr GemmTile quant_gemm[] = {
+    // 288 rows keep the tokens' re-reads under a tenth of the weights, and give a large head three blocks a unit.
+    {stream, {16, 288, 128}, {1, 6, 1}, 2, 2, 16, fills_card},
+    // A narrow layer: one MFMA's height of rows, the fewest that a block can take, and the waves split K.
+    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2, 16, any_grid},
+    // A verification batch: every weight is widened once, and skips the LDS.
+    {stream, {64, 128, 128}, {1, 4, 1}, 2, 2, 64, fills_card},
+    // 4096 x 4096 makes 1024 blocks. 128 x 32 a wave spreads each widening over eight products.
+    {tiled, {128, 128, 64}, {1, 4, 1}, 2, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1, any_m, any_grid},
+};
+
+}  // namespace anywarp::presets

@@ -1,0 +1,1 @@
+set(ANYWARP_BACKEND host)

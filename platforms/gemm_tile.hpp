@@ -1,0 +1,41 @@
+#pragma once
+
+#include <climits>
+
+namespace anywarp {
+
+/// How a block of the tile tier shares out a GEMM. M counts tokens and N counts rows of weights.
+struct GemmTile {
+  enum class Loop {
+    stream,  // Weights go from global memory straight to the lanes that multiply them.
+    tiled,   // Both operands pass through shared memory.
+  };
+  /// Whether the preset is the default only when it gives every multiprocessor a block.
+  enum class Grid { any, fills_card };
+  struct Extents {
+    int m, n, k;
+  };
+  static constexpr int any_m = INT_MAX;
+
+  Loop loop;
+  Extents block;  // Elements.
+  Extents warps;
+  int stages;
+  int blocks_per_multiprocessor;  // Sets the register budget.
+  int max_m;                      // The default up to this many tokens.
+  Grid grid;
+
+  constexpr int warp_count() const { return warps.m * warps.n * warps.k; }
+};
+
+namespace presets {
+
+// The words in which platforms write their tables.
+inline constexpr auto stream = GemmTile::Loop::stream;
+inline constexpr auto tiled = GemmTile::Loop::tiled;
+inline constexpr auto any_grid = GemmTile::Grid::any;
+inline constexpr auto fills_card = GemmTile::Grid::fills_card;
+inline constexpr int any_m = GemmTile::any_m;
+
+}  // namespace presets
+}  // namespace anywarp

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/platform.hpp"
+
+namespace anywarp {
+
+// The reference card is the H100 SXM.
+inline constexpr Platform platform{
+    /*name=*/"hopper",
+    /*cards=*/"an NVIDIA H100 or H200",
+    /*architectures=*/"sm_90",
+    /*lanes=*/32,
+    /*shared_bytes=*/227 * KiB,
+    /*max_shared_bytes=*/227 * KiB,
+    /*multiprocessors=*/132,
+    /*cache_bytes=*/50 * MiB,
+    /*has_graphs=*/true,
+    /*flushes_subnormals=*/false,
+};
+
+}  // namespace anywarp

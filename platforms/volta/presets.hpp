@@ -1,0 +1,25 @@
+#pragma once
+
+#include "platforms/gemm_tile.hpp"
+
+namespace anywarp::presets {
+
+// Derived from the limits and from counts; not timed on a V100. Copies pass through registers, so there are two
+// stages. K tiles stop at 256, where one warp still holds the row of bf16 that it must rescale.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+inline constexpr GemmTile quant_gemm[] = {
+    // One instruction's width of tokens. 128 rows keep the tokens' re-reads under a tenth of the weights.
+    {stream, {8, 128, 128}, {1, 8, 1}, 2, 2, 8, fills_card},
+    // Twice the tokens need over twice the rows for the same share.
+    {stream, {16, 288, 128}, {1, 12, 1}, 2, 1, 16, fills_card},
+    // A narrow layer: the warps split K, so that 4096 rows still make 128 blocks.
+    {stream, {16, 32, 256}, {1, 4, 2}, 2, 2, 16, any_grid},
+    // A verification batch: every weight is widened once.
+    {tiled, {64, 256, 64}, {1, 8, 1}, 2, 1, 64, fills_card},
+    // bf16 needs a second set of sums for each K tile, which leaves registers for 64 x 32 a warp.
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 32, 128}, {2, 1, 4}, 2, 1, any_m, any_grid},
+};
+
+}  // namespace anywarp::presets

@@ -1,0 +1,100 @@
+#pragma once
+
+// A case describes inputs and what must come out. doctest, `anywarp check` and `anywarp bench` all run the same ones.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/operation.hpp"
+#include "tests/conformance/array.hpp"
+
+namespace anywarp::conformance {
+
+/// Where a tensor's elements lie within its buffer.
+struct Placement {
+  i64 offset = 0;  // Elements past an address that is aligned to 256 bytes.
+  Dims strides;    // Dense if there are none.
+};
+
+struct Operand {
+  std::string name;
+  DType dtype = DType::f32;
+  Dims shape;
+  Array values;  // Absent for an output, which starts out poisoned.
+  Placement placement;
+
+  static Operand input(std::string name, const Array& values, const Placement& placement = {}) {
+    return {std::move(name), values.dtype(), values.shape(), values, placement};
+  }
+  static Operand output(std::string name, DType dtype, const Dims& shape, const Placement& placement = {}) {
+    return {std::move(name), dtype, shape, {}, placement};
+  }
+};
+
+/// An output's elements in exact arithmetic. NaN and infinities must be met as they are.
+struct Expected {
+  std::vector<double> value;
+  /// The error allowed beyond the output's own rounding. Empty if the values must be met exactly.
+  std::vector<float> slack;
+};
+
+using Outputs = std::map<std::string, Array>;
+using Expectations = std::map<std::string, Expected>;
+using Measures = std::vector<std::pair<std::string, double>>;
+
+struct Problem {
+  std::vector<Operand> operands;
+  std::vector<std::pair<std::string, std::string>> attributes;
+  std::function<Expectations()> reference;
+  /// The figures by which this operation's users judge it, if any.
+  std::function<Measures(const Outputs&, const Expectations&)> measures;
+};
+
+/// What a case does to a variant beyond running it twice.
+struct Drill {
+  /// Each thread has its own stream and tensors, shares the plan, and must get a serial run's bits every time.
+  int threads = 0;
+  int runs = 0;
+  /// The first run is captured in a graph, where the platform has them, and later runs replay it.
+  bool captured = false;
+  /// The problem again with other values, to run in the same memory. Elements whose reference did not change must
+  /// keep their bits.
+  std::function<Problem()> changed;
+};
+
+enum class Suite { quick, full };
+
+using Shape = std::vector<std::pair<std::string, i64>>;
+
+/// The least that an operation must move and compute.
+struct Work {
+  double bytes = 0;
+  double flops = 0;
+};
+
+struct Case {
+  std::string name;
+  const Operation* operation = nullptr;
+  std::function<Problem()> make;
+  /// Checks of the full suite include the quick ones. The benchmark's two suites are separate.
+  Suite suite = Suite::quick;
+  Drill drill;
+  bool large = false;  // Too much for the emulator.
+
+  // For the benchmark's cases, whose shape is not empty.
+  Shape shape;
+  Work work;
+
+  bool timed() const { return !shape.empty(); }
+};
+
+/// All that an operation adds to the catalogue.
+struct Family {
+  std::vector<Case> cases;
+  /// The benchmark case for a user's own shape, which has exactly these keys.
+  std::vector<std::string> shape_keys;
+  std::function<Case(const std::map<std::string, i64>&)> benchmark;
+};
+
+}  // namespace anywarp::conformance

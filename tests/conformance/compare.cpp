@@ -1,0 +1,83 @@
+#include "tests/conformance/compare.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <mutex>
+
+#include "core/fail.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+std::string position(const Dims& shape, i64 index) {
+  Dims at = shape;
+  for (int axis = shape.rank() - 1; axis >= 0; index /= shape[axis--]) at[axis] = index % shape[axis];
+  return to_string(at);
+}
+
+double bound_of(DType dtype, const Expected& expected, i64 index) {
+  if (expected.slack.empty()) return 0;
+  const double slack = expected.slack[index];
+  return slack + rounding_error(dtype, std::abs(expected.value[index]) + slack);
+}
+
+double share_of_bound(DType dtype, double given, const Expected& expected, i64 index) {
+  const double value = expected.value[index];
+  if (given == value || (std::isnan(given) && std::isnan(value))) return 0;
+  if (std::isnan(given) || !std::isfinite(value)) return INFINITY;
+  const double bound = bound_of(dtype, expected, index);
+  // Rounding gives infinity where it would have given the next value past the largest.
+  if (std::isinf(given)) {
+    const double largest = largest_value(dtype);
+    const double shortfall = largest + 2 * rounding_error(dtype, largest) - (given > 0 ? value : -value);
+    return std::max(shortfall, 0.0) / bound;
+  }
+  return std::abs(given - value) / bound;
+}
+
+}  // namespace
+
+Comparison compare(const Array& given, const Expected& expected) {
+  if (static_cast<i64>(expected.value.size()) != given.elements()) {
+    fail("the reference has {} elements for an output of shape {}", expected.value.size(), to_string(given.shape()));
+  }
+  Comparison result;
+  i64 wrong = 0;
+  i64 first_wrong = given.elements();
+  std::mutex mutex;
+  parallel_ranges(given.elements(), 1 << 16, [&](i64 begin, i64 end) {
+    std::vector<double> values(end - begin);
+    given.read(begin, end - begin, values.data());
+    double worst = 0;
+    i64 count = 0;
+    i64 first = given.elements();
+    for (i64 i = begin; i < end; ++i) {
+      const double share = share_of_bound(given.dtype(), values[i - begin], expected, i);
+      worst = std::max(worst, share);
+      if (!(share <= 1) && count++ == 0) first = i;
+    }
+    const std::lock_guard lock(mutex);
+    result.worst = std::max(result.worst, worst);
+    wrong += count;
+    first_wrong = std::min(first_wrong, first);
+  });
+  if (wrong > 0) {
+    result.fault = fmt::format("{} of {} elements are wrong; {} is {:.9g}, and should be {:.9g} within {:.3g}", wrong,
+                               given.elements(), position(given.shape(), first_wrong), given.get(first_wrong),
+                               expected.value[first_wrong], bound_of(given.dtype(), expected, first_wrong));
+  }
+  return result;
+}
+
+std::string first_difference(const Array& a, const Array& b, const std::function<bool(i64)>& counts) {
+  if (std::memcmp(a.data(), b.data(), a.bytes()) == 0) return {};
+  const int size = size_of(a.dtype());
+  for (i64 i = 0; i < a.elements(); ++i) {
+    if (std::memcmp(a.data() + i * size, b.data() + i * size, size) != 0 && (!counts || counts(i))) {
+      return fmt::format("{} was {:.9g} and is {:.9g}", position(a.shape(), i), a.get(i), b.get(i));
+    }
+  }
+  return {};
+}
+
+}  // namespace anywarp::conformance

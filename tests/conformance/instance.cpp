@@ -1,0 +1,67 @@
+#include "tests/conformance/instance.hpp"
+
+#include "tests/conformance/compare.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+// Larger inputs have only their guards read back; a write into one would still spoil the next run's result.
+constexpr std::size_t compared_input_bytes = 16 * MiB;
+
+}  // namespace
+
+Instance::Instance(const Operation& operation, Problem problem, Device device)
+    : problem_(std::move(problem)), call_(operation), stream_(device) {
+  for (const Operand& operand : problem_.operands) {
+    call_.tensor(operand.name) = tensors_.emplace_back(operand, device).tensor();
+  }
+  for (const auto& [name, value] : problem_.attributes) call_.set_attribute(name, value);
+}
+
+bool Instance::is_output(std::size_t index) const {
+  return call_.parameter(problem_.operands[index].name).role == Role::output;
+}
+
+void Instance::load(Problem problem) {
+  problem_ = std::move(problem);
+  for (std::size_t i = 0; i < tensors_.size(); ++i) tensors_[i].fill(problem_.operands[i].values, GuardedTensor::nan_poison);
+}
+
+void Instance::reset(const detail::AnyPlan& plan, unsigned char poison) {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (is_output(i)) tensors_[i].fill(problem_.operands[i].values, poison);
+  }
+  const auto bytes = static_cast<i64>(plan.workspace_bytes());
+  if (!workspace_ || workspace_->tensor().elements() != bytes) {
+    workspace_.emplace(Operand::output("workspace", DType::u8, {bytes}), stream_.device());
+  }
+  workspace_->fill({}, poison);
+}
+
+void Instance::enqueue(const detail::AnyPlan& plan) const {
+  plan.run(call_.op(), stream_, {workspace_->tensor().data(), plan.workspace_bytes()});
+}
+
+Outputs Instance::outputs() const {
+  stream_.synchronize();
+  Outputs outputs;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (is_output(i)) outputs[problem_.operands[i].name] = tensors_[i].read();
+  }
+  return outputs;
+}
+
+std::string Instance::damage() const {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const Operand& operand = problem_.operands[i];
+    if (const std::string fault = tensors_[i].broken_guard(); !fault.empty()) return operand.name + ": " + fault;
+    if (is_output(i) || operand.values.bytes() > compared_input_bytes) continue;
+    if (const std::string fault = first_difference(operand.values, tensors_[i].read()); !fault.empty()) {
+      return operand.name + ": this input was overwritten; " + fault;
+    }
+  }
+  const std::string fault = workspace_->broken_guard();
+  return fault.empty() ? fault : "workspace: " + fault;
+}
+
+}  // namespace anywarp::conformance

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "core/call.hpp"
+#include "tests/conformance/guarded_tensor.hpp"
+
+namespace anywarp::conformance {
+
+/// A problem's tensors on a device, guarded, with a stream to run them on.
+class Instance {
+ public:
+  Instance(const Operation& operation, Problem problem, Device device);
+
+  const Call& call() const { return call_; }
+  const Stream& stream() const { return stream_; }
+
+  /// Other values for the same tensors.
+  void load(Problem problem);
+  /// Poisons the outputs and a workspace for `plan`.
+  void reset(const detail::AnyPlan& plan, unsigned char poison);
+  void enqueue(const detail::AnyPlan& plan) const;
+  /// Waits for the stream.
+  Outputs outputs() const;
+  /// A broken guard or a changed input; empty if there is none.
+  std::string damage() const;
+
+ private:
+  bool is_output(std::size_t index) const;
+
+  Problem problem_;
+  Call call_;
+  Stream stream_;
+  std::vector<GuardedTensor> tensors_;
+  std::optional<GuardedTensor> workspace_;
+};
+
+}  // namespace anywarp::conformance

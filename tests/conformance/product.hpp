@@ -1,0 +1,28 @@
+#pragma once
+
+// The matrix product of every GEMM's reference.
+
+#include "tests/conformance/case.hpp"
+
+namespace anywarp::conformance {
+
+/// A matrix that is made a row at a time, since a head's weights would take 6 GB in double.
+struct RowSource {
+  i64 rows;
+  std::function<void(i64 row, double* values)> read;
+
+  static RowSource of(const Array& matrix);
+};
+
+/// value = a · bᵀ and slack = allowance(a) · |b|ᵀ, in double, where `allowance` is applied to each element.
+/// Without an `allowance` there is no slack.
+Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
+                           const std::function<double(double)>& allowance);
+
+/// c in the bound c · Σ|terms| of sums that are kept in f32.
+inline constexpr double f32_sum_tolerance = 0x1p-16;
+
+/// What each of a matrix unit's operands of type `half` may add to an f32 sum's error, for a partner of magnitude 1.
+std::function<double(double)> half_allowance(DType half);
+
+}  // namespace anywarp::conformance

@@ -1,0 +1,142 @@
+#include "tests/conformance/trial.hpp"
+
+#include "core/fail.hpp"
+#include "core/runtime.hpp"
+#include "core/selection.hpp"
+#include "tests/conformance/compare.hpp"
+#include "tests/conformance/emulation.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+// An integer output could equal one poison by right, but not both.
+constexpr unsigned char poisons[] = {GuardedTensor::nan_poison, 0x5a};
+
+void require_same_bits(const Outputs& before, const Outputs& now, const char* when) {
+  for (const auto& [name, values] : before) {
+    const std::string fault = first_difference(values, now.at(name));
+    if (!fault.empty()) fail("{}: other bits {}; {}", name, when, fault);
+  }
+}
+
+void require_within_bounds(const Outputs& outputs, const Expectations& expected, Verdict& verdict) {
+  for (const auto& [name, values] : outputs) {
+    const Comparison comparison = compare(values, expected.at(name));
+    verdict.worst = std::max(verdict.worst, comparison.worst);
+    if (!comparison.fault.empty()) fail("{}: {}", name, comparison.fault);
+  }
+}
+
+void require_unaffected_bits(const Outputs& before, const Outputs& now, const Expectations& expected_before,
+                             const Expectations& expected_now) {
+  for (const auto& [name, values] : before) {
+    const std::vector<double>& old_reference = expected_before.at(name).value;
+    const std::vector<double>& new_reference = expected_now.at(name).value;
+    const std::string fault =
+        first_difference(values, now.at(name), [&](i64 i) { return old_reference[i] == new_reference[i]; });
+    if (!fault.empty()) fail("{}: changed by an input that it does not depend on; {}", name, fault);
+  }
+}
+
+const char* reason_to_skip(const Case& tried, const Variant& variant) {
+  if (!tried.large) return nullptr;
+  if (build().target == Target::emulated) return "too large for the emulator";
+  if (variant.runs_on != default_device().kind) return "it runs on the host here; the cpu platform checks it at this size";
+  return nullptr;
+}
+
+}  // namespace
+
+const char* to_string(Status status) {
+  switch (status) {
+    case Status::passed: return "passed";
+    case Status::failed: return "failed";
+    case Status::declined: return "declined";
+    case Status::skipped: return "skipped";
+  }
+  return "unknown";
+}
+
+const Problem& Trial::problem() {
+  if (!problem_) problem_ = case_.make();
+  return *problem_;
+}
+
+const Expectations& Trial::expected() {
+  if (!expected_) expected_ = problem().reference();
+  return *expected_;
+}
+
+Instance& Trial::instance(Device::Kind kind) {
+  const Device device{kind, 0};
+  usable_device(device);
+  return instances_.try_emplace(kind, *case_.operation, problem(), device).first->second;
+}
+
+Verdict Trial::check(const Variant& variant, bool with_measures) {
+  if (const char* reason = reason_to_skip(case_, variant)) return {Status::skipped, 0, reason};
+  Instance& tensors = instance(variant.runs_on);
+  const std::string reason = obstacle(variant, tensors.call().op(), tensors.stream().device(), {});
+  if (!reason.empty()) return {Status::declined, 0, reason};
+  expected();
+
+  Verdict verdict;
+  try {
+    examine(variant, tensors, verdict, with_measures);
+  } catch (const Error& error) {
+    verdict.status = Status::failed;
+    verdict.detail = error.what();
+    instances_.erase(variant.runs_on);  // The next variant gets whole inputs and guards.
+  }
+  emulation::choose_order(0);
+  return verdict;
+}
+
+void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict, bool with_measures) {
+  const Drill& drill = case_.drill;
+  const Device device = instance.stream().device();
+  const detail::AnyPlan plan = instance.call().plan({variant.name});
+  std::function<void()> enqueue = [&] { instance.enqueue(plan); };
+  if (drill.captured && device.is_gpu() && build().platform.has_graphs) {
+    instance.reset(plan, poisons[0]);
+    enqueue = runtime::capture(instance.stream().native(), enqueue);
+  }
+  const auto run = [&](int number) {
+    emulation::choose_order(number);
+    instance.reset(plan, poisons[number % 2]);
+    enqueue();
+    Outputs outputs = instance.outputs();
+    if (const std::string fault = instance.damage(); !fault.empty()) throw Error(fault);
+    return outputs;
+  };
+
+  const Outputs first = run(0);
+  require_within_bounds(first, expected(), verdict);
+  require_same_bits(first, run(1), "in a second run");
+  if (with_measures && problem().measures) verdict.measures = problem().measures(first, expected());
+
+  if (drill.threads > 0) run_on_threads(plan, device, first);
+  if (drill.changed) {
+    const Problem changed = drill.changed();
+    const Expectations expected_now = changed.reference();
+    instance.load(changed);
+    const Outputs now = run(2);
+    require_within_bounds(now, expected_now, verdict);
+    require_unaffected_bits(first, now, expected(), expected_now);
+    instance.load(problem());
+  }
+}
+
+void Trial::run_on_threads(const detail::AnyPlan& plan, Device device, const Outputs& serial) {
+  emulation::choose_order(2);
+  on_threads(case_.drill.threads, [&](int /*thread*/) {
+    Instance own(*case_.operation, *problem_, device);
+    for (int run = 0; run < case_.drill.runs; ++run) {
+      own.reset(plan, poisons[run % 2]);
+      own.enqueue(plan);
+      require_same_bits(serial, own.outputs(), "in a repeated run");
+    }
+  });
+}
+
+}  // namespace anywarp::conformance
