@@ -46,6 +46,8 @@ struct Variant {
   std::function<void(OpRef, const LaunchContext&)> launch;
 
   std::string_view tier() const { return std::string_view(name).substr(0, name.find('.')); }
+  /// By its full name or its tier's. An empty request names every variant.
+  bool is_named(std::string_view request) const { return request.empty() || request == name || request == tier(); }
 };
 
 enum class Role { input, optional_input, output };

@@ -58,7 +58,7 @@ const Variant& choose(const Operation& operation, const void* op, Device device,
 std::vector<const Variant*> find_variants(const Operation& operation, std::string_view request) {
   std::vector<const Variant*> found;
   for (const Variant& variant : operation.variants) {
-    if (request.empty() || request == variant.name || request == variant.tier()) found.push_back(&variant);
+    if (variant.is_named(request)) found.push_back(&variant);
   }
   if (found.empty()) {
     fail("{}: unknown variant \"{}\"; this build has {}", operation.name, request,

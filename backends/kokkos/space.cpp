@@ -34,7 +34,7 @@ void finalize_at_exit() {
 
 /// Kokkos runs on one GPU a process.
 template <class GpuSpace>
-std::shared_ptr<void> wrap_stream(Device device, void* stream) {
+std::shared_ptr<void> wrap_stream([[maybe_unused]] Device device, [[maybe_unused]] void* stream) {
   if constexpr (on_gpu) {
 #if defined(KOKKOS_ENABLE_HIP)
     if (GpuSpace().hip_device() == device.index) return std::make_shared<GpuSpace>(static_cast<hipStream_t>(stream));

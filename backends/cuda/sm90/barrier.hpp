@@ -75,6 +75,9 @@ class Ring {
   u32 parity_ = 0;
 };
 
+/// By each thread that stored to shared memory, before the barrier after which wgmma or the copy engine reads it.
+AW_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 /// The same in every lane, in a way that the compiler can see, so that what follows from it is in uniform registers.
 AW_DEVICE int warpgroup_index() {
   return static_cast<int>(simt::shuffle(static_cast<u32>(simt::thread_index()) / warpgroup_threads, 0));

@@ -1,0 +1,25 @@
+add_library(anywarp_bench STATIC files.cpp json.cpp results.cpp results_file.cpp timer.cpp peers/eigen.cpp
+            probes/ceilings.cpp report/correctness.cpp report/speed.cpp report/table.cpp)
+target_link_libraries(anywarp_bench PUBLIC anywarp_conformance nlohmann_json::nlohmann_json PRIVATE Eigen3::Eigen)
+
+file(GLOB platforms RELATIVE "${ANYWARP_ROOT}/platforms" "${ANYWARP_ROOT}/platforms/*/platform.cmake")
+string(REGEX REPLACE "/platform.cmake;?" " " platforms "${platforms}")
+set_source_files_properties(report/correctness.cpp PROPERTIES COMPILE_DEFINITIONS "ANYWARP_PLATFORMS=\"${platforms}\"")
+
+add_library(anywarp_probes OBJECT)
+target_link_libraries(anywarp_probes PRIVATE anywarp_settings)
+if(ANYWARP_BACKEND STREQUAL "host")
+  target_sources(anywarp_probes PRIVATE probes/host.cpp)
+  target_compile_options(anywarp_probes PRIVATE -ffp-contract=fast)
+elseif(ANYWARP_NATIVE_SOURCE STREQUAL "hopper.cu")
+  anywarp_device_sources(anywarp_probes probes/memory.cu probes/hopper.cu)
+else()
+  anywarp_device_sources(anywarp_probes probes/memory.cu probes/tile.cu)
+endif()
+target_link_libraries(anywarp_bench PRIVATE anywarp_probes)
+
+add_custom_target(anywarp_commit BYPRODUCTS "${ANYWARP_GENERATED}/commit.cpp"
+                  COMMAND "${CMAKE_COMMAND}" "-DROOT=${ANYWARP_ROOT}" "-DOUTPUT=${ANYWARP_GENERATED}/commit.cpp"
+                          -P "${ANYWARP_ROOT}/cmake/commit.cmake")
+target_sources(anywarp_bench PRIVATE "${ANYWARP_GENERATED}/commit.cpp")
+add_dependencies(anywarp_bench anywarp_commit)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace anywarp::bench {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+/// A regular file, whose size is therefore known before anything is allocated for it.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+
+  const std::string& path() const { return path_; }
+  std::size_t bytes() const { return bytes_; }
+  void read(std::size_t offset, void* to, std::size_t bytes) const;
+
+ private:
+  std::string path_;
+  File file_;
+  std::size_t bytes_ = 0;
+};
+
+/// Appears under its name whole, on `commit`, or not at all. A pipe or a device is written in place.
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void failed() const;
+
+  std::string path_;
+  std::string target_;     // Where the path's links lead.
+  std::string temporary_;  // Empty when writing in place, and once committed.
+  File file_;
+};
+
+void write_file(const std::string& path, std::string_view contents);
+
+/// Throws now what writing the file would throw after the work is done. An empty path passes.
+void require_writable(const std::string& path);
+
+}  // namespace anywarp::bench

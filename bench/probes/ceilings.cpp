@@ -1,0 +1,29 @@
+#include <algorithm>
+#include <numeric>
+
+#include "bench/probes/probes.hpp"
+#include "bench/timer.hpp"
+
+namespace anywarp::bench {
+
+Ceilings measure_ceilings(Device device) {
+  const Stream stream(device);
+  const Buffer sink(device, 4);
+  Buffer data(device, std::max<std::size_t>(4 * usable_device(device).cache_bytes / MiB, 768) * MiB);
+  // Untouched pages of the host would all be the one page of zeros.
+  std::vector<std::uint32_t> pattern(MiB / 4);
+  std::iota(pattern.begin(), pattern.end(), 1);
+  for (std::size_t offset = 0; offset < data.bytes(); offset += MiB) data.upload(pattern.data(), MiB, offset);
+
+  const auto us_of = [&](auto launch) { return time_launches(stream, 1, [&](int /*copy*/) { launch(); }).us; };
+  Ceilings ceilings;
+  const double read_us = us_of([&] { probes::read(stream, data.data(), data.bytes(), sink.data()); });
+  ceilings.read_gb_s = static_cast<double>(data.bytes()) / read_us * 1e-3;
+  double flops = 0;
+  const double multiply_us = us_of([&] { flops = probes::multiply_halves(stream, sink.data()); });
+  ceilings.half_tflop_s = flops / multiply_us * 1e-6;
+  ceilings.launch_us = us_of([&] { probes::nothing(stream); });
+  return ceilings;
+}
+
+}  // namespace anywarp::bench

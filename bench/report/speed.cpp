@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "bench/report/report.hpp"
+#include "core/fail.hpp"
+
+namespace anywarp::bench {
+namespace {
+
+std::string share(double part, double whole) { return part > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : ""; }
+std::string rate(double amount, double us, double unit) { return amount > 0 ? figure(amount / us * unit) : ""; }
+
+Table speed_table(const Results& results, std::vector<std::string> header) {
+  Table table{fmt::format("Times of {} on {} ({})", results.platform, results.device, to_string(results.evidence)),
+              std::move(header)};
+  const Ceilings& best = results.ceilings;
+  table.notes.push_back(fmt::format("The floor is from this device's measured best: {} GB/s read, {} TFLOP/s, {} us a launch.",
+                                    figure(best.read_gb_s), figure(best.half_tflop_s), figure(best.launch_us)));
+  table.notes.push_back(fmt::format("Built with {} at commit {}.", results.compiler, results.commit));
+  if (results.evidence != Evidence::hardware) table.notes.emplace_back("These are a stand-in card's times, and say nothing of the platform's own.");
+  return table;
+}
+
+/// The timings of each case, in the order in which the cases first appear.
+std::vector<std::vector<const Timing*>> by_case(const Results& results) {
+  std::vector<std::vector<const Timing*>> cases;
+  std::map<std::pair<std::string, std::string>, std::size_t> places;
+  for (const Timing& timing : results.timings) {
+    const auto [place, is_new] = places.try_emplace({timing.op, timing.name}, cases.size());
+    if (is_new) cases.emplace_back();
+    cases[place->second].push_back(&timing);
+  }
+  return cases;
+}
+
+/// What `plan` picks if that is of this tier, else the tier's fastest. Null if it has none.
+const Timing* best_of(const std::vector<const Timing*>& timings, const std::string& tier) {
+  const Timing* best = nullptr;
+  for (const Timing* timing : timings) {
+    if (tier_of(timing->variant) != tier) continue;
+    if (timing->selected) return timing;
+    if (best == nullptr || timing->time_us < best->time_us) best = timing;
+  }
+  return best;
+}
+
+}  // namespace
+
+Table comparison(const Results& results) {
+  Table table = speed_table(results, {"case", "us", "of floor", "native", "tile", "generic", "peer", "peer us", "speed-up"});
+  const auto time_of = [](const Timing* timing) { return timing != nullptr ? figure(timing->time_us) : ""; };
+  for (const auto& timings : by_case(results)) {
+    const auto found = std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
+    const Timing* ours = found != timings.end() ? *found : nullptr;
+    const Timing* peer = best_of(timings, "peer");
+    table.rows.push_back({timings.front()->name, time_of(ours), ours != nullptr ? share(ours->floor_us, ours->time_us) : "",
+                          time_of(best_of(timings, "native")), time_of(best_of(timings, "tile")),
+                          time_of(best_of(timings, "generic")),
+                          peer != nullptr ? peer->variant.substr(peer->variant.find('.') + 1) : "", time_of(peer),
+                          ours != nullptr && peer != nullptr ? fmt::format("{:.2f}", peer->time_us / ours->time_us) : ""});
+  }
+  table.notes.insert(table.notes.begin(), "\"us\" is the variant that plan picks; the speed-up is the fastest peer's time over it.");
+  return table;
+}
+
+Table timing_table(const Results& results) {
+  Table table = speed_table(results, {"case", "variant", "us", "spread", "GB/s", "TFLOP/s", "of floor"});
+  for (const auto& timings : by_case(results)) {
+    for (const Timing* timing : timings) {
+      table.rows.push_back({timing == timings.front() ? timing->name : "", (timing->selected ? "* " : "  ") + timing->variant,
+                            figure(timing->time_us), fmt::format("{:.1f}%", 100 * timing->spread),
+                            rate(timing->work.bytes, timing->time_us, 1e-3), rate(timing->work.flops, timing->time_us, 1e-6),
+                            share(timing->floor_us, timing->time_us)});
+    }
+  }
+  table.notes.insert(table.notes.begin(), "* is the variant that plan picks.");
+  return table;
+}
+
+std::vector<Table> measure_tables(const Results& results) {
+  std::vector<Table> tables;
+  for (const Timing& timing : results.timings) {
+    if (timing.measures.empty()) continue;
+    Table own{fmt::format("Accuracy of {} on {}", timing.op, results.platform), {"case"}, {{timing.name}}};
+    for (auto [name, value] : timing.measures) {
+      std::replace(name.begin(), name.end(), '_', ' ');
+      own.header.push_back(name);
+      own.rows[0].push_back(fmt::format("{:.3g}", value));
+    }
+    if (!tables.empty() && tables.back().title == own.title && tables.back().header == own.header) {
+      tables.back().rows.push_back(own.rows[0]);
+    } else {
+      tables.push_back(own);
+    }
+  }
+  return tables;
+}
+
+}  // namespace anywarp::bench

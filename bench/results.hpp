@@ -1,0 +1,82 @@
+#pragma once
+
+// Result files. docs/formats.md describes them.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tests/conformance/trial.hpp"
+
+namespace anywarp::bench {
+
+/// How a result is known, weakest first. `stand_in`: only the nearest compiler to the platform's own built it.
+enum class Evidence { stand_in, compiled, emulated, proxy, hardware };
+
+const char* to_string(Evidence evidence);
+
+/// What the device does at best, measured. All 0 until something is timed.
+struct Ceilings {
+  double read_gb_s = 0;
+  double half_tflop_s = 0;
+  double launch_us = 0;
+
+  double floor_us(const conformance::Work& work) const;
+};
+
+struct BuiltVariant {
+  std::string op;
+  std::string variant;
+  bool on_platform = true;  // False for the generic tier of a GPU platform whose Kokkos targets the host.
+};
+
+struct Check {
+  std::string op;
+  std::string name;
+  std::string variant;
+  conformance::Verdict verdict;
+};
+
+struct Timing {
+  std::string op;
+  std::string name;
+  std::string variant;  // A peer's starts with "peer.".
+  conformance::Shape shape;
+  double time_us = 0;
+  double spread = 0;  // Between the quartiles, as a share of the median.
+  bool selected = false;
+  conformance::Work work;
+  double floor_us = 0;
+  conformance::Measures measures;
+};
+
+struct Results {
+  std::string platform;
+  Evidence evidence = Evidence::compiled;
+  std::string device;
+  std::string compiler;
+  std::string commit;
+  Ceilings ceilings;
+  std::vector<BuiltVariant> variants;
+  std::vector<Check> checks;
+  std::vector<Timing> timings;
+
+  /// This build, as one that has not run.
+  static Results of_build();
+  /// This build on its device. Throws if it has none.
+  static Results of_device();
+
+  static Results load(const std::string& path);
+  void save(const std::string& path) const;
+
+  /// Keeps those records of `earlier` that these do not replace. Throws unless both are of one build and device.
+  void add_earlier(const Results& earlier, const std::string& path);
+};
+
+/// The part of a variant's name before its first dot.
+std::string tier_of(const std::string& variant);
+
+/// The checkout's commit when this was built.
+const char* commit();
+
+}  // namespace anywarp::bench

@@ -1,0 +1,104 @@
+#include "bench/timer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+#include "core/runtime.hpp"
+
+namespace anywarp::bench {
+namespace {
+
+constexpr double batch_seconds = 2e-3;
+constexpr int max_launches = 2000;
+// Keeps the card under its power limit, so that the order of the cases does not matter.
+constexpr std::chrono::milliseconds rest{20};
+
+double seconds_of(const Stream& stream, const std::function<void()>& work) {
+  if (stream.device().is_gpu()) return runtime::time_seconds(stream.native(), work);
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// From the first element to past the last. Benchmarks have no negative strides.
+std::size_t span_bytes(const Tensor& tensor) {
+  if (tensor.elements() == 0) return 0;
+  std::int64_t last = 0;
+  for (int axis = 0; axis < tensor.rank(); ++axis) last += (tensor.shape(axis) - 1) * tensor.stride(axis);
+  return (last + 1) * size_of(tensor.dtype());
+}
+
+}  // namespace
+
+int cold_copies(Device device, std::size_t bytes) {
+  const std::size_t cold_bytes = 4 * usable_device(device).cache_bytes;
+  return static_cast<int>(std::min<std::size_t>((cold_bytes - 1) / std::max<std::size_t>(bytes, 1) + 1, max_launches));
+}
+
+Time time_launches(const Stream& stream, int copies, const std::function<void(int)>& launch) {
+  const bool graphs = stream.device().is_gpu() && build().platform.has_graphs;
+  int next = 0;
+  const auto batch_of = [&](int launches) {
+    const std::function<void()> batch = [&, launches] {
+      for (int i = 0; i < launches; ++i) launch(next++ % copies);
+    };
+    std::function<void()> replay = graphs ? runtime::capture(stream.native(), batch) : batch;
+    replay();
+    stream.synchronize();
+    return replay;
+  };
+
+  // A graph replays the same copies every time, so it must hold whole rounds of them.
+  const int round = graphs ? copies : 1;
+  const double rounds = std::round(batch_seconds / std::max(seconds_of(stream, batch_of(round)), 1e-6));
+  const int launches = round * std::clamp(static_cast<int>(rounds), 1, std::max(max_launches / round, 1));
+  const std::function<void()> batch = batch_of(launches);
+
+  std::array<double, 11> samples{};
+  for (double& sample : samples) {
+    if (stream.device().is_gpu()) std::this_thread::sleep_for(rest);
+    sample = seconds_of(stream, batch) / launches * 1e6;
+  }
+  std::sort(samples.begin(), samples.end());
+  return {samples[5], (samples[8] - samples[2]) / samples[5]};
+}
+
+ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream)) {
+  const Device device = stream_.device();
+  std::vector<const TensorParameter*> inputs;
+  std::size_t input_bytes = 0;
+  for (const TensorParameter& parameter : call.operation().tensors) {
+    if (parameter.role == Role::output || parameter.of(call.op()).elements() == 0) continue;
+    inputs.push_back(&parameter);
+    input_bytes += span_bytes(parameter.of(call.op()));
+  }
+  calls_ = std::vector<Call>(cold_copies(device, input_bytes), call);
+  for (const TensorParameter* input : inputs) {
+    const Tensor& original = input->of(call.op());
+    const std::size_t bytes = span_bytes(original);
+    const std::size_t pitch = (bytes + 511) / 512 * 512;
+    Buffer& buffer = buffers_.emplace_back(device, pitch * (calls_.size() - 1));
+    for (std::size_t copy = 1; copy < calls_.size(); ++copy) {
+      char* data = static_cast<char*>(buffer.data()) + pitch * (copy - 1);
+      if (device.is_gpu()) {
+        runtime::copy(data, original.data(), bytes);
+      } else {
+        std::memcpy(data, original.data(), bytes);
+      }
+      calls_[copy].tensor(input->name) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
+    }
+  }
+}
+
+Time ColdCall::time(const std::string& variant) const {
+  const detail::AnyPlan plan = calls_.front().plan({variant});
+  const Buffer workspace(stream_.device(), plan.workspace_bytes());
+  return time_launches(stream_, static_cast<int>(calls_.size()),
+                       [&](int copy) { plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()}); });
+}
+
+}  // namespace anywarp::bench

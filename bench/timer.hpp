@@ -1,0 +1,36 @@
+#pragma once
+
+// The timing method of docs/performance.md.
+
+#include <anywarp/buffer.hpp>
+#include <functional>
+
+#include "core/call.hpp"
+
+namespace anywarp::bench {
+
+struct Time {
+  double us = 0;
+  double spread = 0;  // Between the quartiles, as a share of the median.
+};
+
+/// How many copies of inputs of this size it takes for each to have left the cache before its next turn.
+int cold_copies(Device device, std::size_t bytes);
+
+/// The time of one `launch(copy)` on `stream`, with `copy` going round from 0 to `copies` - 1.
+Time time_launches(const Stream& stream, int copies, const std::function<void(int copy)>& launch);
+
+/// A call with its inputs copied `cold_copies` times. The outputs are shared.
+class ColdCall {
+ public:
+  ColdCall(const Call& call, Stream stream);
+
+  Time time(const std::string& variant) const;
+
+ private:
+  Stream stream_;
+  std::vector<Buffer> buffers_;
+  std::vector<Call> calls_;
+};
+
+}  // namespace anywarp::bench

@@ -1,0 +1,66 @@
+// What the tile tier's presets do at the benchmark's sizes, from a sample of their blocks. scripts/audit reads this.
+
+#include <nlohmann/json.hpp>
+
+#include "backends/emulator/control.hpp"
+#include "cli/commands.hpp"
+#include "cli/progress.hpp"
+#include "tests/conformance/catalogue.hpp"
+#include "tests/conformance/instance.hpp"
+
+namespace anywarp::cli {
+namespace {
+
+constexpr int sampled_blocks = 3;
+
+[[maybe_unused]] nlohmann::ordered_json record_of(const conformance::Case& timed, const std::string& variant,
+                                                  const emulator::Counts& counts) {
+  const double to_grid = static_cast<double>(counts.blocks) / static_cast<double>(counts.blocks_run);
+  const auto whole = [&](std::int64_t sampled) { return static_cast<double>(sampled) * to_grid; };
+  nlohmann::ordered_json record{{"op", timed.operation->name},
+                                {"case", timed.name},
+                                {"variant", variant},
+                                {"kernel", counts.kernel},
+                                {"blocks", counts.blocks},
+                                {"threads", counts.threads},
+                                {"shared_bytes", counts.shared_bytes},
+                                {"multiprocessors", build().platform.multiprocessors},
+                                {"needed_bytes", timed.work.bytes},
+                                {"needed_flops", timed.work.flops},
+                                {"loaded_bytes", whole(counts.loaded_bytes)},
+                                {"wide_loaded_bytes", whole(counts.wide_loaded_bytes)},
+                                {"sector_bytes", whole(32 * counts.requested_sectors)},
+                                {"largest_tensor_sector_bytes", whole(32 * counts.largest_tensor_sectors)},
+                                {"bank_conflicts", whole(counts.bank_conflicts)},
+                                {"matrix_instructions", whole(counts.matrix_instructions)},
+                                {"matrix_flops", whole(counts.matrix_flops)}};
+  for (const auto& [key, size] : timed.shape) record["shape"][key] = size;
+  return record;
+}
+
+}  // namespace
+
+int count(const std::string& op) {
+  const std::vector<conformance::Case> cases = conformance::cases_to_time(op, conformance::Suite::full);
+  if constexpr (ANYWARP_EMULATED) {
+    emulator::settings().counted_blocks = sampled_blocks;
+    Progress progress(cases.size());
+    for (const conformance::Case& timed : cases) {
+      progress.next("counting " + timed.name);
+      conformance::Instance instance(*timed.operation, timed.make(), Device::gpu());
+      // A platform's cards may differ in shared memory, and so in their defaults.
+      std::string previous;
+      for (const std::size_t limit : {build().platform.shared_bytes, build().platform.max_shared_bytes}) {
+        const detail::AnyPlan plan = instance.call().plan({"tile", limit});
+        if (std::exchange(previous, plan.variant()) == plan.variant()) continue;
+        instance.reset(plan, conformance::GuardedTensor::nan_poison);
+        instance.enqueue(plan);
+        fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
+      }
+    }
+    return done;
+  }
+  fail("count needs the emulator; build with scripts/build PLATFORM --emulate");
+}
+
+}  // namespace anywarp::cli

@@ -1,0 +1,67 @@
+#include <optional>
+
+#include "bench/files.hpp"
+#include "bench/report/table.hpp"
+#include "bench/results.hpp"
+#include "cli/commands.hpp"
+#include "core/fail.hpp"
+#include "core/runtime.hpp"
+#include "kernels/registry.hpp"
+
+namespace anywarp::cli {
+namespace {
+
+bench::Table limits(const DeviceInfo& found) {
+  const Platform& declared = build().platform;
+  bench::Table table{fmt::format("Device: {} ({})", found.name, found.architecture), {"limit", "found", "declared"}};
+  const auto add = [&](const char* name, std::size_t own, std::size_t expected) {
+    table.rows.push_back({name, std::to_string(own), expected > 0 ? std::to_string(expected) : ""});
+  };
+  if (declared.has_gpu()) {
+    add("lanes a warp", found.lanes, declared.lanes);
+    add("shared bytes a block", found.shared_bytes, declared.shared_bytes);
+    add("multiprocessors", found.multiprocessors, declared.multiprocessors);
+  } else {
+    add("cores", found.multiprocessors, 0);
+    add("threads of Kokkos", runtime::generic_host_threads(), 0);
+  }
+  add("last-level cache, KiB", found.cache_bytes / KiB, declared.cache_bytes / KiB);
+  add("memory, MiB", found.memory_bytes / MiB, 0);
+  return table;
+}
+
+bench::Table variants(std::size_t shared_bytes) {
+  bench::Table table{"Variants, best first", {"operation", "variant", "runs on", "shared bytes"}};
+  for (const Operation* operation : operations()) {
+    for (const Variant& variant : operation->variants) {
+      table.rows.push_back({operation->name, variant.name, variant.runs_on == Device::Kind::gpu ? "GPU" : "host",
+                            variant.shared_bytes > 0 ? std::to_string(variant.shared_bytes) : ""});
+      if (variant.shared_bytes <= shared_bytes) continue;
+      table.notes.push_back(fmt::format("{} {} needs {} bytes of shared memory, and {} are allowed.", operation->name,
+                                        variant.name, variant.shared_bytes, shared_bytes));
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+int info(const std::string& json) {
+  const Platform& platform = build().platform;
+  fmt::print("anywarp {} at commit {}\nPlatform: {} ({}), for {}; built with {}{}\n\n", build().version, bench::commit(),
+             platform.name, to_string(build().target), platform.cards, build().compiler,
+             build().stand_in_compiler ? ", a stand-in for its own compiler" : "");
+  if (!json.empty()) bench::Results::of_build().save(json);
+
+  std::optional<DeviceInfo> found;
+  try {
+    found = usable_device(default_device());
+  } catch (const Error&) {
+    fmt::print("{}\n", variants(platform.shared_bytes).text());
+    throw;
+  }
+  fmt::print("{}\n{}", limits(*found).text(), variants(found->shared_bytes).text());
+  return done;
+}
+
+}  // namespace anywarp::cli

@@ -1,0 +1,64 @@
+#include "cli/suite.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "bench/files.hpp"
+#include "core/fail.hpp"
+#include "core/selection.hpp"
+
+namespace anywarp::cli {
+namespace {
+
+void add_earlier(bench::Results& results, const SuiteOptions& options) {
+  if (options.append && std::filesystem::exists(options.json)) {
+    results.add_earlier(bench::Results::load(options.json), options.json);
+  }
+}
+
+}  // namespace
+
+std::vector<const Variant*> chosen_variants(const Operation& operation, const SuiteOptions& options) {
+  std::vector<const Variant*> chosen;
+  for (const Variant& variant : operation.variants) {
+    if (variant.is_named(options.variant)) chosen.push_back(&variant);
+  }
+  return chosen;
+}
+
+std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases, const SuiteOptions& options) {
+  const auto keep_if = [&](auto wanted) { cases.erase(std::stable_partition(cases.begin(), cases.end(), wanted), cases.end()); };
+  keep_if([&](const conformance::Case& c) { return c.name.find(options.name_part) != std::string::npos; });
+  if (cases.empty()) fail("no case of this suite has \"{}\" in its name", options.name_part);
+  const Operation& first = *cases.front().operation;
+  keep_if([&](const conformance::Case& c) { return !chosen_variants(*c.operation, options).empty(); });
+  if (cases.empty()) find_variants(first, options.variant);  // Throws, listing the variants.
+  return cases;
+}
+
+bench::Results begin_results(const SuiteOptions& options) {
+  bench::Results results = bench::Results::of_device();
+  bench::require_writable(options.json);
+  bench::Results rehearsal = results;
+  add_earlier(rehearsal, options);
+  return results;
+}
+
+int finish_results(bench::Results results, const SuiteOptions& options) {
+  const auto count = [&](conformance::Status status) {
+    return std::count_if(results.checks.begin(), results.checks.end(),
+                         [&](const bench::Check& check) { return check.verdict.status == status; });
+  };
+  const auto passed = count(conformance::Status::passed);
+  const auto failed = count(conformance::Status::failed);
+  if (passed + failed == 0) {
+    fail("nothing could run: {}", results.checks.empty() ? "no variant takes these cases" : results.checks.front().verdict.detail);
+  }
+  fmt::print("{} checks passed, {} failed\n", passed, failed);
+  std::fflush(stdout);
+  add_earlier(results, options);
+  if (!options.json.empty()) results.save(options.json);
+  return failed > 0 ? check_failed : done;
+}
+
+}  // namespace anywarp::cli

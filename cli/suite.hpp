@@ -1,0 +1,21 @@
+#pragma once
+
+// What `check` and `bench` share.
+
+#include "bench/results.hpp"
+#include "cli/commands.hpp"
+
+namespace anywarp::cli {
+
+/// Those that `options` asks for. Throws, saying why, if there are none.
+std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases, const SuiteOptions& options);
+
+std::vector<const Variant*> chosen_variants(const Operation& operation, const SuiteOptions& options);
+
+/// Empty results for this device. Throws now if they could not be saved later.
+bench::Results begin_results(const SuiteOptions& options);
+
+/// Saves them if asked to, and returns the exit status.
+int finish_results(bench::Results results, const SuiteOptions& options);
+
+}  // namespace anywarp::cli
