@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "backends/tile/packed_operand.hpp"
-#include "isa/ptx.hpp"
+#include <isa/ptx.hpp>  // Quotes would find the one beside this file before the emulator's.
 
 namespace anywarp::tile {
 
