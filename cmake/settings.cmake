@@ -30,6 +30,8 @@ if(ANYWARP_BACKEND STREQUAL "host" AND ANYWARP_MARCH_NATIVE)
   target_compile_options(anywarp_settings INTERFACE -march=native)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
     target_compile_options(anywarp_settings INTERFACE -mprefer-vector-width=512)
+    # GCC 12 warns of its own AVX-512 headers.
+    target_compile_options(anywarp_settings INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   endif()
 endif()
 

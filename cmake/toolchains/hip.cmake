@@ -8,7 +8,7 @@ if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
 endif()
 if(NOT ANYWARP_ROCM_PATH OR NOT (CMAKE_CXX_COMPILER OR DEFINED ENV{CXX}))
   message(FATAL_ERROR "${ANYWARP_PLATFORM} needs HIP's headers and a clang for ${ANYWARP_ARCHITECTURES}. Install ROCm "
-                      "(set ROCM_PATH if it is not in /opt/rocm), or Debian's clang-19, lld-19 and libamdhip64-dev: "
+                      "(set ROCM_PATH if it is not in /opt/rocm), or Debian's clang-tools-19, lld-19 and libamdhip64-dev: "
                       "scripts/setup ${ANYWARP_PLATFORM} does the latter.")
 endif()
 
