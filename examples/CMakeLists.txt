@@ -1,0 +1,6 @@
+if("quant_gemm" IN_LIST ANYWARP_OPERATIONS AND "quantize_weight" IN_LIST ANYWARP_OPERATIONS)
+  add_executable(quantised_layer quantised_layer.cpp)
+  target_link_libraries(quantised_layer PRIVATE anywarp::anywarp)
+  add_test(NAME example COMMAND quantised_layer)
+  set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "gives 127 63.5 -191")
+endif()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
 
@@ -65,6 +66,11 @@ std::string Table::markdown() const {
 }
 
 std::string printable(std::string text, bool keep_newlines) {
+  if (std::any_of(text.begin(), text.end(), [](char c) { return (c & 0x80) != 0; })) {
+    // The round trip replaces what is not UTF-8.
+    using nlohmann::json;
+    text = json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>();
+  }
   for (char& c : text) {
     if (std::iscntrl(static_cast<unsigned char>(c)) != 0 && !(keep_newlines && c == '\n')) c = '?';
   }

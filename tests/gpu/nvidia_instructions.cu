@@ -67,19 +67,19 @@ u32 digest() {
 }  // namespace
 
 TEST_CASE("NVIDIA's instructions give what an H100 gives" * doctest::test_suite("primitives")) {
-  CHECK(digest<Instruction::permute>() == 1U);
-  CHECK(digest<Instruction::shuffle>() == 2U);
-  CHECK(digest<Instruction::fma_pair>() == 3U);
-  CHECK(digest<Instruction::mma_m8n8k4>() == 4U);
+  CHECK(digest<Instruction::permute>() == 83120041U);
+  CHECK(digest<Instruction::shuffle>() == 1908844184U);
+  CHECK(digest<Instruction::fma_pair>() == 437757817U);
+  CHECK(digest<Instruction::mma_m8n8k4>() == 1600682667U);
 #if ANYWARP_SM80
-  CHECK(digest<Instruction::fma_pair, BF16>() == 5U);
-  CHECK(digest<Instruction::cvt_pair, F16>() == 6U);
-  CHECK(digest<Instruction::cvt_pair, BF16>() == 7U);
-  CHECK(digest<Instruction::mma_m16n8k16, F16>() == 8U);
-  CHECK(digest<Instruction::mma_m16n8k16, BF16>() == 9U);
-  CHECK(digest<Instruction::ldmatrix, F16>() == 10U);
-  CHECK(digest<Instruction::ldmatrix, BF16>() == 11U);  // Transposed.
-  CHECK(digest<Instruction::cp_async>() == 12U);
+  CHECK(digest<Instruction::fma_pair, BF16>() == 3332764908U);
+  CHECK(digest<Instruction::cvt_pair, F16>() == 4266389877U);
+  CHECK(digest<Instruction::cvt_pair, BF16>() == 2951003730U);
+  CHECK(digest<Instruction::mma_m16n8k16, F16>() == 4001024273U);
+  CHECK(digest<Instruction::mma_m16n8k16, BF16>() == 4001024273U);
+  CHECK(digest<Instruction::ldmatrix, F16>() == 2646832183U);
+  CHECK(digest<Instruction::ldmatrix, BF16>() == 2953834555U);  // Transposed.
+  CHECK(digest<Instruction::cp_async>() == 1595280678U);
 #endif
 }
 

@@ -1,0 +1,76 @@
+"""Times anywarp and its peers on the same GPU by the same method, and prints them side by side.
+
+Arguments that are not listed here go to `anywarp bench`, as in: python3 bench/peers --suite full --op quant_gemm
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+
+def peer_timings(results: dict[str, Any]) -> list[dict[str, Any]]:
+    import catalogue
+    import timer
+
+    cases = {(timing["op"], timing["case"]): timing["shape"] for timing in results["timings"]}
+    timings = []
+    for index, ((op, case), shape) in enumerate(cases.items(), 1):
+        print(f"[{index}/{len(cases)}] timing the peers of {case}", file=sys.stderr)
+        for peer in catalogue.peers_of(op, shape):
+            time_us, spread = timer.check_and_time(peer)
+            record = {"op": op, "case": case, "variant": f"peer.{peer.name}", "time_us": round(time_us, 3)}
+            timings.append({**record, "spread": round(spread, 5), "selected": False, "shape": shape})
+    return timings
+
+
+def save(results: dict[str, Any], path: Path) -> None:
+    """One record a line, as anywarp writes them."""
+
+    def text_of(value: object) -> str:
+        if isinstance(value, list):
+            return "[" + ",".join("\n  " + text_of(record) for record in value) + "]"
+        return json.dumps(value, separators=(",", ":"))
+
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text("{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in results.items()) + "\n}\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--anywarp", type=Path, default=Path("build/hopper/anywarp"), help="the built command")
+    parser.add_argument("--json", type=Path, help="write a result file with both sides")
+    options, bench_arguments = parser.parse_known_args()
+    if not os.access(options.anywarp, os.X_OK):
+        parser.error(f"there is no command at {options.anywarp}; run scripts/build, or give --anywarp")
+    if importlib.util.find_spec("torch") is None:
+        parser.error("the peers run through PyTorch, which is not installed")
+    import torch
+
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU; on the CPU, `anywarp bench` times Eigen by itself")
+
+    command = options.anywarp.resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        path = (options.json or Path(folder, "results.json")).resolve()
+        status = subprocess.run([command, "bench", "--json", path, *bench_arguments], check=False).returncode
+        if status != 0:
+            return status
+        results = json.loads(path.read_text())
+        ours = [timing for timing in results["timings"] if not timing["variant"].startswith("peer.")]
+        results["timings"] = ours + peer_timings(results)
+        save(results, path)
+        return subprocess.run([command, "report", path], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+"""The method of bench/timer.cpp, for PyTorch."""
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+BATCH_US = 2000
+MAX_LAUNCHES = 2000
+REST_SECONDS = 0.02
+
+
+@dataclass
+class Peer:
+    name: str
+    inputs: list[torch.Tensor]
+    run: Callable[..., torch.Tensor]
+    """Takes the inputs, and gives the output."""
+    reference: Callable[[], torch.Tensor]
+    """The output in f32. A peer that does other work must not be timed."""
+
+
+def replay_us(graph: torch.cuda.CUDAGraph) -> float:
+    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    graph.replay()
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) * 1e3
+
+
+def cold_copies(inputs: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    cold_bytes = 4 * torch.cuda.get_device_properties().L2_cache_size
+    count = min(-(-cold_bytes // sum(tensor.nbytes for tensor in inputs)), MAX_LAUNCHES)
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda").copy_(tensor)
+
+    return [inputs] + [[copy(tensor) for tensor in inputs] for _ in range(count - 1)]
+
+
+def check_and_time(peer: Peer) -> tuple[float, float]:
+    """The median in microseconds, and the spread between the quartiles as a share of it."""
+    expected = peer.reference()
+    error = float((peer.run(*peer.inputs).float() - expected).norm() / expected.norm())
+    if not error < 0.01:
+        raise RuntimeError(f"the peer {peer.name} is off by {error:.3g} of the reference's norm")
+    del expected
+    copies = cold_copies(peer.inputs)
+
+    def capture(rounds: int) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _, inputs in itertools.product(range(rounds), copies):
+                peer.run(*inputs)
+        replay_us(graph)
+        return graph
+
+    rounds = max(1, min(round(BATCH_US / replay_us(capture(1))), MAX_LAUNCHES // len(copies)))
+    graph = capture(rounds)
+    samples = []
+    for _ in range(11):
+        time.sleep(REST_SECONDS)
+        samples.append(replay_us(graph) / (rounds * len(copies)))
+    samples.sort()
+    return samples[5], (samples[8] - samples[2]) / samples[5]
