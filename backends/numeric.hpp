@@ -17,13 +17,17 @@
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define AW_UNROLL _Pragma("unroll")
 #define AW_ROLLED _Pragma("unroll 1")
+#define AW_UNROLL_EVERYWHERE AW_UNROLL
 #define AW_VECTORISE AW_UNROLL
 #else
 #define AW_UNROLL
 #define AW_ROLLED
 #if defined(__CUDACC__) || defined(__clang__)
+#define AW_UNROLL_EVERYWHERE
 #define AW_VECTORISE
 #else
+#define AW_UNROLL_EVERYWHERE _Pragma("GCC unroll 16")
+// Keeps a short loop from being unrolled before the vectoriser sees it.
 #define AW_VECTORISE _Pragma("GCC unroll 4")
 #endif
 #endif

@@ -1,9 +1,36 @@
 #pragma once
 
+#include <utility>
+
 #include "backends/kokkos/space.hpp"
 #include "backends/views.hpp"
 
 namespace anywarp::generic {
+
+// A pack is what one thread computes on at once: a float on a GPU, and a SIMD register on the CPU, whose compilers
+// would keep plain arrays of sums in memory.
+#if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
+using Pack = float;
+#elif defined(__AVX512F__)
+using Pack = float __attribute__((vector_size(64)));
+#elif defined(__AVX2__)
+using Pack = float __attribute__((vector_size(32)));
+#else
+using Pack = float __attribute__((vector_size(16)));
+#endif
+inline constexpr int pack_width = sizeof(Pack) / sizeof(float);
+
+/// Float `index` of some packs.
+AW_SHARED_CODE float& float_at(Pack* packs, int index) { return reinterpret_cast<float*>(packs)[index]; }
+
+/// Successive elements of a row, as floats.
+struct Run {
+  static constexpr int length = 16, packs = length / pack_width;
+
+  Pack pack[packs];
+
+  AW_SHARED_CODE float& operator[](int index) { return float_at(pack, index); }
+};
 
 AW_SHARED_CODE float widen(std::int8_t value) { return value; }
 template <class T>
@@ -11,47 +38,64 @@ AW_SHARED_CODE float widen(T value) {
   return to_float(value);
 }
 
-/// `count` elements from element `first` of a row, as floats. They are all live, and on a GPU aligned to 16 bytes.
-template <class T, int count>
-AW_SHARED_CODE void load_whole(const char* row, int first, float (&values)[count]) {
-  const T* elements = reinterpret_cast<const T*>(row) + first;
-  if constexpr (on_gpu) {
-    constexpr int per_chunk = 16 / sizeof(T);
-    AW_UNROLL
-    for (int at = 0; at < count; at += per_chunk) {
-      const auto chunk = PlainMemory::load<Chunk>(elements + at);
-      AW_UNROLL
-      for (int w = 0; w < 4; ++w) {
-        if constexpr (std::is_same_v<T, std::int8_t>) {
-          int8_to_floats(chunk.word[w], values + at + 4 * w);
-        } else {
-          for (int i = w * per_chunk / 4; i < (w + 1) * per_chunk / 4; ++i) values[at + i] = element<T>(chunk, i);
-        }
-      }
-    }
+#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+/// Spelled as a list of elements, which compilers turn into one widening load.
+template <class T, int... i>
+inline Pack load_pack(const T* elements, std::integer_sequence<int, i...> /*lanes*/) {
+  using Words = int __attribute__((vector_size(sizeof(Pack))));
+  if constexpr (std::is_same_v<T, std::int8_t>) {
+    return __builtin_convertvector((Words{elements[i]...}), Pack);
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    return bit_cast<Pack>(Words{elements[i].bits...} << 16);
   } else {
-    // Left as a loop for the vectoriser, which does worse once it has been unrolled.
+    Pack values;
     AW_VECTORISE
-    for (int i = 0; i < count; ++i) values[i] = widen(elements[i]);
+    for (int lane = 0; lane < pack_width; ++lane) float_at(&values, lane) = to_float(elements[lane]);
+    return values;
   }
 }
 
-/// Where the runs of a row of `length` stop being fit for `load_whole`.
-AW_SHARED_CODE int whole_runs_end(int length, int run, bool aligned) {
-  return aligned || !on_gpu ? length / run * run : 0;
+template <class T>
+inline void load_whole(const T* elements, Run& run) {
+  AW_UNROLL_EVERYWHERE
+  for (int p = 0; p < Run::packs; ++p) {
+    run.pack[p] = load_pack(elements + p * pack_width, std::make_integer_sequence<int, pack_width>{});
+  }
+}
+#else
+template <class T>
+AW_SHARED_CODE void load_whole(const T* elements, Run& run) {
+  constexpr int per_chunk = 16 / sizeof(T);
+  AW_UNROLL
+  for (int at = 0; at < Run::length; at += per_chunk) {
+    const auto chunk = PlainMemory::load<Chunk>(elements + at);
+    AW_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      if constexpr (std::is_same_v<T, std::int8_t>) {
+        int8_to_floats(chunk.word[w], run.pack + at + 4 * w);
+      } else {
+        for (int i = w * per_chunk / 4; i < (w + 1) * per_chunk / 4; ++i) run[at + i] = element<T>(chunk, i);
+      }
+    }
+  }
+}
+#endif
+
+/// Where the steps along a row of `length` stop being whole: all live, and on a GPU aligned to 16 bytes.
+AW_SHARED_CODE int whole_steps_end(int length, int step, bool aligned) {
+  return aligned || !on_gpu ? length / step * step : 0;
 }
 
-/// `load_whole` if the caller knows the run to be `whole`. Else at any alignment, with zeros from `length` on.
-template <class T, int count, bool whole>
-AW_SHARED_CODE void load_run(const char* row, int first, int length, float (&values)[count],
-                             std::bool_constant<whole> /*tag*/) {
+/// The run from element `first`. Unless the caller knows it to be `whole`: at any alignment, with zeros from
+/// `length` on.
+template <class T, bool whole>
+AW_SHARED_CODE void load_run(const char* row, int first, int length, Run& run, std::bool_constant<whole> /*tag*/) {
+  const T* elements = reinterpret_cast<const T*>(row) + first;
   if constexpr (whole) {
-    load_whole<T>(row, first, values);
+    load_whole(elements, run);
   } else {
     AW_UNROLL
-    for (int i = 0; i < count; ++i) {
-      values[i] = first + i < length ? widen(reinterpret_cast<const T*>(row)[first + i]) : 0.0F;
-    }
+    for (int i = 0; i < Run::length; ++i) run[i] = first + i < length ? widen(elements[i]) : 0.0F;
   }
 }
 

@@ -8,10 +8,8 @@ namespace anywarp::generic {
 /// against `tokens` rows of a at a time, and its vector lanes split K. Further tokens find those rows in the cache.
 template <class Operands, int tokens>
 struct StreamedProduct {
-  static constexpr int rows = 4, run = 16;
+  static constexpr int rows = 4;
   static constexpr int team_size = on_gpu ? 256 / lanes : 1, vector_length = lanes, scratch_bytes = 0;
-  // The CPU has one lane, and gets its SIMD from keeping a sum for each element of a run.
-  static constexpr int partials = on_gpu ? 1 : run;
   using Sums = Totals<rows * tokens>;
 
   Operands operands;
@@ -39,31 +37,36 @@ struct StreamedProduct {
 
  private:
   KOKKOS_INLINE_FUNCTION void accumulate(int first_m, int first_n, int lane, Sums& sums) const {
-    float partial[tokens][rows][partials] = {};
+    Pack partial[tokens][rows] = {};
     const auto multiply_run = [&](int k, auto whole) {
       // Dead rows repeat the last live one; their sums are never stored.
-      float b[rows][run];
-      AW_UNROLL
+      Run b[rows];
+      AW_UNROLL_EVERYWHERE
       for (int r = 0; r < rows; ++r) operands.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole);
-      AW_UNROLL
+      AW_UNROLL_EVERYWHERE
       for (int t = 0; t < tokens; ++t) {
-        float a[run];
+        Run a;
         operands.load_a(lesser(first_m + t, operands.m() - 1), k, a, whole);
-        AW_UNROLL
+        AW_UNROLL_EVERYWHERE
         for (int r = 0; r < rows; ++r) {
-          AW_VECTORISE
-          for (int i = 0; i < run; ++i) partial[t][r][i % partials] += a[i] * b[r][i];
+          AW_UNROLL_EVERYWHERE
+          for (int p = 0; p < Run::packs; ++p) partial[t][r] += a.pack[p] * b[r].pack[p];
         }
       }
     };
+    constexpr int run = Run::length;
     int k = lane * run;
-    for (const int end = whole_runs_end(operands.k(), run, operands.aligned()); k < end; k += lanes * run) {
+    for (const int end = whole_steps_end(operands.k(), run, operands.aligned()); k < end; k += lanes * run) {
       multiply_run(k, std::true_type{});
     }
     for (; k < operands.k(); k += lanes * run) multiply_run(k, std::false_type{});
-    AW_UNROLL
+    AW_UNROLL_EVERYWHERE
     for (int i = 0; i < rows * tokens; ++i) {
-      for (int p = 0; p < partials; ++p) sums.value[i] += partial[i / rows][i % rows][p];
+      Pack total = partial[i / rows][i % rows];
+      for (int half = pack_width / 2; half > 0; half /= 2) {
+        for (int j = 0; j < half; ++j) float_at(&total, j) += float_at(&total, half + j);
+      }
+      sums.value[i] += float_at(&total, 0);
     }
   }
 };

@@ -7,17 +7,19 @@ namespace anywarp::generic {
 
 /// The generic tier's tiled GEMM: out = a · bᵀ, with both operands widened to f32 in scratch memory.
 ///
-/// Operands has `m()`, `n()`, `k()` and `aligned()`; `load_a` and `load_b(row, k, values, whole)`, which give 16
-/// floats of a row as `load_run` does; and `store(m, n, sum)`.
+/// Operands has `m()`, `n()`, `k()` and `aligned()`; `load_a` and `load_b(row, k, values, whole)`, which give a Run
+/// of a row as `load_run` does; and `store(m, n, sum)`.
 template <class Operands>
 struct TiledProduct {
-  static constexpr int side = 128, depth = 32, run = 16;
+  static constexpr int side = 128, depth = 32;
   // A patch is the sums that stay in registers through a K tile. A GPU thread has one; the CPU's takes all in turn.
-  static constexpr int patch_m = 8, patch_n = on_gpu ? 8 : 16;
+  static constexpr int patch_m = on_gpu || pack_width == 16 ? 8 : 4, patch_packs = on_gpu ? 8 : 2;
+  static constexpr int patch_n = patch_packs * pack_width;
+  using Patch = Pack[patch_m][patch_packs];
   static constexpr int patches_n = side / patch_n, patches = side / patch_m * patches_n;
   static constexpr int team_size = on_gpu ? patches : 1, vector_length = 1, own_patches = patches / team_size;
 
-  struct alignas(16) Scratch {
+  struct alignas(64) Scratch {
     float a[depth][side];
     float b[depth][side];
   };
@@ -40,15 +42,15 @@ struct TiledProduct {
       }
     };
 
-    float sums[own_patches][patch_m][patch_n] = {};
+    Patch sums[own_patches] = {};
     for (int k = 0; k < operands.k(); k += depth) {
       const auto stage_both = [&](auto whole) {
         stage(team, scratch.a, operands.m() - first_m,
-              [&](int row, int at, float(&values)[run]) { operands.load_a(first_m + row, k + at, values, whole); });
+              [&](int row, int at, Run& values) { operands.load_a(first_m + row, k + at, values, whole); });
         stage(team, scratch.b, operands.n() - first_n,
-              [&](int row, int at, float(&values)[run]) { operands.load_b(first_n + row, k + at, values, whole); });
+              [&](int row, int at, Run& values) { operands.load_b(first_n + row, k + at, values, whole); });
       };
-      if (k < whole_runs_end(operands.k(), depth, operands.aligned())) {
+      if (k < whole_steps_end(operands.k(), depth, operands.aligned())) {
         stage_both(std::true_type{});
       } else {
         stage_both(std::false_type{});
@@ -62,7 +64,7 @@ struct TiledProduct {
       for (int i = 0; i < patch_m * patch_n; ++i) {
         const int m = first_m + row + i / patch_n;
         const int n = first_n + column(patch_col, i % patch_n);
-        if (m < operands.m() && n < operands.n()) operands.store(m, n, sums[own][i / patch_n][i % patch_n]);
+        if (m < operands.m() && n < operands.n()) operands.store(m, n, float_at(sums[own][i / patch_n], i % patch_n));
       }
     });
   }
@@ -75,26 +77,31 @@ struct TiledProduct {
 
   template <class Load>
   static KOKKOS_INLINE_FUNCTION void stage(const Team& team, float (&tile)[depth][side], int live_rows, Load load) {
-    for (int piece = team.team_rank(); piece < side * depth / run; piece += team_size) {
+    for (int piece = team.team_rank(); piece < side * depth / Run::length; piece += team_size) {
       const int row = piece % side;
-      const int at = piece / side * run;
-      float values[run] = {};
+      const int at = piece / side * Run::length;
+      Run values = {};
       if (row < live_rows) load(row, at, values);
-      AW_UNROLL
-      for (int i = 0; i < run; ++i) tile[at + i][row] = values[i];
+      AW_UNROLL_EVERYWHERE
+      for (int i = 0; i < Run::length; ++i) tile[at + i][row] = values[i];
     }
   }
 
   static KOKKOS_INLINE_FUNCTION void multiply(const Scratch& scratch, int row, int patch_col,
-                                              float (&sums)[patch_m][patch_n]) {
+                                              Patch& sums) {
+    // A copy that nothing can alias, so that it stays in registers.
+    Patch held;
+    const auto for_each_pack = [](auto function) {
+      AW_UNROLL_EVERYWHERE
+      for (int i = 0; i < patch_m * patch_packs; ++i) function(i / patch_packs, i % patch_packs);
+    };
+    for_each_pack([&](int i, int j) { held[i][j] = sums[i][j]; });
     for (int k = 0; k < depth; ++k) {
-      AW_UNROLL
-      for (int i = 0; i < patch_m; ++i) {
-        const float a = scratch.a[k][row + i];
-        AW_VECTORISE
-        for (int j = 0; j < patch_n; ++j) sums[i][j] += a * scratch.b[k][column(patch_col, j)];
-      }
+      for_each_pack([&](int i, int j) {
+        held[i][j] += scratch.a[k][row + i] * PlainMemory::load<Pack>(&scratch.b[k][column(patch_col, j * pack_width)]);
+      });
     }
+    for_each_pack([&](int i, int j) { sums[i][j] = held[i][j]; });
   }
 };
 

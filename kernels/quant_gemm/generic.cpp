@@ -16,11 +16,11 @@ struct GenericOperands {
   AW_SHARED_CODE bool aligned() const { return p.aligned; }
 
   template <class Whole>
-  AW_SHARED_CODE void load_a(int row, int k, float (&values)[16], Whole whole) const {
+  AW_SHARED_CODE void load_a(int row, int k, generic::Run& values, Whole whole) const {
     generic::load_run<T>(p.x.row(row), k, p.k, values, whole);
   }
   template <class Whole>
-  AW_SHARED_CODE void load_b(int row, int k, float (&values)[16], Whole whole) const {
+  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
     generic::load_run<std::int8_t>(p.w.row(row), k, p.k, values, whole);
   }
   AW_SHARED_CODE void store(int m, int n, float sum) const {
