@@ -15,7 +15,7 @@ namespace {
 constexpr double batch_seconds = 2e-3;
 constexpr int max_launches = 2000;
 // Keeps the card under its power limit, so that the order of the cases does not matter.
-constexpr std::chrono::milliseconds rest{20};
+constexpr std::chrono::milliseconds rest{10};
 
 double seconds_of(const Stream& stream, const std::function<void()>& work) {
   if (stream.device().is_gpu()) return runtime::time_seconds(stream.native(), work);

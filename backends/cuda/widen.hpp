@@ -12,13 +12,14 @@ namespace anywarp::tile {
 /// Signed bytes `2 * pair` and `2 * pair + 1` of a word as two halves.
 template <class T>
 AW_DEVICE u32 int8_pair(u32 word, int pair) {
-  const u32 selector = pair == 0 ? 0x4140U : 0x4342U;
+  // The constant byte goes first: ptxas then keeps it in a register, where it would reload the selector every time.
+  const u32 selector = pair == 0 ? 0x0504U : 0x0706U;
   if constexpr (std::is_same_v<T, F16>) {
     // 0x64bb is 1024 + bb, and bb is the value plus 128.
-    return ptx::fma_pair<T>(ptx::prmt(word ^ 0x80808080U, 0x64U, selector), 0x3c003c00U, 0xe480e480U);
+    return ptx::fma_pair<T>(ptx::prmt(0x64U, word ^ 0x80808080U, selector), 0x3c003c00U, 0xe480e480U);
   } else {
     // bf16 has room for seven bits only: 0x4300 with those is 128 + low, and with the eighth is 128 or 256.
-    const u32 spread = ptx::prmt(word, 0x43U, selector);
+    const u32 spread = ptx::prmt(0x43U, word, selector);
     return ptx::fma_pair<T>(spread & 0xff80ff80U, 0xbf80bf80U, spread & 0xff7fff7fU);
   }
 }

@@ -29,6 +29,7 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   for (int step = 0; step < whole; ++step) {
     Queue::template wait<stages - 2>();
     simt::barrier();
+    (sources.arrive(), ...);
     const bool more = step + stages - 1 < whole;
     if (more) (sources.start(filling, step + stages - 1), ...);
     Queue::commit();

@@ -1,7 +1,7 @@
 #pragma once
 
-// The ways in which an operand reaches the products of a K loop. Each offers `start`, `finish` and `fetch_ragged`
-// to `for_each_k_tile`, and `load` to the products.
+// The ways in which an operand reaches the products of a K loop. Each offers `start`, `finish`, `arrive` and
+// `fetch_ragged` to `for_each_k_tile`, and `load` to the products.
 
 #include <type_traits>
 
@@ -21,6 +21,7 @@ class StagedRows {
 
   AW_DEVICE void start(int stage, int step) { copy_.start(tile(stage), step); }
   AW_DEVICE void finish(int stage) { copy_.finish(tile(stage)); }
+  AW_DEVICE void arrive() const {}
   AW_DEVICE void fetch_ragged(int step, int k) { copy_.copy_ragged(tile(0), step, k); }
 
   AW_DEVICE Tile tile(int stage) const { return {base_ + stage * Tile::bytes}; }
@@ -129,7 +130,9 @@ class StreamedBytes {
   AW_DEVICE void start(int /*stage*/, int step) {
     for_each_chunk([&](int r, int slab) { next_[r][slab] = simt::load_streaming(rows_[r] + byte(step, slab)); });
   }
-  AW_DEVICE void finish(int /*stage*/) {
+  AW_DEVICE void finish(int /*stage*/) const {}
+  /// Not in `finish`: compilers would move these up among the products, which would then wait for the loads.
+  AW_DEVICE void arrive() {
     for_each_chunk([&](int r, int slab) { current_[r][slab] = next_[r][slab]; });
   }
   AW_DEVICE void fetch_ragged(int step, int k) {
@@ -157,7 +160,7 @@ class StreamedBytes {
   int byte_;
   const char* rows_[held_rows];
   Chunk current_[held_rows][slabs];
-  Chunk next_[held_rows][slabs];
+  Chunk next_[held_rows][slabs] = {};
 };
 
 }  // namespace anywarp::tile

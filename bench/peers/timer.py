@@ -9,7 +9,7 @@ import torch
 
 BATCH_US = 2000
 MAX_LAUNCHES = 2000
-REST_SECONDS = 0.02
+REST_SECONDS = 0.01
 
 
 @dataclass

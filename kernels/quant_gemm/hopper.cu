@@ -60,16 +60,19 @@ struct HopperKernel {
     const int tiles_n = ceil_div(arguments.problem.n(), +bn);
     for (int index = simt::block_index(); index < tiles_m * tiles_n; index += arguments.blocks) {
       const TileIndex tile = banded_tile<8>(index, tiles_m, tiles_n);
-      function(tile.m * bm, tile.n * bn);
+      // The copy engine is many times slower on rows outside a matrix, so the last tile moves back over its neighbour
+      // and writes the same bits there. With fewer tokens than a tile, the other columns are sums of leftovers.
+      function(greater(lesser(tile.m * bm, arguments.problem.m() - bm), 0), tile.n * bn);
     }
   }
 
   static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
     const auto weight_policy = sm90::CachePolicy::of(/*read_once=*/arguments.problem.m() <= bm);
     const auto token_policy = sm90::CachePolicy::of(/*read_once=*/false);
+    const int box_tokens = lesser(+bm, arguments.problem.m());
     for_each_tile(arguments, [&](int m, int n) {
       for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
-        const sm90::Barrier filled = ring.acquire(stage_bytes);
+        const sm90::Barrier filled = ring.acquire(weight_bytes + batches * box_tokens * sm90::box_row_bytes);
         AW_UNROLL
         for (int i = 0; i < consumers * batches / 2; ++i) {
           const int consumer = i / (batches / 2);
@@ -88,14 +91,16 @@ struct HopperKernel {
   /// Of each 16 weights a lane needs 2t, 2t + 1, 2t + 8 and 2t + 9, with t its place among four.
   static AW_DEVICE void widen(Batch& operands, int box, int first_chunk) {
     const int t = simt::thread_index() % 4;
+    // Boxes are aligned, so the swizzle can be applied to the whole offset.
+    const int rows[2] = {box + sm90::box_offset(lane_row(0), 0) + 2 * t, box + sm90::box_offset(lane_row(1), 0) + 2 * t};
     AW_UNROLL
     for (int atom = 0; atom < atoms; ++atom) {
       AW_UNROLL
       for (int step = 0; step < batch_k / 16; ++step) {
         AW_UNROLL
         for (int r = 0; r < 4; ++r) {
-          const int chunk = box + atom * 64 * sm90::box_row_bytes + sm90::box_offset(lane_row(r % 2), first_chunk + step);
-          operands[atom][step][r] = tile::int8_pair<T>(simt::load_shared<u16>(chunk + 2 * t + 8 * (r / 2)), 0);
+          const int chunk = (rows[r % 2] ^ 16 * (first_chunk + step)) + atom * 64 * sm90::box_row_bytes;
+          operands[atom][step][r] = tile::int8_pair<T>(simt::load_shared<u16>(chunk + 8 * (r / 2)), 0);
         }
         sm90::pin(operands[atom][step]);
       }
@@ -205,7 +210,7 @@ Variant hopper_variant() {
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const i64 tiles = tile_count(config.block, op.out.shape(0), op.out.shape(1));
-    const HopperArguments arguments{sm90::map_matrix(op.x, config.block.m),
+    const HopperArguments arguments{sm90::map_matrix(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
                                     sm90::map_matrix(op.w, config.block.n / config.consumers), Problem::of(op),
                                     static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
                                     op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
