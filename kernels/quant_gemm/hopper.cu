@@ -2,6 +2,7 @@
 // warpgroups widen the weights in registers, as wgmma's A operand, while their previous products run.
 
 #include "backends/block_order.hpp"
+#include "backends/cuda/sm90/launch.hpp"
 #include "backends/cuda/sm90/tma.hpp"
 #include "backends/cuda/sm90/wgmma.hpp"
 #include "backends/cuda/widen.hpp"
@@ -25,9 +26,10 @@ struct HopperKernel {
   static constexpr WarpgroupTile config = presets::quant_gemm_native[preset];
   static constexpr int bm = config.block.m, bn = config.block.n, bk = config.block.k;
   static constexpr int consumers = config.consumers, stages = config.stages;
-  static constexpr int threads = (consumers + 1) * sm90::warpgroup_threads, blocks_per_multiprocessor = 1;
-
   static constexpr int consumer_rows = bn / consumers, atoms = consumer_rows / 64;
+  using Roles = sm90::Roles<consumers, (atoms * bm > 64)>;
+  static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
+
   // A batch is the K of one box of tokens. A box of weights holds two.
   static constexpr int batch_k = sm90::box_row_bytes / 2, batches = bk / batch_k;
   static constexpr int weight_box_bytes = consumer_rows * sm90::box_row_bytes;
@@ -54,21 +56,30 @@ struct HopperKernel {
     return thread / 4 * 2 + (slot ^ (thread >> 4 & 1));
   }
 
+  /// The first token and row of a tile. The copy engine is many times slower on rows outside a matrix, so the last
+  /// tokens' tile moves back over its neighbour, and writes the same bits there.
+  static AW_DEVICE TileIndex tile_at(const HopperArguments& arguments, int index) {
+    const Problem& p = arguments.problem;
+    const TileIndex tile = banded_tile<8>(index, ceil_div(p.m(), +bm), ceil_div(p.n(), +bn));
+    return {greater(lesser(tile.m * bm, p.m() - bm), 0), tile.n * bn};
+  }
+
   template <class Function>
   static AW_DEVICE void for_each_tile(const HopperArguments& arguments, Function function) {
-    const int tiles_m = ceil_div(arguments.problem.m(), +bm);
-    const int tiles_n = ceil_div(arguments.problem.n(), +bn);
-    for (int index = simt::block_index(); index < tiles_m * tiles_n; index += arguments.blocks) {
-      const TileIndex tile = banded_tile<8>(index, tiles_m, tiles_n);
-      // The copy engine is many times slower on rows outside a matrix, so the last tile moves back over its neighbour
-      // and writes the same bits there. With fewer tokens than a tile, the other columns are sums of leftovers.
-      function(greater(lesser(tile.m * bm, arguments.problem.m() - bm), 0), tile.n * bn);
+    const int tiles = ceil_div(arguments.problem.m(), +bm) * ceil_div(arguments.problem.n(), +bn);
+    for (int index = simt::block_index(); index < tiles; index += arguments.blocks) {
+      const TileIndex first = tile_at(arguments, index);
+      function(first.m, first.n);
     }
   }
 
   static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
-    const auto weight_policy = sm90::CachePolicy::of(/*read_once=*/arguments.problem.m() <= bm);
-    const auto token_policy = sm90::CachePolicy::of(/*read_once=*/false);
+    const auto weight_policy = sm90::CachePolicy::of(/*used_once=*/arguments.problem.m() <= bm);
+    const auto token_policy = sm90::CachePolicy::of(/*used_once=*/false);
+    sm90::prefetch_map(arguments.x);
+    sm90::prefetch_map(arguments.w);
+    sm90::wait_for_earlier_kernels();
+
     const int box_tokens = lesser(+bm, arguments.problem.m());
     for_each_tile(arguments, [&](int m, int n) {
       for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
@@ -124,6 +135,13 @@ struct HopperKernel {
     for_each_tile(arguments, [&](int m, int n) {
       Sums sums = {};
       Batch operands[2];
+      // Fetched now, so that the tile does not end with a wait for memory.
+      Affine affines[atoms][2];
+      AW_UNROLL
+      for (int i = 0; i < 2 * atoms; ++i) {
+        const int column = n + consumer * consumer_rows + i / 2 * 64 + (lane_row(0) & ~1) + i % 2;
+        affines[i / 2][i % 2] = arguments.problem.affine<PlainMemory>(lesser(column, arguments.problem.n() - 1));
+      }
       int previous_stage = 0;
       for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
         ring.wait_filled();
@@ -145,31 +163,31 @@ struct HopperKernel {
       AW_UNROLL
       for (int atom = 0; atom < atoms; ++atom) {
         sm90::pin(sums[atom]);
-        store(arguments, sums[atom], m, n + consumer * consumer_rows + 64 * atom);
+        store(arguments, sums[atom], affines[atom], m, n + consumer * consumer_rows + 64 * atom);
       }
     });
   }
 
-  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], int first_m, int first_n) {
+  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], const Affine (&affines)[2], int first_m, int first_n) {
     const Problem& p = arguments.problem;
     const int n = first_n + (lane_row(0) & ~1);
     if (n >= p.n()) return;
     const bool has_pair = n + 1 < p.n();
     const bool swapped = (lane_row(0) & 1) != 0;
-    const Affine first = p.affine<PlainMemory>(n);
-    const Affine second = p.affine<PlainMemory>(has_pair ? n + 1 : n);
     const auto for_each_token = [&](auto function) {
       AW_UNROLL
       for (int i = 0; i < bm / 4; ++i) {
         const int m = first_m + i / 2 * 8 + simt::thread_index() % 4 * 2 + i % 2;
         const float upper = sums[i / 2 * 4 + i % 2];
         const float lower = sums[i / 2 * 4 + i % 2 + 2];
-        if (m < p.m()) function(m, first(swapped ? lower : upper), second(swapped ? upper : lower));
+        if (m < p.m()) function(m, affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower));
       }
     };
     if (arguments.paired_stores && has_pair) {
+      // Among streamed weights, logits that linger in the L2 cost a head at M = 64 another 4%.
+      const auto policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm);
       for_each_token([&](int m, float left, float right) {
-        simt::store_global(static_cast<T*>(p.out.data) + m * p.out.stride + n, ptx::cvt_pair<T>(left, right));
+        sm90::store_word(static_cast<T*>(p.out.data) + m * p.out.stride + n, ptx::cvt_pair<T>(left, right), policy);
       });
     } else {
       for_each_token([&](int m, float left, float right) {
@@ -183,12 +201,14 @@ struct HopperKernel {
     const Ring ring(stages * stage_bytes);
     if (simt::thread_index() == 0) ring.init(4 * consumers);
     simt::barrier();
+    sm90::let_next_kernel_start();
     const int warpgroup = sm90::warpgroup_index();
     if (warpgroup == consumers) {
-      sm90::RegisterSplit<consumers>::as_producer();
+      Roles::become_producer();
       if (simt::thread_index() % sm90::warpgroup_threads == 0) produce(arguments, ring);
     } else {
-      sm90::RegisterSplit<consumers>::as_consumer();
+      Roles::become_consumer();
+      sm90::wait_for_earlier_kernels();
       consume(arguments, ring, warpgroup);
     }
   }
@@ -198,7 +218,7 @@ template <int preset>
 Variant hopper_variant() {
   static constexpr const WarpgroupTile& config = presets::quant_gemm_native[preset];
   Variant variant;
-  variant.name = "native." + block_name(config.block);
+  variant.name = "native." + block_name(config.block) + ".s" + std::to_string(config.stages);
   variant.shared_bytes = HopperKernel<BF16, preset>::shared_bytes;
   variant.declines = [](const QuantGemm& op) {
     return sm90::can_map(op.x) && sm90::can_map(op.w)
@@ -215,7 +235,7 @@ Variant hopper_variant() {
                                     static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
                                     op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
     with_half_type(op.x.dtype(), [&](auto half) {
-      simt::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.blocks, arguments);
+      sm90::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.blocks, arguments);
     });
   };
   return variant;

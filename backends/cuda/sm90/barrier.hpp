@@ -83,14 +83,20 @@ AW_DEVICE int warpgroup_index() {
   return static_cast<int>(simt::shuffle(static_cast<u32>(simt::thread_index()) / warpgroup_threads, 0));
 }
 
-/// The producer's warpgroup hands its registers to the consumers. Each side calls its own, whole.
-template <int consumers>
-struct RegisterSplit {
-  static_assert(consumers == 2 || consumers == 3);
-  static constexpr int producer = consumers == 2 ? 40 : 32, consumer = consumers == 2 ? 232 : 160;
+/// A block of `consumers` warpgroups and a producer after them. Where an even share of the registers is too small,
+/// the producer is a whole warpgroup that hands its own over; otherwise it is one warp.
+template <int consumers, bool hands_over>
+struct Roles {
+  static_assert(!hands_over || consumers == 2 || consumers == 3);
+  static constexpr int threads = consumers * warpgroup_threads + (hands_over ? warpgroup_threads : 32);
 
-  static AW_DEVICE void as_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(producer)); }
-  static AW_DEVICE void as_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumer)); }
+  // Each side calls its own, whole.
+  static AW_DEVICE void become_producer() {
+    if constexpr (hands_over) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 40 : 32));
+  }
+  static AW_DEVICE void become_consumer() {
+    if constexpr (hands_over) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 232 : 160));
+  }
 };
 
 }  // namespace anywarp::sm90
