@@ -1,0 +1,55 @@
+"""Runs clang-tidy on every source file, with the flags of the first configured build that has it.
+
+Headers are read with the files that include them, so each backend's primitives get one file more. Device code is read
+as the emulator builds it. Hopper's native kernels have no such build, and are read in clang's CUDA mode.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+BUILDS = ["cpu", "hopper-emulated", "cdna3-emulated", "cdna2-emulated", "volta-emulated", "bi-v100-emulated"]
+PRIMITIVE_TESTS = "tests/gpu/primitives.cu"
+TIDY = ["clang-tidy-14", "--quiet", "--extra-arg=-w"]
+
+
+def compiled_files(build: str) -> list[str]:
+    subprocess.run(["cmake", "--preset", build, "-DANYWARP_OPS="], check=True, stdout=subprocess.DEVNULL)
+    entries = json.loads(Path("build", build, "compile_commands.json").read_text())
+    return [os.path.relpath(entry["file"]) for entry in entries]
+
+
+def tidy(command: list[str]) -> bool:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    listing = ["git", "ls-files", "-co", "--exclude-standard", "*.cpp", "*.cu", "*.hip"]
+    left = set(subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split())
+    commands = []
+    for build in BUILDS:
+        for file in compiled_files(build):
+            if file in left or file == PRIMITIVE_TESTS:
+                commands.append([*TIDY, "-p", f"build/{build}", file])
+                left.discard(file)
+    includes = [".", "core/include", "backends/cuda", "platforms/hopper", *map(str, Path("kernels").glob("*/include"))]
+    toolkit = Path(".tools/cuda-12").resolve()
+    flags = ["-std=c++17", *(f"-I{folder}" for folder in includes)]
+    flags += [f"-isystem{folder}" for folder in toolkit.glob("targets/*/include")]
+    for file in sorted(left):
+        cuda = ["-xc++", "-includescripts/lib/cuda_as_cpp.hpp"] if file.endswith(".cu") else []
+        commands.append([*TIDY, file, "--", *flags, *cuda])
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(tidy, commands))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files pass")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
