@@ -1,5 +1,5 @@
-// Lanes run one after another, so each logs its accesses. The n-th access of one kind and width in every lane is then
-// taken for one instruction of the warp. That is exact as long as the lanes skip only trailing ones.
+// Lanes run one after another, so each logs its accesses. The n-th access of one kind, width and tensor in every lane is
+// then taken for one instruction of the warp. That is exact as long as the lanes skip only trailing ones.
 
 #include "backends/emulator/counters.hpp"
 
@@ -7,6 +7,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "backends/emulator/control.hpp"
@@ -28,11 +29,11 @@ struct Log {
 };
 
 bool counting = false;
-std::map<std::pair<Kind, int>, Log> logs;
+std::map<std::tuple<Kind, int, std::size_t>, Log> logs;
 std::map<std::size_t, std::int64_t> sectors_by_allocation_size;
 
 void record(Kind kind, int bytes, std::uintptr_t address, std::size_t allocation_bytes = 0) {
-  Log& log = logs[{kind, bytes}];
+  Log& log = logs[{kind, bytes, allocation_bytes}];
   const int lane = thread_index() % lanes();
   const std::size_t index = log.next[lane]++;
   if (index == log.instructions.size()) log.instructions.emplace_back();
@@ -107,11 +108,11 @@ void counters::global_load(const void* address, int bytes, std::size_t allocatio
 void counters::finish_warp() {
   for (const auto& [key, log] : logs) {
     for (const std::vector<Access>& instruction : log.instructions) {
-      if (key.first == Kind::global_load) {
+      if (std::get<Kind>(key) == Kind::global_load) {
         count_sectors(instruction);
       } else {
         ++counts().shared_accesses;
-        counts().bank_conflicts += conflicts(instruction, key.first, key.second);
+        counts().bank_conflicts += conflicts(instruction, std::get<Kind>(key), std::get<int>(key));
       }
     }
   }

@@ -1,0 +1,95 @@
+"""Joins the emulator's counts with the disassembly of real builds, given as folders of build/. See scripts/audit."""
+
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from disassembly import Kernel, demangled, kernels_of, output_of
+from main_loop import overlap
+
+KIB = 1024
+HEAD_ROWS = 248320
+COLUMNS = ["case", "variant", "registers", "spills", "shared", "resident", "blocks", "matrix", "16-byte"]
+COLUMNS += ["conflicts", "overlap", "memory", "all loads"]
+
+
+@dataclass
+class Chip:
+    shared_bytes: int
+    """Of a multiprocessor."""
+    tokens: int
+    """The narrow side of its matrix instruction."""
+    amd: bool = False
+
+    def resident_blocks(self, registers: int, threads: int, shared_bytes: int) -> int:
+        lanes, file_registers, most_warps = (64, 512, 8) if self.amd else (32, 512, 16)
+        warps = 4 * min(file_registers // (-(-registers // 8) * 8), most_warps)
+        return min(warps * lanes // threads, self.shared_bytes // max(shared_bytes, 1))
+
+
+CHIPS = {
+    "hopper": Chip(227 * KIB, 8),
+    "ampere": Chip(163 * KIB, 8),
+    "volta": Chip(96 * KIB, 8),
+    "cdna2": Chip(64 * KIB, 16, amd=True),
+    "cdna3": Chip(64 * KIB, 16, amd=True),
+    "bi-v100": Chip(96 * KIB, 1),  # Of the stand-in's target.
+}
+
+
+def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tuple[str, bool]]:
+    """A row's cells, each with whether it is within its limit. `kernels` are the preset's, one for each type."""
+    registers = max(kernel.registers for kernel in kernels)
+    spills = max(kernel.spilled_bytes for kernel in kernels)
+    wide = count["wide_loaded_bytes"] / count["loaded_bytes"]
+    cells = [(count["case"], True), (count["variant"], True), (str(registers), True), (str(spills), spills == 0)]
+    cells += [(str(count["shared_bytes"]), True)]
+    cells += [(str(chip.resident_blocks(registers, count["threads"], count["shared_bytes"])), True)]
+    cells += [(str(count["blocks"]), count["blocks"] >= 0.8 * count["multiprocessors"])]
+
+    tokens = count["shape"].get("m", 1)
+    needed_flops = count["needed_flops"] * (tokens + -tokens % chip.tokens) / tokens
+    matrix = count["matrix_flops"] / needed_flops if count["matrix_flops"] else 0
+    cells += [(f"{matrix:.2f}" if matrix else "-", matrix <= 1.1), (f"{wide:.0%}", wide >= 0.9)]
+    cells += [(f"{count['bank_conflicts']:.0f}", count["bank_conflicts"] == 0)]
+    covered = min(overlap(kernel.code) or 0 for kernel in kernels)
+    cells += [(f"{covered:.0%}", covered >= 0.5) if needed_flops else ("-", True)]
+
+    if count["shape"]["n"] != HEAD_ROWS:
+        return [*cells, ("-", True), ("-", True)]
+    # The tokens are far smaller than any of these caches, so only the weights can come from memory twice.
+    memory = count["largest_tensor_sector_bytes"] / (HEAD_ROWS * count["shape"]["k"])
+    loads = count["sector_bytes"] / count["needed_bytes"]
+    return [*cells, (f"{memory:.2f}", memory <= 1.1), (f"{loads:.2f}", loads <= 1.1 or tokens > 16)]
+
+
+def any_type(name: str) -> str:
+    return re.sub(r"anywarp::B?F16| ", "", name)
+
+
+def audit(build: str) -> bool:
+    platform = build.removesuffix("-stand-in")
+    chip = CHIPS[platform]
+    counts = [json.loads(line) for line in output_of(f"build/{platform}-emulated/anywarp", "count").splitlines()]
+    built = {op: kernels_of(Path("build", build), op, chip.amd) for op in {count["op"] for count in counts}}
+    rows = [[(column, True) for column in COLUMNS]]
+    for count in counts:
+        name = any_type(demangled(count["kernel"]))
+        rows.append(judged(count, [kernel for own, kernel in built[count["op"]].items() if name in any_type(own)], chip))
+
+    texts = [[text if within else f"!{text}" for text, within in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts)]
+    print(f"\n{build}: counts, not timings; ! is past its limit")
+    for row in texts:
+        print("  ".join(text.ljust(width) if i < 2 else text.rjust(width) for i, (text, width) in enumerate(zip(row, widths))))
+    return all(within for row in rows for _, within in row)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if all([audit(build) for build in sys.argv[1:]]) else 1)
+    except FileNotFoundError as missing:
+        sys.exit(f"audit: {missing.filename} is needed; it comes with the CUDA toolkit, ROCm or LLVM")

@@ -1,0 +1,62 @@
+"""Kernels as their real compiler built them."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Instruction:
+    address: int
+    text: str
+    target: int = -1
+    """Of a branch."""
+
+
+@dataclass
+class Kernel:
+    registers: int
+    spilled_bytes: int
+    code: list[Instruction]
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=True).stdout
+
+
+def demangled(name: str) -> str:
+    return output_of("c++filt", "-t", name).strip()
+
+
+def nvidia_kernels(binary: Path) -> dict[str, Kernel]:
+    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", output_of("cuobjdump", "-res-usage", binary))
+    kernels = {name: Kernel(int(registers), int(stack), []) for name, registers, stack in usage}
+    for listing in output_of("cuobjdump", "-sass", binary).split("Function : ")[1:]:
+        for address, text in re.findall(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;", listing):
+            branch = re.search(r"BRA .*?0x([0-9a-f]+)", text)
+            kernels[listing.split()[0]].code.append(Instruction(int(address, 16), text, int(branch[1], 16) if branch else -1))
+    return kernels
+
+
+def amd_kernels(binary: Path) -> dict[str, Kernel]:
+    with tempfile.TemporaryDirectory() as folder:
+        code = Path(folder, "code")
+        output_of("llvm-objcopy", "-O", "binary", "--only-section=.hip_fatbin", binary, code)
+        bundle = code.read_bytes()
+        code.write_bytes(bundle[bundle.index(b"\x7fELF") :])
+        notes, listings = output_of("llvm-readelf", "--notes", code), output_of("llvm-objdump", "-d", code)
+    usage = re.findall(r"\.name: +(\S+)\s+\.private_segment_fixed_size: (\d+).*?\.vgpr_count: +(\d+)", notes, re.S)
+    kernels = {name: Kernel(int(registers), int(scratch), []) for name, scratch, registers in usage}
+    for start, name, listing in re.findall(r"^([0-9a-f]+) <(\S+)>:\n(.*?)(?:\n\n|\Z)", listings, re.S | re.M):
+        for text, address, rest in re.findall(r"\t(.*?) *// ([0-9A-F]+):(.*)", listing):
+            branch = re.search(r"\+0x([0-9a-f]+)>", rest)
+            kernels[name].code.append(Instruction(int(address, 16), text, int(start, 16) + int(branch[1], 16) if branch else -1))
+    return kernels
+
+
+def kernels_of(build: Path, op: str, amd: bool) -> dict[str, Kernel]:
+    """The tile tier's, by demangled name."""
+    binary = build / f"kernels/CMakeFiles/anywarp_{op}.dir/{op}/tile.cu.o"
+    return {demangled(name): kernel for name, kernel in (amd_kernels if amd else nvidia_kernels)(binary).items()}

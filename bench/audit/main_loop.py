@@ -1,0 +1,77 @@
+"""How far a kernel's main loop keeps its loads ahead of its products."""
+
+import re
+from typing import Optional
+
+from disassembly import Instruction
+
+LOAD = re.compile(r"\b(LDG|LD\.E|global_load|flat_load)")
+WIDE_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.128|(global|flat)_load_dwordx4)")
+ELEMENT_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.[US](8|16)|(global|flat)_load_[us]?(byte|short))")
+MATRIX = re.compile(r"\b(HMMA|v_mfma)")
+FMA = re.compile(r"\bFFMA")
+
+
+def successors(code: list[Instruction]) -> list[list[int]]:
+    places = {instruction.address: place for place, instruction in enumerate(code)}
+    return [
+        ([places[step.target]] if step.target in places else [])
+        + ([] if re.match(r"BRA 0x|EXIT|s_branch|s_endpgm", step.text) or place + 1 == len(code) else [place + 1])
+        for place, step in enumerate(code)
+    ]
+
+
+def longest_cycle(code: list[Instruction], following: list[list[int]], last: int, head: int) -> list[Instruction]:
+    """The way from `head` to the branch back at `last` that skips the least, as a step in mid-loop does."""
+    best: dict[int, tuple[int, int]] = {head: (0, head)}
+    for place in range(head, last):
+        for after in following[place] if place in best else []:
+            if place < after <= last:
+                best[after] = max(best.get(after, (0, 0)), (best[place][0] + 1, place))
+    if last not in best:
+        return []
+    way = [last]
+    while way[-1] != head:
+        way.append(best[way[-1]][1])
+    return [code[place] for place in reversed(way)]
+
+
+def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruction]:
+    """The loop with products and 16-byte loads, and none of the element loads that a ragged end needs."""
+    following = successors(code)
+
+    def has(loop: list[Instruction], pattern: re.Pattern[str]) -> bool:
+        return any(pattern.search(step.text) for step in loop)
+
+    backward = [(last, head) for last, heads in enumerate(following) for head in heads if head <= last]
+    loops = [longest_cycle(code, following, last, head) for last, head in backward]
+    fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD) and not has(loop, ELEMENT_LOAD)]
+    return max(fast, key=len, default=[])
+
+
+def products_until_wait(load: str, after: list[Instruction], product: re.Pattern[str]) -> int:
+    written = re.search(r"\.128\S* R(\d+)", load)
+    registers = "|".join(str(int(written[1]) + i) for i in range(4)) if written else "none"
+    products = younger_loads = 0
+    for step in after:
+        allowed = re.search(r"vmcnt\((\d+)\)", step.text)
+        if (allowed and int(allowed[1]) <= younger_loads) or re.search(rf"\bR({registers})\b|DEPBAR\.LE", step.text):
+            break
+        products += bool(product.search(step.text))
+        younger_loads += bool(LOAD.search(step.text))
+    return products
+
+
+def overlap(code: list[Instruction]) -> Optional[float]:
+    """The share of a step's products that run while a load is in flight, as a mean over the loads.
+
+    None for a kernel with no such loop.
+    """
+    product = MATRIX if any(MATRIX.search(step.text) for step in code) else FMA
+    loop = main_loop(code, product)
+    covered = [
+        products_until_wait(step.text, loop[place + 1 :] + loop[:place], product)
+        for place, step in enumerate(loop)
+        if WIDE_LOAD.search(step.text)
+    ]
+    return sum(covered) / len(covered) / sum(bool(product.search(step.text)) for step in loop) if covered else None
