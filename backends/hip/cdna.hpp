@@ -11,6 +11,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = 64;
+inline constexpr u32 odd_row_swizzle = 0;
 
 template <class T>
 using Unit = T;

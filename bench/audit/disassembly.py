@@ -49,7 +49,7 @@ def amd_kernels(binary: Path) -> dict[str, Kernel]:
         notes, listings = output_of("llvm-readelf", "--notes", code), output_of("llvm-objdump", "-d", code)
     usage = re.findall(r"\.name: +(\S+)\s+\.private_segment_fixed_size: (\d+).*?\.vgpr_count: +(\d+)", notes, re.S)
     kernels = {name: Kernel(int(registers), int(scratch), []) for name, scratch, registers in usage}
-    for start, name, listing in re.findall(r"^([0-9a-f]+) <(\S+)>:\n(.*?)(?:\n\n|\Z)", listings, re.S | re.M):
+    for start, name, listing in re.findall(r"^([0-9a-f]+) <(_Z\S+)>:\n(.*?)(?:\n\n|\Z)", listings, re.S | re.M):
         for text, address, rest in re.findall(r"\t(.*?) *// ([0-9A-F]+):(.*)", listing):
             branch = re.search(r"\+0x([0-9a-f]+)>", rest)
             kernels[name].code.append(Instruction(int(address, 16), text, int(start, 16) + int(branch[1], 16) if branch else -1))

@@ -10,8 +10,8 @@ namespace anywarp::presets {
 inline constexpr GemmTile quant_gemm[] = {
     // One instruction's width of tokens. 128 rows keep the tokens' re-reads under a tenth of the weights.
     {stream, {8, 128, 128}, {1, 8, 1}, 2, 2, 8, fills_card},
-    // Twice the tokens need over twice the rows for the same share.
-    {stream, {16, 288, 128}, {1, 12, 1}, 2, 1, 16, fills_card},
+    // Twice the tokens need twice the rows for the same share.
+    {stream, {16, 256, 128}, {1, 8, 1}, 2, 1, 16, fills_card},
     // A narrow layer: the warps split K, so that 4096 rows still make 128 blocks.
     {stream, {16, 32, 256}, {1, 4, 2}, 2, 2, 16, any_grid},
     // A verification batch: every weight is widened once.

@@ -8,6 +8,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = ANYWARP_LANES;
+inline constexpr u32 odd_row_swizzle = 0;
 
 template <class T>
 using Unit = T;

@@ -9,6 +9,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = 32;
+inline constexpr u32 odd_row_swizzle = 0;
 
 /// The unit takes only f16, so bf16 is rescaled on its way into shared memory: see tile/sources.hpp.
 template <class T>
