@@ -50,6 +50,11 @@ struct Fp8 {
   u8 bits;
 };
 
+/// gfx942's e4m3fnuz: a bias of 8, no negative zero, and 0x80 for NaN.
+struct Fp8Fnuz {
+  u8 bits;
+};
+
 /// 16 bytes: the widest load of every platform.
 struct __attribute__((aligned(16), may_alias)) Chunk {
   u32 word[4];
@@ -102,6 +107,20 @@ AW_SHARED_CODE float to_float(Fp8 value) {
   return bit_cast<float>((magnitude < 8 ? bit_cast<u32>(small) : normal) | (value.bits & 0x80U) << 24);
 }
 
+AW_SHARED_CODE float to_float(Fp8Fnuz value) {
+  const float doubled = (value.bits & 0x7fU) == 0x7fU ? (value.bits < 0x80U ? 480.0F : -480.0F) : to_float(Fp8{value.bits});
+  return value.bits == 0x80U ? bit_cast<float>(0x7fc00000U) : doubled / 2;
+}
+
+/// Four e4m3fn bytes as the e4m3fnuz bytes of half their values. Most stay as they are; but -0 (0x80) is fnuz's NaN,
+/// and NaN (0x7f, 0xff) would be ±240.
+AW_SHARED_CODE u32 fp8_as_fnuz(u32 word) {
+  const u32 magnitudes = word & 0x7f7f7f7fU;
+  const u32 nans = (magnitudes + 0x01010101U) & 0x80808080U;
+  const u32 signs_of_nonzero = word & (magnitudes + 0x7f7f7f7fU) & 0x80808080U;
+  return (magnitudes + (nans >> 7)) | signs_of_nonzero;
+}
+
 /// Rounds to the nearest, ties to even.
 template <class T>
 AW_SHARED_CODE T narrow(float value);
@@ -140,11 +159,41 @@ AW_SHARED_CODE F16 narrow<F16>(float value) {
 #endif
 }
 
+/// Saturates at ±448.
+template <>
+AW_SHARED_CODE Fp8 narrow<Fp8>(float value) {
+  const u32 magnitude = bit_cast<u32>(value) & 0x7fffffffU;
+  const u32 normal = lesser((magnitude - 0x3c000000U + 0x7ffffU + (magnitude >> 20 & 1U)) >> 20, 0x7eU);
+  // Adding 2^14 lines the smallest subnormal up with the last bit, and the addition rounds.
+  const u32 small = bit_cast<u32>(bit_cast<float>(magnitude) + 0x1p14F) - 0x46800000U;
+  const u32 bits = magnitude > 0x7f800000U ? 0x7fU : magnitude < 0x3c800000U ? small : normal;
+  return {static_cast<u8>(bits | (bit_cast<u32>(value) >> 24 & 0x80U))};
+}
+
+/// Four floats as the four bytes of a word.
+AW_SHARED_CODE u32 narrow_to_fp8_word(const float* values) {
+  u32 word = 0;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  asm("{ .reg .b16 low, high;\n"
+      "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
+      "mov.b32 %0, {low, high}; }"
+      : "=r"(word)
+      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+#else
+  AW_UNROLL
+  for (int i = 0; i < 4; ++i) word |= u32{narrow<Fp8>(values[i]).bits} << (8 * i);
+#endif
+  return word;
+}
+
 /// Element `index` of the values of type T that a chunk holds.
 template <class T>
 AW_SHARED_CODE float element(const Chunk& chunk, int index) {
   if constexpr (sizeof(T) == 4) {
     return bit_cast<float>(chunk.word[index]);
+  } else if constexpr (sizeof(T) == 1) {
+    return to_float(T{static_cast<u8>(chunk.word[index / 4] >> (8 * (index % 4)))});
   } else {
     return to_float(T{static_cast<u16>(chunk.word[index / 2] >> (16 * (index % 2)))});
   }

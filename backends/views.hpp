@@ -76,6 +76,37 @@ struct GlobalRows {
   AW_SHARED_CODE GlobalRows from(int first) const { return {row(first), pitch, live - first}; }
 };
 
+/// A stack of matrices of any element type, with strides in bytes. A plain matrix is a stack of one.
+struct MatrixStack {
+  char* data;
+  i64 group_pitch;
+  i64 row_pitch;
+  i64 column_pitch;
+
+  static MatrixStack of(const Tensor& tensor) {
+    const int size = size_of(tensor.dtype());
+    const int rank = tensor.rank();
+    return {static_cast<char*>(tensor.data()), rank == 3 ? tensor.stride(0) * size : 0, tensor.stride(rank - 2) * size,
+            tensor.stride(rank - 1) * size};
+  }
+
+  AW_SHARED_CODE char* at(int group, int row, int column = 0) const {
+    return data + group * group_pitch + row * row_pitch + column * column_pitch;
+  }
+  /// Rows [first, end) of one matrix.
+  AW_SHARED_CODE GlobalRows rows(int group, int first, int end) const { return {at(group, first), row_pitch, end - first}; }
+};
+
+/// For outputs whose half type no operand fixes.
+template <class Memory>
+AW_SHARED_CODE void store_as(DType dtype, void* address, float value) {
+  if (dtype == DType::f32) {
+    Memory::store(address, value);
+  } else {
+    Memory::store(address, dtype == DType::f16 ? narrow<F16>(value).bits : narrow<BF16>(value).bits);
+  }
+}
+
 /// The chunk at `row + byte`, at any alignment to its elements, with zeros from `row_bytes` on.
 template <int element_bytes, class Memory>
 AW_SHARED_CODE Chunk load_ragged(const char* row, i64 byte, i64 row_bytes) {

@@ -16,7 +16,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-e
 
 using TypeName = std::pair<const char*, DType>;
 constexpr TypeName type_names[] = {{"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32},
-                                   {"I8", DType::i8},   {"U8", DType::u8},     {"I32", DType::i32}};
+                                   {"I8", DType::i8},   {"U8", DType::u8},     {"I32", DType::i32},
+ {"F8_E4M3", DType::fp8}, {"F8_E4M3FNUZ", DType::fp8_fnuz}};
 
 DType type_of(const json& name) {
   for (const auto& [known, dtype] : type_names) {

@@ -1,12 +1,16 @@
-# An operation is a folder of kernels/. Sets ANYWARP_OPERATIONS, and lists them in operations.inc for the registries.
+# A folder of kernels/ holds one operation, or several that share their kernels. Sets ANYWARP_OPERATIONS and
+# ANYWARP_KERNEL_FOLDERS, and lists the operations in operations.inc for the registries.
 
-set(known quant_gemm quantize_weight)
+set(known quant_gemm quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked fp8_to_fnuz)
 
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
+  list(REMOVE_DUPLICATES ANYWARP_OPERATIONS)
 else()
   set(ANYWARP_OPERATIONS ${known})
 endif()
+list(TRANSFORM ANYWARP_OPERATIONS REPLACE "^fp8_gemm_.*" fp8_gemm OUTPUT_VARIABLE ANYWARP_KERNEL_FOLDERS)
+list(REMOVE_DUPLICATES ANYWARP_KERNEL_FOLDERS)
 
 set(listing "")
 foreach(operation IN LISTS ANYWARP_OPERATIONS)

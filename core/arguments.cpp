@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
+#include "core/runtime.hpp"
 
 namespace anywarp {
 namespace {
@@ -68,7 +69,8 @@ std::string describe(const Tensor& tensor) {
 bool within_plan(const Tensor& planned, const Tensor& given, Rows rows) {
   if (!planned.present() || !given.present()) return planned.present() == given.present();
   Dims shape = given.shape();
-  if (rows == Rows::up_to_planned) shape[0] = std::max(shape[0], planned.shape(0));
+  const int axis = rows == Rows::up_to_planned_in_groups ? 1 : 0;
+  if (rows != Rows::fixed) shape[axis] = std::max(shape[axis], planned.shape(axis));
   return given.dtype() == planned.dtype() && shape == planned.shape();
 }
 
@@ -159,11 +161,11 @@ void check_within_plan(const Operation& operation, const void* planned, const vo
     if (!within_plan(parameter.of(planned), parameter.of(op), parameter.rows)) {
       fail("{}: {} is {}, but was planned as {}{}; make a new plan", operation.name, parameter.name,
            describe(parameter.of(op)), describe(parameter.of(planned)),
-           parameter.rows == Rows::up_to_planned ? ", or fewer rows" : "");
+           parameter.rows != Rows::fixed ? ", or fewer rows" : "");
     }
   }
   for (const IntParameter& attribute : operation.attributes) {
-    if (attribute.of(op) != attribute.of(planned)) {
+    if (!attribute.is_hint && attribute.of(op) != attribute.of(planned)) {
       fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name,
            attribute.of(op), attribute.of(planned));
     }
@@ -171,8 +173,27 @@ void check_within_plan(const Operation& operation, const void* planned, const vo
 }
 
 bool rows_aligned(const Tensor& matrix, int bytes) {
-  return reinterpret_cast<std::uintptr_t>(matrix.data()) % bytes == 0 &&
-         (matrix.shape(0) <= 1 || matrix.stride(0) * size_of(matrix.dtype()) % bytes == 0);
+  for (int axis = 0; axis + 1 < matrix.rank(); ++axis) {
+    if (matrix.shape(axis) > 1 && matrix.stride(axis) * size_of(matrix.dtype()) % bytes != 0) return false;
+  }
+  return reinterpret_cast<std::uintptr_t>(matrix.data()) % bytes == 0;
+}
+
+Tensor with_groups(const Tensor& matrix) {
+  if (matrix.rank() != 2) return matrix;
+  return {matrix.data(), matrix.dtype(), {1, matrix.shape(0), matrix.shape(1)}, {0, matrix.stride(0), matrix.stride(1)}, matrix.device()};
+}
+
+std::vector<std::int32_t> read_indices(const Tensor& indices) {
+  std::vector<std::int32_t> values(indices.elements());
+  if (values.empty()) return values;
+  if (indices.device().is_gpu()) {
+    const runtime::DeviceScope scope(indices.device());
+    runtime::copy(values.data(), indices.data(), 4 * values.size());
+  } else {
+    std::copy_n(static_cast<const std::int32_t*>(indices.data()), values.size(), values.begin());
+  }
+  return values;
 }
 
 }  // namespace anywarp

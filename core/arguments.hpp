@@ -38,7 +38,13 @@ void check_pointers(const Operation& operation, const void* op);
 /// That `op` is the planned problem, with no more rows.
 void check_within_plan(const Operation& operation, const void* planned, const void* op);
 
-/// Whether every row of a matrix starts on a multiple of `bytes`.
+/// Whether every row of a matrix, or of a stack of them, starts on a multiple of `bytes`.
 bool rows_aligned(const Tensor& matrix, int bytes);
+
+/// A matrix as a stack of one. Any other tensor is returned as it is.
+Tensor with_groups(const Tensor& matrix);
+
+/// A contiguous i32 tensor's values, on the host.
+std::vector<std::int32_t> read_indices(const Tensor& indices);
 
 }  // namespace anywarp

@@ -52,8 +52,9 @@ struct Variant {
 
 enum class Role { input, optional_input, output };
 
-/// Whether `run` may be given fewer rows (a shorter first axis) than `plan` was.
-enum class Rows { fixed, up_to_planned };
+/// Whether `run` may be given fewer rows than `plan` was: a shorter first axis, or a shorter second one in a tensor
+/// whose first counts groups.
+enum class Rows { fixed, up_to_planned, up_to_planned_in_groups };
 
 struct TensorParameter {
   const char* name;
@@ -70,6 +71,7 @@ struct TensorParameter {
 struct IntParameter {
   const char* name;
   std::size_t offset;
+  bool is_hint = false;  // Only `plan` reads a hint, so `run` may be given another.
 
   int of(const void* op) const { return *reinterpret_cast<const int*>(static_cast<const char*>(op) + offset); }
   int& of(void* op) const { return *reinterpret_cast<int*>(static_cast<char*>(op) + offset); }
@@ -89,6 +91,8 @@ struct Operation {
   std::function<Tensor(OpRef, std::string_view output)> default_output;
   /// Best first.
   std::vector<Variant> variants;
+  /// Reads the index tensors, if there are any, and throws for the first bad entry.
+  std::function<void(OpRef)> check_indices;
 };
 
 }  // namespace detail

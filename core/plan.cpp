@@ -96,6 +96,7 @@ void validate(const Operation& operation, const void* op) {
   const Device device = check_arguments(operation, op);
   check_pointers(operation, op);
   check_residence(operation, op, device);
+  if (operation.check_indices) operation.check_indices(OpRef{op});
 }
 
 }  // namespace anywarp::detail

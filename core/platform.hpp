@@ -21,6 +21,7 @@ struct Platform {
   std::size_t cache_bytes;       // That card's last-level cache.
   bool has_graphs;
   bool flushes_subnormals;  // Whether the matrix unit reads subnormal halves as zero.
+  bool has_fnuz = false;    // Whether its GEMMs take e4m3fnuz tensors.
 
   constexpr bool has_gpu() const { return lanes > 1; }
 };

@@ -42,6 +42,8 @@ const char* to_string(DType dtype) {
     case DType::i8: return "i8";
     case DType::u8: return "u8";
     case DType::i32: return "i32";
+    case DType::fp8: return "fp8";
+    case DType::fp8_fnuz: return "fp8_fnuz";
   }
   return "unknown";
 }

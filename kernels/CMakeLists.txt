@@ -4,7 +4,7 @@ target_include_directories(anywarp_registry PRIVATE "${ANYWARP_GENERATED}")
 add_library(anywarp_headers INTERFACE)
 target_include_directories(anywarp_headers INTERFACE "${ANYWARP_ROOT}/core/include")
 
-foreach(operation IN LISTS ANYWARP_OPERATIONS)
+foreach(operation IN LISTS ANYWARP_KERNEL_FOLDERS)
   target_include_directories(anywarp_headers INTERFACE ${operation}/include)
 
   anywarp_add_part(anywarp_${operation} ${operation}/${operation}.cpp)

@@ -1,6 +1,6 @@
 #pragma once
 
-// 8-bit values to NVIDIA's packed halves, exactly, with no conversion instruction.
+// 8-bit values to NVIDIA's packed halves, exactly.
 
 #include <type_traits>
 
@@ -31,12 +31,20 @@ AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
 
 /// The type in which fp8 reaches the matrix unit, and what a product of two such operands must be multiplied by.
 using Fp8Unit = F16;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+inline constexpr float fp8_product_scale = 1;
+
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
+  return {{ptx::cvt_fp8_pair(low), ptx::cvt_fp8_pair(low >> 16), ptx::cvt_fp8_pair(high), ptx::cvt_fp8_pair(high >> 16)}};
+}
+#else
 inline constexpr float fp8_product_scale = 0x1p16F;
 
-// NVIDIA's units keep subnormals, so the operands can stay small.
-AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high) {
-  return {{fp8_pair_as_small_f16(ptx::prmt(low, 0, 0x1404U)), fp8_pair_as_small_f16(ptx::prmt(low, 0, 0x3424U)),
-           fp8_pair_as_small_f16(ptx::prmt(high, 0, 0x1404U)), fp8_pair_as_small_f16(ptx::prmt(high, 0, 0x3424U))}};
+// NVIDIA's units keep subnormals, so the operands can stay small. Both take their even bytes first.
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
+  return {{fp8_pair_as_small_f16(low << 8), fp8_pair_as_small_f16(low), fp8_pair_as_small_f16(high << 8),
+           fp8_pair_as_small_f16(high)}};
 }
+#endif
 
 }  // namespace anywarp::tile

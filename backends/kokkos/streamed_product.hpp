@@ -14,39 +14,47 @@ struct StreamedProduct {
 
   Operands operands;
 
-  i64 teams() const { return ceil_div<i64>(operands.n(), rows * team_size); }
+  AW_SHARED_CODE int teams_a_batch() const { return ceil_div(operands.n(), rows * team_size); }
+  i64 teams() const { return i64{operands.batches()} * teams_a_batch(); }
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
-    const int first_n = (team.league_rank() * team_size + team.team_rank()) * rows;
+    const int first_n = (team.league_rank() % teams_a_batch() * team_size + team.team_rank()) * rows;
     if (first_n >= operands.n()) return;
-    for (int first_m = 0; first_m < operands.m(); first_m += tokens) {
+    operands.for_each_segment(team.league_rank() / teams_a_batch(), 0, operands.m(),
+                              [&](const auto& segment, int first, int end) { multiply(team, segment, first, end, first_n); });
+  }
+
+ private:
+  template <class Segment>
+  KOKKOS_INLINE_FUNCTION void multiply(const Team& team, const Segment& segment, int first, int end_m, int first_n) const {
+    for (int first_m = first; first_m < end_m; first_m += tokens) {
       Sums sums;
       Kokkos::parallel_reduce(
-          Kokkos::ThreadVectorRange(team, +lanes), [&](int lane, Sums& own) { accumulate(first_m, first_n, lane, own); },
+          Kokkos::ThreadVectorRange(team, +lanes), [&](int lane, Sums& own) { accumulate(segment, first_m, end_m, first_n, lane, own); },
           Kokkos::Sum<Sums>(sums));
       Kokkos::single(Kokkos::PerThread(team), [&] {
         AW_UNROLL
         for (int i = 0; i < rows * tokens; ++i) {
           const int m = first_m + i / rows;
           const int n = first_n + i % rows;
-          if (m < operands.m() && n < operands.n()) operands.store(m, n, sums.value[i]);
+          if (m < end_m && n < operands.n()) segment.store(m, n, sums.value[i]);
         }
       });
     }
   }
 
- private:
-  KOKKOS_INLINE_FUNCTION void accumulate(int first_m, int first_n, int lane, Sums& sums) const {
+  template <class Segment>
+  KOKKOS_INLINE_FUNCTION void accumulate(const Segment& segment, int first_m, int end_m, int first_n, int lane, Sums& sums) const {
     Pack partial[tokens][rows] = {};
     const auto multiply_run = [&](int k, auto whole) {
       // Dead rows repeat the last live one; their sums are never stored.
       Run b[rows];
       AW_UNROLL_EVERYWHERE
-      for (int r = 0; r < rows; ++r) operands.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole);
+      for (int r = 0; r < rows; ++r) segment.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole);
       AW_UNROLL_EVERYWHERE
       for (int t = 0; t < tokens; ++t) {
         Run a;
-        operands.load_a(lesser(first_m + t, operands.m() - 1), k, a, whole);
+        segment.load_a(lesser(first_m + t, end_m - 1), k, a, whole);
         AW_UNROLL_EVERYWHERE
         for (int r = 0; r < rows; ++r) {
           AW_UNROLL_EVERYWHERE

@@ -7,8 +7,9 @@ namespace anywarp::generic {
 
 /// The generic tier's tiled GEMM: out = a · bᵀ, with both operands widened to f32 in scratch memory.
 ///
-/// Operands has `m()`, `n()`, `k()` and `aligned()`; `load_a` and `load_b(row, k, values, whole)`, which give a Run
-/// of a row as `load_run` does; and `store(m, n, sum)`.
+/// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count, function)`,
+/// which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment has `load_a`
+/// and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sum)`.
 template <class Operands>
 struct TiledProduct {
   static constexpr int side = 128, depth = 32;
@@ -27,14 +28,22 @@ struct TiledProduct {
 
   Operands operands;
 
-  i64 teams() const { return ceil_div<i64>(operands.m(), side) * ceil_div<i64>(operands.n(), side); }
+  i64 teams() const { return operands.batches() * ceil_div<i64>(operands.m(), side) * ceil_div<i64>(operands.n(), side); }
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
-    const TileIndex tile = banded_tile<8>(team.league_rank(), ceil_div(operands.m(), +side), ceil_div(operands.n(), +side));
-    const int first_m = tile.m * side;
-    const int first_n = tile.n * side;
+    const int tiles_m = ceil_div(operands.m(), +side);
+    const int tiles_n = ceil_div(operands.n(), +side);
+    const TileIndex tile = banded_tile<8>(team.league_rank() % (tiles_m * tiles_n), tiles_m, tiles_n);
     auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
-    const int live_patches = ceil_div(lesser(+side, operands.m() - first_m), +patch_m) * patches_n;
+    operands.for_each_segment(team.league_rank() / (tiles_m * tiles_n), tile.m * side, side, [&](const auto& segment, int first, int end) {
+      multiply_tile(team, scratch, segment, first, end, tile.n * side);
+    });
+  }
+
+ private:
+  template <class Segment>
+  KOKKOS_INLINE_FUNCTION void multiply_tile(const Team& team, Scratch& scratch, const Segment& segment, int first_m, int end_m, int first_n) const {
+    const int live_patches = ceil_div(end_m - first_m, +patch_m) * patches_n;
     const auto for_each_patch = [&](auto function) {
       for (int own = 0; own < own_patches; ++own) {
         const int patch = own * team_size + team.team_rank();
@@ -45,10 +54,10 @@ struct TiledProduct {
     Patch sums[own_patches] = {};
     for (int k = 0; k < operands.k(); k += depth) {
       const auto stage_both = [&](auto whole) {
-        stage(team, scratch.a, operands.m() - first_m,
-              [&](int row, int at, Run& values) { operands.load_a(first_m + row, k + at, values, whole); });
+        stage(team, scratch.a, end_m - first_m,
+              [&](int row, int at, Run& values) { segment.load_a(first_m + row, k + at, values, whole); });
         stage(team, scratch.b, operands.n() - first_n,
-              [&](int row, int at, Run& values) { operands.load_b(first_n + row, k + at, values, whole); });
+              [&](int row, int at, Run& values) { segment.load_b(first_n + row, k + at, values, whole); });
       };
       if (k < whole_steps_end(operands.k(), depth, operands.aligned())) {
         stage_both(std::true_type{});
@@ -64,12 +73,11 @@ struct TiledProduct {
       for (int i = 0; i < patch_m * patch_n; ++i) {
         const int m = first_m + row + i / patch_n;
         const int n = first_n + column(patch_col, i % patch_n);
-        if (m < operands.m() && n < operands.n()) operands.store(m, n, float_at(sums[own][i / patch_n], i % patch_n));
+        if (m < end_m && n < operands.n()) segment.store(m, n, float_at(sums[own][i / patch_n], i % patch_n));
       }
     });
   }
 
- private:
   /// On a GPU a patch's columns come in fours, so that neighbouring threads read neighbouring banks.
   static KOKKOS_INLINE_FUNCTION int column(int patch_col, int index) {
     return on_gpu ? (index / 4 * patches_n + patch_col) * 4 + index % 4 : patch_col * patch_n + index;

@@ -68,10 +68,18 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
   }
 }
 
-/// sums += (fp8 rows) · (fp8 rows)ᵀ / fp8_product_scale over `slabs` slabs.
+/// Which operands hold e4m3fnuz. Only a platform that declares `has_fnuz` is given any.
+struct Fp8Formats {
+  bool a_is_fnuz = false;
+  bool b_is_fnuz = false;
+
+  AW_DEVICE float product_scale() const { return fp8_product_scale * (a_is_fnuz ? 0.5F : 1) * (b_is_fnuz ? 0.5F : 1); }
+};
+
+/// sums += (fp8 rows) · (fp8 rows)ᵀ / formats.product_scale() over `slabs` slabs.
 template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile>
 AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& a, int stage, const Tile& b, int b_row,
-                            int k) {
+                            int k, Fp8Formats formats = {}) {
   AW_UNROLL
   for (int slab = 0; slab < slabs; ++slab) {
     Chunk raw[col_atoms];
@@ -81,8 +89,8 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
                       k / 16 + slab * Atom::k_groups + Atom::k_group(lane_index()));
     }
     multiply_slab(
-        sums, a, stage, slab, [](u32 low, u32 high) { return operand_from_fp8(low, high); },
-        [&](int j, int half) { return operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1]); });
+        sums, a, stage, slab, [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); },
+        [&](int j, int half) { return operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz); });
   }
 }
 

@@ -21,6 +21,13 @@ struct Max {
   }
 };
 
+struct Min {
+  template <class T>
+  AW_DEVICE T operator()(T a, T b) const {
+    return lesser(a, b);
+  }
+};
+
 /// Combines a 32-bit value over the lanes whose indices differ only in `lane_bits`. All of them get the result.
 template <int lane_bits, class T, class Combine>
 AW_DEVICE T reduce_lanes(T value, Combine combine) {
@@ -37,5 +44,13 @@ template <class T, class Combine>
 AW_DEVICE T reduce_warp(T value, Combine combine) {
   return reduce_lanes<lanes - 1>(value, combine);
 }
+
+/// For searches that other tiers make with one lane.
+struct Warp {
+  static constexpr int lanes = tile::lanes;
+
+  static AW_DEVICE int lane() { return lane_index(); }
+  static AW_DEVICE int least(int value) { return reduce_warp(value, Min{}); }
+};
 
 }  // namespace anywarp::tile

@@ -1,7 +1,5 @@
-#include "backends/kokkos/streamed_product.hpp"
-#include "backends/kokkos/tiled_product.hpp"
+#include "kernels/generic_gemm.hpp"
 #include "kernels/quant_gemm/problem.hpp"
-#include "kernels/tiers.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
@@ -10,10 +8,16 @@ template <class T>
 struct GenericOperands {
   Problem p;
 
+  AW_SHARED_CODE int batches() const { return 1; }
   AW_SHARED_CODE int m() const { return p.m(); }
   AW_SHARED_CODE int n() const { return p.n(); }
   AW_SHARED_CODE int k() const { return p.k; }
   AW_SHARED_CODE bool aligned() const { return p.aligned; }
+
+  template <class Function>
+  AW_SHARED_CODE void for_each_segment(int /*batch*/, int first, int count, Function function) const {
+    function(*this, first, first + lesser(count, m() - first));
+  }
 
   template <class Whole>
   AW_SHARED_CODE void load_a(int row, int k, generic::Run& values, Whole whole) const {
@@ -28,31 +32,14 @@ struct GenericOperands {
   }
 };
 
-/// `launch(stream, operands)` is a variant that is the default up to `max_m` tokens.
-template <class Launch>
-Variant generic_variant(const char* name, i64 max_m, Launch launch) {
-  Variant variant = generic::make_variant<QuantGemm>(name);
-  variant.suits = [max_m](const QuantGemm& op, const DeviceInfo& /*device*/) { return op.x.shape(0) <= max_m; };
-  variant.launch = [launch](const QuantGemm& op, const LaunchContext& context) {
-    with_half_type(op.x.dtype(),
-                   [&](auto half) { launch(context.stream, GenericOperands<decltype(half)>{Problem::of(op)}); });
-  };
-  return variant;
-}
-
 }  // namespace quant_gemm
 
 template <>
 std::vector<Variant> generic_variants<QuantGemm>() {
-  using quant_gemm::generic_variant;
-  return {
-      generic_variant("generic.stream.bm_1", 1,
-                      [](const Stream& stream, auto operands) { generic::launch_streamed_product<1>(stream, operands); }),
-      generic_variant("generic.stream.bm_4", 32,
-                      [](const Stream& stream, auto operands) { generic::launch_streamed_product<4>(stream, operands); }),
-      generic_variant("generic.bm_128.bn_128", Tensor::max_extent,
-                      [](const Stream& stream, auto operands) { generic::launch_tiled_product(stream, operands); }),
+  const auto with_operands = [](const QuantGemm& op, auto launch) {
+    with_half_type(op.x.dtype(), [&](auto half) { launch(quant_gemm::GenericOperands<decltype(half)>{quant_gemm::Problem::of(op)}); });
   };
+  return generic_gemm_variants<QuantGemm>([](const QuantGemm& op) { return op.x.shape(0); }, with_operands);
 }
 
 }  // namespace anywarp

@@ -88,12 +88,11 @@ struct HopperKernel {
         for (int i = 0; i < consumers * batches / 2; ++i) {
           const int consumer = i / (batches / 2);
           const int box = i % (batches / 2);
-          sm90::load_box(weight_box(ring.stage(), consumer, box), arguments.w, n + consumer * consumer_rows,
-                         k + box * sm90::box_row_bytes, filled, weight_policy);
+          sm90::load_box(weight_box(ring.stage(), consumer, box), {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled, weight_policy);
         }
         AW_UNROLL
         for (int batch = 0; batch < batches; ++batch) {
-          sm90::load_box(token_box(ring.stage(), batch), arguments.x, m, k + batch * batch_k, filled, token_policy);
+          sm90::load_box(token_box(ring.stage(), batch), {arguments.x, m, k + batch * batch_k}, filled, token_policy);
         }
       }
     });
@@ -230,8 +229,8 @@ Variant hopper_variant() {
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const i64 tiles = tile_count(config.block, op.out.shape(0), op.out.shape(1));
-    const HopperArguments arguments{sm90::map_matrix(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
-                                    sm90::map_matrix(op.w, config.block.n / config.consumers), Problem::of(op),
+    const HopperArguments arguments{sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
+                                    sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
                                     static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
                                     op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
     with_half_type(op.x.dtype(), [&](auto half) {

@@ -25,4 +25,14 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
 };
 
+// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+inline constexpr GemmTile fp8_gemm[] = {
+    // Decoding: four tokens share each widened weight.
+    {stream, {4, 64, 128}, {1, warps, 1}, 2, 2, 8, any_grid},
+    // A batch, 8 x 4 sums a lane.
+    {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, 64, any_grid},
+    // 8 x 8 sums a lane; half a block of scales a tile keeps it within 48 KiB.
+    {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -16,6 +16,7 @@ inline constexpr Platform platform{
     /*cache_bytes=*/256 * MiB,
     /*has_graphs=*/true,
     /*flushes_subnormals=*/false,
+    /*has_fnuz=*/true,
 };
 
 }  // namespace anywarp

@@ -20,4 +20,16 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1, any_m, any_grid},
 };
 
+// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+inline constexpr GemmTile fp8_gemm[] = {
+    // Decoding, and any narrow layer: the smallest tile that MFMA has makes the most blocks.
+    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2, 16, any_grid},
+    // For what the native kernel declines. Whole blocks of scales would leave no LDS for the scales.
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    // A batch on a wide layer: the weights skip the LDS.
+    {stream, {64, 64, 128}, {1, 4, 1}, 2, 2, any_m, fills_card},
+    // 2112 rows at M = 64 still make 264 blocks for 304 compute units.
+    {stream, {32, 16, 512}, {1, 1, 4}, 2, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -21,6 +21,16 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1, any_m, any_grid},
 };
 
+// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+inline constexpr GemmTile fp8_gemm[] = {
+    // Decoding: each warp takes one block of scales.
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    {tiled, {128, 128, 128}, {4, 2, 1}, 4, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that.
+    {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1, any_m, any_grid},
+};
+
 // Columns: block {m, n, k}, consumers, stages, largest M, grid.
 inline constexpr WarpgroupTile quant_gemm_native[] = {
     // Widening is the limit here, and three warpgroups hide its latency better than two.
@@ -33,6 +43,28 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
     // Each widened weight serves 128 tokens.
     {{128, 256, 128}, 2, 3, any_m, fills_card},
     {{128, 128, 128}, 2, 4, any_m, fills_card},
+};
+
+// Columns: rows, width, parts, stages, staged parts, blocks a multiprocessor, sharing, cluster.
+inline constexpr ScaledTile fp8_gemm_native[] = {
+    {128, 128, 2, 4, 1, 1, pair, 2},
+    {128, 128, 2, 3, 2, 1, pair, 2},
+    {128, 128, 2, 4, 1, 1, alone, 1},
+    {128, 112, 2, 4, 1, 1, pair, 2},
+    {128, 192, 1, 4, 1, 1, pair, 2},
+    {128, 192, 1, 4, 1, 1, alone, 1},
+    {128, 128, 1, 6, 1, 1, alone, 1},
+    {128, 128, 1, 5, 1, 1, split_k, 2},
+    {128, 128, 1, 5, 1, 1, split_k, 4},
+    {128, 64, 1, 8, 1, 1, alone, 1},
+    {128, 64, 1, 8, 1, 1, split_k, 2},
+    {128, 64, 1, 3, 1, 2, split_k, 4},
+    {64, 128, 1, 3, 1, 2, alone, 1},
+    {64, 128, 1, 3, 1, 2, split_k, 2},
+    {64, 128, 1, 3, 1, 2, split_k, 4},
+    {64, 64, 1, 6, 1, 2, alone, 1},
+    {64, 64, 1, 6, 1, 2, split_k, 2},
+    {64, 64, 1, 6, 1, 2, split_k, 4},
 };
 
 }  // namespace anywarp::presets

@@ -13,4 +13,26 @@ struct WarpgroupTile {
   GemmTile::Grid grid;
 };
 
+/// The same for block-scaled fp8, whose K tile is always one block of scales.
+struct ScaledTile {
+  /// What the blocks of a cluster share: one tile's weights, through multicast, or its K.
+  enum class Sharing { nothing, weights, k };
+
+  int rows;   // 64 for each consumer.
+  int width;  // Of one product.
+  int parts;  // Products side by side, which take turns in one set of registers.
+  int stages;
+  int staged_parts;  // Of the output, in shared memory.
+  int blocks_per_multiprocessor;
+  Sharing sharing;
+  int cluster;
+};
+
+namespace presets {
+
+inline constexpr auto alone = ScaledTile::Sharing::nothing;
+inline constexpr auto pair = ScaledTile::Sharing::weights;
+inline constexpr auto split_k = ScaledTile::Sharing::k;
+
+}  // namespace presets
 }  // namespace anywarp

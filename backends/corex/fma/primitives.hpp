@@ -45,7 +45,7 @@ AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
 using Fp8Unit = Fp8;
 inline constexpr float fp8_product_scale = 1;
 
-AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high) {
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
   Operand<Fp8Unit> operand;
   AW_UNROLL
   for (int k = 0; k < 8; ++k) operand.value[k] = to_float(Fp8{static_cast<u8>((k < 4 ? low : high) >> (k % 4 * 8))});

@@ -39,6 +39,13 @@ AW_DEVICE u32 cvt_pair(float low, float high) {
   return result;
 }
 
+/// The two low e4m3fn bytes of a word as f16. Needs sm_89, and is not emulated.
+AW_DEVICE u32 cvt_fp8_pair(u32 word) {
+  u32 result;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<u16>(word)));
+  return result;
+}
+
 template <class T>
 AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #define AW_MMA(type)                                                                                      \

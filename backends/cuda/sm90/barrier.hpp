@@ -8,6 +8,33 @@ namespace anywarp::sm90 {
 
 inline constexpr int warpgroup_threads = 128;
 
+/// True in one lane of a whole warp, in a way that lets the compiler keep what follows in uniform registers.
+AW_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected != 0;
+}
+
+AW_DEVICE int rank_in_cluster() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// The same place in the shared memory of another block of the cluster.
+AW_DEVICE u32 address_in_block(u32 address, int rank) {
+  u32 mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+
+AW_DEVICE void cluster_barrier() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
+
+/// An asynchronous copy of 4 bytes, for what the copy engine cannot address.
+AW_DEVICE void copy_word(int offset, const void* address) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(ptx::shared_address(offset)), "l"(address) : "memory");
+}
+
 /// Completes a phase when its arrivals, and the bytes that they announced, are all in.
 struct Barrier {
   u32 address;
@@ -18,6 +45,13 @@ struct Barrier {
   AW_DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
   AW_DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  /// Once this thread's `copy_word`s so far have landed.
+  AW_DEVICE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+  AW_DEVICE void arrive_in_block(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(address, rank)) : "memory");
   }
   AW_DEVICE void wait(u32 parity) const {
     asm volatile(
@@ -38,9 +72,9 @@ class Ring {
   AW_DEVICE explicit Ring(int shared_base) : base_(ptx::shared_address(shared_base)) {}
 
   /// By one thread, before a block barrier.
-  AW_DEVICE void init(int consumer_warps) const {
+  AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
     for (int stage = 0; stage < stages; ++stage) {
-      full(stage).init(1);
+      full(stage).init(producer_arrivals);
       empty(stage).init(consumer_warps);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -54,8 +88,13 @@ class Ring {
 
   /// Waits until the stage is free, and returns the barrier that `bytes` of copies must then signal.
   AW_DEVICE Barrier acquire(int bytes) const {
+    const Barrier filled = wait_free();
+    filled.arrive_expecting(bytes);
+    return filled;
+  }
+  /// The same for a producer that makes its own arrivals.
+  AW_DEVICE Barrier wait_free() const {
     empty(stage_).wait(parity_ ^ 1U);
-    full(stage_).arrive_expecting(bytes);
     return full(stage_);
   }
 
@@ -64,6 +103,11 @@ class Ring {
   AW_DEVICE void release(int stage) const {
     __syncwarp();
     if (simt::thread_index() % 32 == 0) empty(stage).arrive();
+  }
+  /// The same for a stage that both blocks of a pair fill.
+  AW_DEVICE void release_to_pair(int stage) const {
+    __syncwarp();
+    if (simt::thread_index() % 32 < 2) empty(stage).arrive_in_block(simt::thread_index() % 32);
   }
 
  private:

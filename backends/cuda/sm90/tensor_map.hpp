@@ -11,10 +11,12 @@ namespace anywarp::sm90 {
 /// A box's rows are this long, and its 16-byte chunks are swizzled by the row: chunk ^ (row % 8).
 inline constexpr int box_row_bytes = 128;
 
-/// Whether the copy engine can address the matrix: it is not empty, and its rows ascend in steps of 16 bytes.
-bool can_map(const Tensor& matrix);
+/// Whether the copy engine can address a matrix or a stack of them: it is not empty, and its
+/// rows ascend in steps of 16 bytes.
+bool can_map(const Tensor& matrices);
 
-/// Copies boxes of `box_rows` rows, at most 256. What lies outside the matrix arrives as zeros.
-CUtensorMap map_matrix(const Tensor& matrix, int box_rows);
+/// Copies boxes of `box_rows` rows, at most 256, of 32, 64 or 128 bytes. What lies outside a matrix is not stored,
+/// and is loaded as zeros; but rows outside it load many times slower than rows inside.
+CUtensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes = box_row_bytes);
 
 }  // namespace anywarp::sm90

@@ -26,19 +26,50 @@ AW_DEVICE void store_word(void* address, u32 word, CachePolicy policy) {
   asm volatile("st.global.L2::cache_hint.b32 [%0], %1, %2;" ::"l"(address), "r"(word), "l"(policy.bits) : "memory");
 }
 
-/// Copies the box whose first element is (row, col) to `offset`, a multiple of 1024, and signals `filled`.
-AW_DEVICE void load_box(int offset, const CUtensorMap& map, int row, int col, Barrier filled, CachePolicy policy) {
+/// A box, by its first element.
+struct Box {
+  const CUtensorMap& map;
+  int row;
+  int col;
+  int group = 0;
+};
+
+/// Copies it to `offset`, a multiple of 1024, and signals `filled`.
+AW_DEVICE void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(ptx::shared_address(offset)),
-      "l"(&map), "r"(col), "r"(row), "r"(filled.address), "l"(policy.bits)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(ptx::shared_address(offset)),
+      "l"(&box.map), "r"(box.col), "r"(box.row), "r"(box.group), "r"(filled.address), "l"(policy.bits)
       : "memory");
 }
 
-/// Brings that box into the L2 only.
-AW_DEVICE void prefetch_box(const CUtensorMap& map, int row, int col, CachePolicy policy) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map), "r"(col), "r"(row),
-               "l"(policy.bits));
+/// The same into both blocks of a cluster of two, with one read of the L2.
+AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(ptx::shared_address(offset)),
+      "l"(&box.map), "r"(box.col), "r"(box.row), "r"(box.group), "r"(filled.address), "h"(u16{3}), "l"(policy.bits)
+      : "memory");
+}
+
+/// Brings it into the L2 only.
+AW_DEVICE void prefetch_box(const Box& box) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&box.map), "r"(box.col), "r"(box.row),
+               "r"(box.group));
+}
+
+/// Copies it out from `offset`.
+AW_DEVICE void store_box(const Box& box, int offset) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map), "r"(box.col),
+               "r"(box.row), "r"(box.group), "r"(ptx::shared_address(offset))
+               : "memory");
+}
+AW_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Until all but this thread's last `pending` groups of stores have read their shared memory.
+template <int pending>
+AW_DEVICE void wait_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
 AW_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }

@@ -4,11 +4,14 @@
 
 namespace anywarp {
 
-/// Element types. "Half" in a contract means f16 or bf16.
-enum class DType : std::uint8_t { f16, bf16, f32, i8, u8, i32 };
+/// Element types. "Half" in a contract means f16 or bf16. fp8 is OCP e4m3fn on every platform;
+/// fp8_fnuz is gfx942's own e4m3fnuz.
+enum class DType : std::uint8_t { f16, bf16, f32, i8, u8, i32, fp8, fp8_fnuz };
 
 constexpr int size_of(DType dtype) {
   switch (dtype) {
+    case DType::fp8:
+    case DType::fp8_fnuz:
     case DType::i8:
     case DType::u8: return 1;
     case DType::f16:

@@ -71,7 +71,8 @@ Plan<Op> plan(const Op& op, const PlanOptions& options = {}) {
   return Plan<Op>(op, options);
 }
 
-/// The slow, synchronous check: all that `run` checks, and that each pointer is on the device that it claims.
+/// The slow, synchronous check: all that `run` checks, that each pointer is on the device that it claims, and that
+/// every index is in range. It does not wait for streams that are still writing the indices.
 template <class Op>
 void validate(const Op& op) {
   detail::validate(Op::operation(), &op);

@@ -1,0 +1,168 @@
+// gfx942's own kernel, on the 32 x 32 x 16 MFMA, which reads half as much LDS for each product as the tile tier's.
+// The next K block waits in registers, so one tile of LDS is enough and two blocks share a compute unit. Bytes are
+// made e4m3fnuz once, on their way into the LDS.
+
+#include "backends/block_order.hpp"
+#include "backends/tile/shared_tile.hpp"
+#include "kernels/fp8_gemm/problem.hpp"
+#include "kernels/gemm_presets.hpp"
+
+namespace anywarp {
+namespace fp8_gemm {
+
+struct CdnaKernel {
+  static constexpr int side = scale_block, atom = 32, atoms = 2, wave_side = atoms * atom, values = 16;
+  static constexpr int threads = 4 * tile::lanes, blocks_per_multiprocessor = 2;
+  static constexpr int l2_caches = 8;
+
+  using Tile = tile::SharedTile<side, scale_block>;
+  using Copy = tile::TileCopy<Tile, threads, 1>;
+  static constexpr int shared_bytes = 2 * Tile::bytes;
+
+  /// By token atom and weight atom. Tokens are the instruction's columns, so a lane's sums of an atom share a scale.
+  using Sums = float[atoms][atoms][values];
+
+  /// The chip deals blocks to its L2 caches in turn. This gives each cache neighbouring tiles instead.
+  static AW_DEVICE int tile_of_block(int block, int blocks) {
+    const int cache = block % l2_caches;
+    return cache * (blocks / l2_caches) + lesser(cache, blocks % l2_caches) + block / l2_caches;
+  }
+
+  static AW_DEVICE void run(const Problem& p) {
+    const int tiles_m = ceil_div(p.m, +side);
+    const int tiles_n = ceil_div(p.n, +side);
+    // Batch by batch, so that one with few live rows leaves no cache idle.
+    const int tiles = tiles_m * tiles_n;
+    const TileIndex block = banded_tile<4>(tile_of_block(simt::block_index() % tiles, tiles), tiles_m, tiles_n);
+    p.for_each_segment<tile::GlobalMemory>(simt::block_index() / tiles, block.m * side, side, tile::Warp{},
+                                           [&](const Segment& segment) { multiply(p, segment, block.n * side); });
+  }
+
+  /// One operand's next K block. Dead rows repeat the last live one, so that no load needs a branch.
+  struct Fetch {
+    const char* rows[Copy::passes];
+    Chunk held[Copy::passes];
+
+    AW_DEVICE explicit Fetch(const GlobalRows& source) {
+      AW_UNROLL
+      for (int pass = 0; pass < Copy::passes; ++pass) rows[pass] = source.row(lesser(Copy::row(pass), source.live - 1));
+    }
+    static AW_DEVICE int byte(int step) { return step * scale_block + 16 * Copy::chunk(); }
+
+    AW_DEVICE void load(int pass, int step, int k) { held[pass] = simt::load_global<Chunk>(rows[pass] + lesser(byte(step), k - 16)); }
+    AW_DEVICE void store(const Tile& to, int step, int k, bool is_fnuz) {
+      if (!is_fnuz) for_each_word([](u32& word) { word = fp8_as_fnuz(word); });
+      if (byte(step) >= k) for_each_word([](u32& word) { word = 0; });
+      AW_UNROLL
+      for (int pass = 0; pass < Copy::passes; ++pass) simt::store_shared(to.offset(Copy::row(pass), Copy::chunk()), held[pass]);
+    }
+
+    template <class Function>
+    AW_DEVICE void for_each_word(Function function) {
+      AW_UNROLL
+      for (int i = 0; i < 4 * Copy::passes; ++i) function(held[i / 4].word[i % 4]);
+    }
+  };
+
+  /// A quarter of a K block: 16 bytes a lane of each atom.
+  static AW_DEVICE void multiply_quarter(Sums& sums, const Tile& tokens, int token, const Tile& weights, int row, int quarter) {
+    const int chunk = 2 * quarter + tile::lane_index() / atom;
+    Chunk a[atoms];
+    Chunk b[atoms];
+    AW_UNROLL
+    for (int i = 0; i < atoms; ++i) {
+      a[i] = tokens.load(token + i * atom + tile::lane_index() % atom, chunk);
+      b[i] = weights.load(row + i * atom + tile::lane_index() % atom, chunk);
+    }
+    AW_UNROLL
+    for (int product = 0; product < 2 * atoms * atoms; ++product) {
+      const int w = product / (atoms * atoms) * 2;
+      const int i = product / atoms % atoms;
+      const int j = product % atoms;
+      gcn::mfma<Fp8>(sums[i][j], {b[j].word[w], b[j].word[w + 1]}, {a[i].word[w], a[i].word[w + 1]});
+    }
+  }
+
+  static AW_DEVICE void multiply(const Problem& p, const Segment& segment, int first_n) {
+    const Tile tokens{0};
+    const Tile weights{Tile::bytes};
+    const int token = tile::warp_index() / 2 * wave_side;
+    const int row = tile::warp_index() % 2 * wave_side;
+    const int own_m = segment.first + token + tile::lane_index() % atom;
+    const float product_scale = (p.a_is_fnuz ? 1.0F : 2.0F) * (p.b_is_fnuz ? 1.0F : 2.0F);
+    Fetch a(p.a.rows(segment.batch, segment.first, segment.end));
+    Fetch b(p.b.rows(segment.group, first_n, p.n));
+    const auto fetch_quarter = [&](int quarter, int step) {
+      a.load(quarter, step, p.k);
+      b.load(quarter, step, p.k);
+    };
+    AW_UNROLL
+    for (int quarter = 0; quarter < Copy::passes; ++quarter) fetch_quarter(quarter, 0);
+
+    Sums sums = {};
+    AW_ROLLED
+    for (int step = 0; step * scale_block < p.k; ++step) {
+      simt::barrier();
+      a.store(tokens, step, p.k, p.a_is_fnuz);
+      b.store(weights, step, p.k, p.b_is_fnuz);
+      simt::barrier();
+
+      const auto b_scale = simt::load_global<float>(p.b_scale.at(segment.group, first_n / scale_block, step));
+      float a_scales[atoms];
+      AW_UNROLL
+      for (int i = 0; i < atoms; ++i) {
+        a_scales[i] = simt::load_global<float>(p.a_scale.at(segment.batch, lesser(own_m + i * atom, segment.end - 1), step));
+      }
+      Sums block = {};
+      AW_UNROLL
+      for (int quarter = 0; quarter < Copy::passes; ++quarter) {
+        // Spread among the first products, so that neither the memory pipe nor the matrix unit waits for the other.
+        if (quarter < 2) fetch_quarter(2 * quarter, step + 1), fetch_quarter(2 * quarter + 1, step + 1);
+        gcn::keep_order();
+        multiply_quarter(block, tokens, token, weights, row, quarter);
+      }
+      gcn::keep_order();
+      AW_UNROLL
+      for (int r = 0; r < atoms * atoms * values; ++r) {
+        const int i = r / (atoms * values);
+        sums[i][r / values % atoms][r % values] += block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale * product_scale);
+      }
+    }
+    store(p, segment, sums, own_m, first_n + row + tile::lane_index() / atom * 4);
+  }
+
+  /// A lane's sums of an atom are four columns in every eight.
+  static AW_DEVICE void store(const Problem& p, const Segment& segment, const Sums& sums, int own_m, int own_n) {
+    AW_UNROLL
+    for (int r = 0; r < atoms * atoms * values; ++r) {
+      const int m = own_m + r / (atoms * values) * atom;
+      const int n = own_n + r % (atoms * values) / 4 * 8 + r % 4;
+      const float sum = sums[r / (atoms * values)][r / values % atoms][r % values];
+      if (m < segment.end && n < p.n) store_as<tile::GlobalMemory>(p.out_type, p.out.at(segment.batch, m, n), sum);
+    }
+  }
+};
+
+}  // namespace fp8_gemm
+
+template <>
+std::vector<Variant> native_variants<fp8_gemm::Operands>() {
+  using fp8_gemm::CdnaKernel;
+  using fp8_gemm::Operands;
+  static constexpr GemmTile tile{GemmTile::Loop::tiled, {CdnaKernel::side, CdnaKernel::side, fp8_gemm::scale_block}, {2, 2, 1}, 1, 2, GemmTile::any_m, GemmTile::Grid::fills_card};
+  Variant variant;
+  variant.name = "native." + block_name(tile.block);
+  variant.shared_bytes = CdnaKernel::shared_bytes;
+  variant.declines = [](const Operands& op) {
+    return op.k() > 0 && op.k() % 16 == 0 && rows_aligned(op.a, 16) && rows_aligned(op.b, 16)
+               ? nullptr
+               : "it needs K and the rows of a and b in whole steps of 16 bytes";
+  };
+  variant.suits = [](const Operands& op, const DeviceInfo& device) { return preset_suits(tile, op.group_rows, op.n() * op.runs(), device); };
+  variant.launch = [](const Operands& op, const LaunchContext& context) {
+    simt::launch<CdnaKernel>(context.stream, op.batches() * tile_count(tile.block, op.m(), op.n()), fp8_gemm::Problem::of(op));
+  };
+  return {variant};
+}
+
+}  // namespace anywarp

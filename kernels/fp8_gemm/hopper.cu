@@ -1,0 +1,65 @@
+#include "kernels/fp8_gemm/hopper_kernel.hpp"
+#include "kernels/gemm_presets.hpp"
+
+namespace anywarp {
+namespace fp8_gemm {
+namespace {
+
+using Sharing = ScaledTile::Sharing;
+
+/// Of whole clusters, over `runs` runs of `rows`.
+i64 tiles_of(const ScaledTile& tile, i64 runs, i64 rows, i64 n) {
+  return runs * tile_count({tile.sharing == Sharing::weights ? 2 * tile.rows : tile.rows, tile.parts * tile.width}, rows, n);
+}
+
+const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
+  if (!sm90::can_map(op.a) || !sm90::can_map(op.b)) {
+    return "the copy engine needs a and b not empty, with rows that ascend in steps of 16 bytes";
+  }
+  if (tiles_of(tile, op.batches(), op.m(), op.n()) > INT32_MAX / 8) return "it counts tiles in 28 bits";
+  if (tile.sharing != Sharing::k) return nullptr;
+  if (op.form == Form::contiguous) return "a split of K makes one pass a tile, and groups may need several";
+  return ceil_div<i64>(op.k(), scale_block) < tile.cluster ? "K is too short to split" : nullptr;
+}
+
+std::string name_of(const ScaledTile& tile) {
+  const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width) + ".s" + std::to_string(tile.stages);
+  if (tile.sharing == Sharing::k) return name + ".split_" + std::to_string(tile.cluster);
+  return tile.sharing == Sharing::weights ? name + ".pair" : name;
+}
+
+template <int preset>
+void launch(const Operands& op, const LaunchContext& context) {
+  using Kernel = HopperKernel<preset>;
+  constexpr ScaledTile tile = Kernel::config;
+  const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
+  const i64 resident = context.device.multiprocessors * tile.blocks_per_multiprocessor / tile.cluster;
+  HopperArguments arguments{sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
+                            sm90::map_matrices(op.b, Kernel::box_rows),
+                            {},
+                            Problem::of(op),
+                            static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * (op.m() > tile.rows ? tile.parts : 1), resident)),
+                            op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
+                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows, getenv("PF") ? atoi(getenv("PF")) : 0};
+  if (arguments.staged_stores) arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
+  sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
+}
+
+}  // namespace
+}  // namespace fp8_gemm
+
+template <>
+std::vector<Variant> native_variants<fp8_gemm::Operands>() {
+  using namespace fp8_gemm;
+  return variants_of<std::size(presets::fp8_gemm_native)>([](auto index) {
+    constexpr int preset = decltype(index)::value;
+    Variant variant;
+    variant.name = name_of(presets::fp8_gemm_native[preset]);
+    variant.shared_bytes = HopperKernel<preset>::shared_bytes;
+    variant.declines = [](const Operands& op) { return reason_to_decline(presets::fp8_gemm_native[preset], op); };
+    variant.launch = launch<preset>;
+    return variant;
+  });
+}
+
+}  // namespace anywarp

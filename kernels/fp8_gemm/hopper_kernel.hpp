@@ -1,0 +1,243 @@
+#pragma once
+
+// A producer warp schedules tiles and keeps a ring of K blocks filled, scales included. Each consumer warpgroup takes
+// 64 rows: it multiplies a block into fresh sums, since the unit's own are narrower than f32, and adds them in scaled.
+
+#include "backends/cuda/sm90/epilogue.hpp"
+#include "backends/cuda/sm90/launch.hpp"
+#include "backends/cuda/sm90/wgmma.hpp"
+#include "kernels/fp8_gemm/hopper_schedule.hpp"
+#include "presets.hpp"
+
+namespace anywarp::fp8_gemm {
+
+struct HopperArguments {
+  CUtensorMap a, b, out;
+  Problem problem;
+  int clusters;
+  bool staged_stores;  // Whether `out` is mapped.
+  bool streams_weights;  // Whether each weight is read once.
+  int prefetch;
+};
+
+template <int preset>
+struct HopperKernel {
+  static constexpr ScaledTile config = presets::fp8_gemm_native[preset];
+  static constexpr int bm = config.rows, width = config.width, parts = config.parts, stages = config.stages;
+  static constexpr int cluster = config.cluster;
+  static constexpr bool paired = config.sharing == ScaledTile::Sharing::weights;
+  static constexpr int k_parts = config.sharing == ScaledTile::Sharing::k ? cluster : 1;
+  static constexpr int consumers = bm / 64, warps = 4 * consumers;
+  using Roles = sm90::Roles<consumers, (consumers > 1 && width * (parts + 1) > 256)>;
+  static constexpr int threads = Roles::threads, blocks_per_multiprocessor = config.blocks_per_multiprocessor;
+
+  // A part lies in two blocks of b's scales at most, and crosses between them at a multiple of this.
+  static constexpr int scale_grain = scale_block % width == 0 ? width : width & -width;
+  static_assert(width - scale_grain <= scale_block && parts <= 2 && (k_parts == 1 || parts == 1));
+
+  using Ring = sm90::Ring<stages>;
+  using Output = sm90::StagedOutput<width, config.staged_parts>;
+  using Merge = sm90::ClusterMerge<width / 2, warps>;
+  using Sums = float[width / 2];
+
+  static constexpr int box_rows = paired ? width / 2 : width;
+  static constexpr int a_bytes = bm * scale_block, part_bytes = width * scale_block, stage_bytes = a_bytes + parts * part_bytes;
+  static constexpr int output_base = stages * stage_bytes;
+  static constexpr int inbox_base = output_base + warps / k_parts * Output::warp_bytes;
+  // A stage's notes: a's scales, two of b's for each part, and the Work that starts there.
+  static constexpr int b_scales_at = 4 * bm, work_at = b_scales_at + 16, note_bytes = work_at + sizeof(Work);
+  static constexpr int notes_base = inbox_base + Merge::inbox_bytes(k_parts);
+  static constexpr int ring_base = notes_base + stages * note_bytes;
+  static constexpr int shared_bytes = ring_base + Ring::shared_bytes + Merge::barrier_bytes;
+
+  struct Steps {
+    int first, end;
+  };
+  static AW_DEVICE Steps own_steps(const Problem& p) {
+    const int steps = ceil_div(p.k, +scale_block);
+    const int part = simt::block_index() % k_parts;
+    return {steps * part / k_parts, steps * (part + 1) / k_parts};
+  }
+
+  static AW_DEVICE void fetch(const HopperArguments& arguments, Ring& ring, const Work& work) {
+    const Problem& p = arguments.problem;
+    const int lane = tile::lane_index();
+    const int boxes = lesser(work.parts * width / box_rows, ceil_div(p.n - work.column, +box_rows));
+    const int bytes = (lesser(+bm, p.m) + boxes * box_rows) * scale_block;
+    const auto a_policy = sm90::CachePolicy::of(/*used_once=*/false);
+    const auto b_policy = sm90::CachePolicy::of(arguments.streams_weights);
+    const int scale_row = lesser((work.column + lane / 2 * width) / scale_block + lane % 2, (p.n - 1) / scale_block);
+    const Steps steps = own_steps(p);
+    const char* b_scale = p.b_scale.at(work.segment.group, scale_row, steps.first);
+    const char* a_scale = p.a_scale.at(work.segment.batch, work.row + lane, steps.first);
+    AW_ROLLED
+    for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
+      const sm90::Barrier filled = ring.wait_free();
+      const int tiles = ring.stage() * stage_bytes;
+      const int notes = notes_base + ring.stage() * note_bytes;
+      if (sm90::elect_one()) {
+        if (step == steps.first) simt::store_shared(notes + work_at, work);
+        filled.arrive_expecting(bytes);
+        for (int box = 0; box < boxes; ++box) {
+          const int offset = tiles + a_bytes + box * box_rows * scale_block;
+          const sm90::Box weights{arguments.b, work.column + box * box_rows, step * scale_block, work.segment.group};
+          if (!paired || !work.shares_weights) {
+            sm90::load_box(offset, weights, filled, b_policy);
+          } else if (box % 2 == simt::block_index() % 2) {
+            sm90::load_box_for_pair(offset, weights, filled, b_policy);
+          }
+        }
+        sm90::load_box(tiles, {arguments.a, work.row, step * scale_block, work.segment.batch}, filled, a_policy);
+      }
+      AW_UNROLL
+      for (int row = 0; row < bm; row += 32) {
+        if (row + lane < p.m) sm90::copy_word(notes + 4 * (row + lane), a_scale + row * p.a_scale.row_pitch);
+      }
+      if (lane < 4) sm90::copy_word(notes + b_scales_at + 4 * lane, b_scale);
+      filled.arrive_after_copies();
+      a_scale += p.a_scale.column_pitch;
+      b_scale += p.b_scale.column_pitch;
+    }
+  }
+
+  /// With few rows a block has one tile and little to do but wait for its weights, so it asks for them early.
+  static AW_DEVICE void prefetch_weights(const HopperArguments& arguments) {
+    const Problem& p = arguments.problem;
+    const int column = simt::block_index() / cluster * parts * width;
+    const Steps steps = own_steps(p);
+    const int step = steps.first + tile::lane_index();
+    if (p.form != Form::dense || p.m > bm || step >= steps.end || tile::lane_index() >= arguments.prefetch) return;
+    for (int row = column; row < lesser(column + parts * width, p.n); row += width) sm90::prefetch_box({arguments.b, row, step * scale_block});
+  }
+
+  static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
+    if (!paired) prefetch_weights(arguments);
+    sm90::wait_for_earlier_kernels();
+    const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
+    for_each_work<bm, width, parts>(arguments.problem, place, [&](const Work& work) { fetch(arguments, ring, work); });
+    const sm90::Barrier filled = ring.wait_free();
+    if (sm90::elect_one()) {
+      simt::store_shared(notes_base + ring.stage() * note_bytes + work_at, Work{});
+      filled.arrive();
+    }
+    filled.arrive();
+  }
+
+  /// sums += block · scales. Columns from `boundary` on lie in the second of b's blocks.
+  static AW_DEVICE void add_scaled(Sums& sums, const Sums& block, float2 a_scales, float2 b_scales, int boundary) {
+    AW_UNROLL
+    for (int first = 0; first < width; first += scale_grain) {
+      const float b_scale = first == 0 || first < boundary ? b_scales.x : b_scales.y;
+      const float factors[2] = {a_scales.x * b_scale, a_scales.y * b_scale};
+      AW_UNROLL
+      for (int i = first / 2; i < (first + scale_grain) / 2; ++i) sums[i] += block[i] * factors[i / 2 % 2];
+    }
+  }
+
+  template <int live_parts>
+  static AW_DEVICE void multiply(Sums (&sums)[parts], Ring& ring, int steps, int column, int warp) {
+    AW_ROLLED
+    for (int step = 0; step < steps; ++step, ring.advance()) {
+      ring.wait_filled();
+      const int notes = notes_base + ring.stage() * note_bytes;
+      const int own_scale = notes + 4 * (16 * warp + tile::lane_index() / 4);
+      const float2 a_scales{simt::load_shared<float>(own_scale), simt::load_shared<float>(own_scale + 32)};
+      const auto a = sm90::SharedOperand::at(ring.stage() * stage_bytes + warp / 4 * 64 * scale_block);
+      AW_UNROLL
+      for (int part = 0; part < live_parts; ++part) {
+        const auto b = sm90::SharedOperand::at(ring.stage() * stage_bytes + a_bytes + part * part_bytes);
+        const auto b_scales = simt::load_shared<float2>(notes + b_scales_at + 8 * part);
+        Sums block;
+        sm90::pin(block);
+        sm90::begin_products();
+        AW_UNROLL
+        for (int k = 0; k < scale_block; k += 32) sm90::multiply_fp8(block, a.advanced(k), b.advanced(k), k > 0);
+        sm90::commit_products();
+        sm90::wait_products<0>();
+        sm90::pin(block);
+        if (part == live_parts - 1) paired ? ring.release_to_pair(ring.stage()) : ring.release(ring.stage());
+        add_scaled(sums[part], block, a_scales, b_scales, scale_block - (column + part * width) % scale_block);
+        sm90::pin(sums[part]);
+      }
+    }
+  }
+
+  static AW_DEVICE void store(const HopperArguments& arguments, const Sums& sums, const Work& work, int part, int warp, int& slot) {
+    const Problem& p = arguments.problem;
+    const int row = work.row + 16 * warp;
+    const int column = work.column + part * width;
+    const Segment& live = work.segment;
+    if (row >= live.end || row + 16 <= live.first) return;
+    // The copy engine writes whole boxes, so rows of which some are dead are stored with predicates.
+    if (arguments.staged_stores && row >= live.first && lesser(row + 16, p.m) <= live.end) {
+      const sm90::Box first{arguments.out, row, column, live.batch};
+      const int offset = output_base + warp / k_parts * Output::warp_bytes + slot * Output::slot_bytes;
+      slot = (slot + 1) % config.staged_parts;
+      p.out_type == DType::bf16 ? Output::template store<BF16>(sums, first, offset) : Output::template store<F16>(sums, first, offset);
+      return;
+    }
+    AW_UNROLL
+    for (int lower = 0; lower < 2; ++lower) {
+      const int m = row + tile::lane_index() / 4 + 8 * lower;
+      if (m < live.first || m >= live.end) continue;
+      const int n = column + tile::lane_index() % 4 * 2;
+      const auto store_row = [&](auto type) {
+        auto* out = reinterpret_cast<decltype(type)*>(p.out.at(live.batch, m)) + n;
+        AW_UNROLL
+        for (int i = 0; i < width / 4; ++i) {
+          if (i / 2 * 8 + i % 2 < p.n - n) out[i / 2 * 8 + i % 2] = narrow<decltype(type)>(sums[i / 2 * 4 + i % 2 + 2 * lower]);
+        }
+      };
+      p.out_type == DType::f32 ? store_row(float{}) : p.out_type == DType::f16 ? store_row(F16{}) : store_row(BF16{});
+    }
+  }
+
+  static AW_DEVICE void consume(const HopperArguments& arguments, Ring ring, const Merge& merge, int warp) {
+    const Steps steps = own_steps(arguments.problem);
+    int slot = 0;
+    while (true) {
+      ring.wait_filled();
+      const auto work = simt::load_shared<Work>(notes_base + ring.stage() * note_bytes + work_at);
+      const auto live_parts = static_cast<int>(simt::shuffle(work.parts, 0));
+      if (live_parts == 0) break;
+      Sums sums[parts] = {};
+      if (parts == 1 || live_parts == parts) {
+        multiply<parts>(sums, ring, steps.end - steps.first, work.column, warp);
+      } else {
+        multiply<1>(sums, ring, steps.end - steps.first, work.column, warp);
+      }
+      if (k_parts > 1 && !merge.merge(sums[0], warp)) continue;
+      AW_UNROLL
+      for (int part = 0; part < parts; ++part) {
+        if (part < live_parts) store(arguments, sums[part], work, part, warp, slot);
+      }
+    }
+    Output::finish();
+  }
+
+  static AW_DEVICE void run(const HopperArguments& arguments) {
+    const Ring ring(ring_base);
+    const Merge merge(k_parts, inbox_base, ring_base + Ring::shared_bytes);
+    const auto warp = static_cast<int>(simt::shuffle(tile::warp_index(), 0));
+    if (simt::thread_index() == 0) {
+      for (const CUtensorMap* map : {&arguments.a, &arguments.b}) sm90::prefetch_map(*map);
+      if (k_parts > 1) merge.init();
+      ring.init(paired ? 2 * warps : warps, /*producer_arrivals=*/1 + 32);
+    }
+    simt::barrier();
+    if (cluster > 1) sm90::cluster_barrier();
+    sm90::let_next_kernel_start();
+    if (warp >= warps) {
+      Roles::become_producer();
+      if (warp == warps) produce(arguments, ring);
+    } else {
+      Roles::become_consumer();
+      sm90::wait_for_earlier_kernels();
+      consume(arguments, ring, merge, warp);
+    }
+    // The other block may still be signalling this one's barriers.
+    if (paired) sm90::cluster_barrier();
+  }
+};
+
+}  // namespace anywarp::fp8_gemm
