@@ -39,7 +39,7 @@ const char* to_string(Evidence evidence) {
 }
 
 double Ceilings::floor_us(const conformance::Work& work) const {
-  return std::max({work.bytes / read_gb_s * 1e-3, work.flops / half_tflop_s * 1e-6, launch_us});
+  return std::max({work.bytes / read_gb_s * 1e-3, work.flops / (work.fp8 ? fp8_tflop_s : half_tflop_s) * 1e-6, launch_us});
 }
 
 Results Results::of_build() {

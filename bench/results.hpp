@@ -19,6 +19,7 @@ const char* to_string(Evidence evidence);
 struct Ceilings {
   double read_gb_s = 0;
   double half_tflop_s = 0;
+  double fp8_tflop_s = 0;
   double launch_us = 0;
 
   double floor_us(const conformance::Work& work) const;

@@ -107,7 +107,7 @@ Results results_of(const json& file) {
                         {Evidence::stand_in, Evidence::compiled, Evidence::emulated, Evidence::proxy, Evidence::hardware}),
                   file.at("device"), file.at("compiler"), file.at("commit")};
   const json& ceilings = file.at("ceilings");
-  results.ceilings = {ceilings.value("read_gb_s", 0.0), ceilings.value("half_tflop_s", 0.0), ceilings.value("launch_us", 0.0)};
+  results.ceilings = {ceilings.value("read_gb_s", 0.0), ceilings.value("half_tflop_s", 0.0), ceilings.value("fp8_tflop_s", 0.0), ceilings.value("launch_us", 0.0)};
   for (const json& record : list_of(file, "variants")) {
     results.variants.push_back({record.at("op"), record.at("variant"), record.at("on_platform")});
   }
@@ -144,7 +144,7 @@ void Results::save(const std::string& path) const {
                           {"ceilings",
                            {{"read_gb_s", rounded(ceilings.read_gb_s)},
                             {"half_tflop_s", rounded(ceilings.half_tflop_s)},
-                            {"launch_us", rounded(ceilings.launch_us)}}}};
+                            {"fp8_tflop_s", rounded(ceilings.fp8_tflop_s)}, {"launch_us", rounded(ceilings.launch_us)}}}};
   std::string text = "{\n";
   for (const auto& field : head.items()) text += fmt::format(" \"{}\": {},\n", field.key(), text_of(field.value()));
   text += fmt::format(" \"variants\": {},\n \"checks\": {},\n \"timings\": {}\n}}\n", lines_of(variants), lines_of(checks),

@@ -28,6 +28,7 @@ std::vector<const Variant*> chosen_variants(const Operation& operation, const Su
 
 std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases, const SuiteOptions& options) {
   const auto keep_if = [&](auto wanted) { cases.erase(std::remove_if(cases.begin(), cases.end(), std::not_fn(wanted)), cases.end()); };
+  if (cases.empty()) fail("{} has no cases in this suite", options.op.empty() ? "this build" : options.op);
   keep_if([&](const conformance::Case& c) { return c.name.find(options.name_part) != std::string::npos; });
   if (cases.empty()) fail("no case of this suite has \"{}\" in its name", options.name_part);
   const Operation& first = *cases.front().operation;

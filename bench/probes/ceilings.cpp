@@ -19,9 +19,11 @@ Ceilings measure_ceilings(Device device) {
   Ceilings ceilings;
   const double read_us = us_of([&] { probes::read(stream, data.data(), data.bytes(), sink.data()); });
   ceilings.read_gb_s = static_cast<double>(data.bytes()) / read_us * 1e-3;
-  double flops = 0;
-  const double multiply_us = us_of([&] { flops = probes::multiply_halves(stream, sink.data()); });
-  ceilings.half_tflop_s = flops / multiply_us * 1e-6;
+  for (const bool fp8 : {false, true}) {
+    double flops = 0;
+    const double us = us_of([&] { flops = probes::multiply(stream, fp8, sink.data()); });
+    (fp8 ? ceilings.fp8_tflop_s : ceilings.half_tflop_s) = flops / us * 1e-6;
+  }
   ceilings.launch_us = us_of([&] { probes::nothing(stream); });
   return ceilings;
 }

@@ -6,6 +6,7 @@
 
 namespace anywarp::bench::probes {
 
+template <bool fp8>
 struct WarpgroupKernel {
   static constexpr int warpgroups = 2, width = 256, steps = 512;
   static constexpr int threads = warpgroups * sm90::warpgroup_threads, blocks_per_multiprocessor = 1;
@@ -24,7 +25,10 @@ struct WarpgroupKernel {
     for (int step = 0; step < steps; ++step) {
       sm90::begin_products();
       AW_UNROLL
-      for (int k = 0; k < 4; ++k) sm90::multiply<F16>(sums, a, sm90::SharedOperand::at(0).advanced(32 * k));
+      for (int k = 0; k < 4; ++k) {
+        const auto b = sm90::SharedOperand::at(0).advanced(32 * k);
+        fp8 ? sm90::multiply_fp8(sums, b, b, true) : sm90::multiply<F16>(sums, a, b);
+      }
       sm90::commit_products();
       sm90::wait_products<0>();
     }
@@ -33,11 +37,11 @@ struct WarpgroupKernel {
   }
 };
 
-double multiply_halves(const Stream& stream, void* sink) {
-  using Kernel = WarpgroupKernel;
+double multiply(const Stream& stream, bool fp8, void* sink) {
+  using Kernel = WarpgroupKernel<false>;
   const int blocks = usable_device(stream.device()).multiprocessors;
-  simt::launch<Kernel>(stream, blocks, sink);
-  return 2.0 * 64 * Kernel::width * 64 * Kernel::steps * Kernel::warpgroups * blocks;
+  fp8 ? simt::launch<WarpgroupKernel<true>>(stream, blocks, sink) : simt::launch<Kernel>(stream, blocks, sink);
+  return 2.0 * 64 * Kernel::width * (fp8 ? 128 : 64) * Kernel::steps * Kernel::warpgroups * blocks;
 }
 
 }  // namespace anywarp::bench::probes

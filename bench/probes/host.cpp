@@ -1,4 +1,4 @@
-// On as many threads as the generic tier has. The CPU multiplies halves as floats.
+// On as many threads as the generic tier has. The CPU multiplies halves and fp8 as floats.
 
 #include <atomic>
 #include <cstring>
@@ -47,7 +47,7 @@ void read(const Stream& /*stream*/, const void* data, std::size_t bytes, void* s
 
 void nothing(const Stream& /*stream*/) {}
 
-double multiply_halves(const Stream& /*stream*/, void* sink) {
+double multiply(const Stream& /*stream*/, bool /*fp8*/, void* sink) {
   constexpr int chains = 12, steps = 1 << 20;
   on_each_thread(sink, [](int thread) {
     Floats sums[chains];

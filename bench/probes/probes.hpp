@@ -16,8 +16,8 @@ namespace probes {
 /// `sink` is 4 bytes on the device, which keep the compiler from dropping the work. `bytes` is a multiple of 1 MiB.
 void read(const Stream& stream, const void* data, std::size_t bytes, void* sink);
 void nothing(const Stream& stream);
-/// Multiplies halves as fast as the device can, and returns how many operations that took.
-double multiply_halves(const Stream& stream, void* sink);
+/// Multiplies halves or fp8 as fast as the device can, and returns how many operations that took.
+double multiply(const Stream& stream, bool fp8, void* sink);
 
 }  // namespace probes
 }  // namespace anywarp::bench

@@ -3,17 +3,26 @@
 
 namespace anywarp::bench::probes {
 
+template <bool fp8>
 struct MultiplyKernel {
   static constexpr int threads = 256, blocks_per_multiprocessor = 2, shared_bytes = 0;
   static constexpr int atoms = 8, steps = 1024;
   using Atom = tile::Atom;
 
+  static AW_DEVICE auto operand(u32 word) {
+    if constexpr (fp8) {
+      return tile::operand_from_fp8(word, word + 1, false);
+    } else {
+      return tile::operand_from_halves<F16>({{word, word + 1, word + 2, word + 3}});
+    }
+  }
+
   static AW_DEVICE void run(void* sink) {
     tile::Sums<Atom, 1, atoms> sums;
     sums.for_each([](int /*row*/, int col, float& sum) { sum = static_cast<float>(col); });
     const u32 word = 0x2c002c00U + static_cast<u32>(simt::thread_index());
-    const auto b = tile::operand_from_halves<F16>({{word, word + 1, word + 2, word + 3}});
-    tile::Operand<F16> a[Atom::a_rows];
+    const auto b = operand(word);
+    decltype(operand(word)) a[Atom::a_rows];
     for (auto& row : a) row = b;
     AW_ROLLED
     for (int step = 0; step < steps; ++step) {
@@ -26,10 +35,10 @@ struct MultiplyKernel {
   }
 };
 
-double multiply_halves(const Stream& stream, void* sink) {
-  using Kernel = MultiplyKernel;
+double multiply(const Stream& stream, bool fp8, void* sink) {
+  using Kernel = MultiplyKernel<false>;
   const int blocks = 4 * usable_device(stream.device()).multiprocessors;
-  simt::launch<Kernel>(stream, blocks, sink);
+  fp8 ? simt::launch<MultiplyKernel<true>>(stream, blocks, sink) : simt::launch<Kernel>(stream, blocks, sink);
   constexpr double atom_flops = 2.0 * tile::Atom::rows * tile::Atom::cols * 8 * tile::Atom::k_groups;
   return atom_flops * Kernel::atoms * Kernel::steps * Kernel::threads / tile::lanes * blocks;
 }

@@ -13,8 +13,8 @@ Table speed_table(const Results& results, std::vector<std::string> header) {
   Table table{fmt::format("Times of {} on {} ({})", results.platform, results.device, to_string(results.evidence)),
               std::move(header)};
   const Ceilings& best = results.ceilings;
-  table.notes.push_back(fmt::format("The floor is from this device's measured best: {} GB/s read, {} TFLOP/s, {} us a launch.",
-                                    figure(best.read_gb_s), figure(best.half_tflop_s), figure(best.launch_us)));
+  table.notes.push_back(fmt::format("The floor is from this device's measured best: {} GB/s read, {} TFLOP/s in halves and {} in fp8, {} us a launch.",
+                                    figure(best.read_gb_s), figure(best.half_tflop_s), figure(best.fp8_tflop_s), figure(best.launch_us)));
   table.notes.push_back(fmt::format("Built with {} at commit {}.", results.compiler, results.commit));
   if (results.evidence != Evidence::hardware) table.notes.emplace_back("These are a stand-in card's times, and say nothing of the platform's own.");
   return table;

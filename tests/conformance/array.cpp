@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "tests/conformance/fp8_values.hpp"
+
 namespace anywarp::conformance {
 namespace {
 
@@ -15,6 +17,8 @@ auto with_element_type(DType dtype, Function function) {
     case DType::i8: return function(std::int8_t{});
     case DType::u8: return function(std::uint8_t{});
     case DType::i32: return function(std::int32_t{});
+    case DType::fp8: return function(ReferenceFp8<false>{});
+    case DType::fp8_fnuz: return function(ReferenceFp8<true>{});
     case DType::f32: break;
   }
   return function(float{});

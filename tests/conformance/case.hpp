@@ -15,13 +15,19 @@ namespace anywarp::conformance {
 struct Placement {
   i64 offset = 0;  // Elements past an address that is aligned to 256 bytes.
   Dims strides;    // Dense if there are none.
+
+  /// Column-major matrices, with their rows padded to a multiple of four.
+  static Placement by_column(const Dims& shape) {
+    const i64 height = (shape[shape.rank() - 2] + 3) / 4 * 4;
+    return {0, shape.rank() == 3 ? Dims{height * shape[2], 1, height} : Dims{1, height}};
+  }
 };
 
 struct Operand {
   std::string name;
   DType dtype = DType::f32;
   Dims shape;
-  Array values;  // Absent for an output, which starts out poisoned.
+  Array values;  // An output without them starts out poisoned.
   Placement placement;
 
   static Operand input(std::string name, const Array& values, const Placement& placement = {}) {
@@ -37,6 +43,10 @@ struct Expected {
   std::vector<double> value;
   /// The error allowed beyond the output's own rounding. Empty if the values must be met exactly.
   std::vector<float> slack;
+  /// Where the whole reference would be too slow: the indices of the elements above, and at least the slack of each
+  /// element of a row. The whole output is then held to another variant's, within both their bounds.
+  std::vector<i64> sampled;
+  std::function<void(i64 row, float* slack)> row_slack;
 };
 
 using Outputs = std::map<std::string, Array>;
@@ -71,6 +81,7 @@ using Shape = std::vector<std::pair<std::string, i64>>;
 struct Work {
   double bytes = 0;
   double flops = 0;
+  bool fp8 = false;  // Else the products are of halves.
 };
 
 struct Case {

@@ -65,6 +65,7 @@ Case case_of_shape(std::string_view operation, std::string_view shape) {
   std::string accepted;
   for (const Family& family : families(operation)) {
     const auto& keys = family.shape_keys;
+    if (keys.empty()) continue;
     if (keys.size() == sizes.size() &&
         std::all_of(keys.begin(), keys.end(), [&](const std::string& key) { return sizes.count(key) > 0; })) {
       return family.benchmark(sizes);

@@ -38,19 +38,23 @@ double share_of_bound(DType dtype, double given, const Expected& expected, i64 i
 }  // namespace
 
 Comparison compare(const Array& given, const Expected& expected) {
-  if (static_cast<i64>(expected.value.size()) != given.elements()) {
+  const bool sampled = !expected.sampled.empty();
+  const i64 elements = sampled ? static_cast<i64>(expected.sampled.size()) : given.elements();
+  const auto place = [&](i64 i) { return sampled ? expected.sampled[i] : i; };
+  if (static_cast<i64>(expected.value.size()) != elements) {
     fail("the reference has {} elements for an output of shape {}", expected.value.size(), to_string(given.shape()));
   }
   Comparison result;
   i64 wrong = 0;
-  i64 first_wrong = given.elements();
+  i64 first_wrong = elements;
   std::mutex mutex;
-  parallel_ranges(given.elements(), 1 << 16, [&](i64 begin, i64 end) {
+  parallel_ranges(elements, 1 << 16, [&](i64 begin, i64 end) {
     std::vector<double> values(end - begin);
-    given.read(begin, end - begin, values.data());
+    if (!sampled) given.read(begin, end - begin, values.data());
+    for (i64 i = begin; sampled && i < end; ++i) values[i - begin] = given.get(place(i));
     double worst = 0;
     i64 count = 0;
-    i64 first = given.elements();
+    i64 first = elements;
     for (i64 i = begin; i < end; ++i) {
       const double share = share_of_bound(given.dtype(), values[i - begin], expected, i);
       worst = std::max(worst, share);
@@ -63,10 +67,37 @@ Comparison compare(const Array& given, const Expected& expected) {
   });
   if (wrong > 0) {
     result.fault = fmt::format("{} of {} elements are wrong; {} is {:.9g}, and should be {:.9g} within {:.3g}", wrong,
-                               given.elements(), position(given.shape(), first_wrong), given.get(first_wrong),
+                               elements, position(given.shape(), place(first_wrong)), given.get(place(first_wrong)),
                                expected.value[first_wrong], bound_of(given.dtype(), expected, first_wrong));
   }
   return result;
+}
+
+std::string first_disagreement(const Array& given, const Array& other, const Expected& expected) {
+  const i64 width = given.shape()[given.shape().rank() - 1];
+  const double relative_rounding = rounding_error(given.dtype(), 1);
+  const double least_rounding = rounding_error(given.dtype(), 0);
+  i64 first = given.elements();
+  std::mutex mutex;
+  parallel_ranges(given.elements() / width, 16, [&](i64 begin, i64 end) {
+    std::vector<double> a(width);
+    std::vector<double> b(width);
+    std::vector<float> slack(width);
+    for (i64 row = begin; row < end; ++row) {
+      given.read(row * width, width, a.data());
+      other.read(row * width, width, b.data());
+      expected.row_slack(row, slack.data());
+      for (i64 j = 0; j < width; ++j) {
+        const double rounding = relative_rounding * (std::abs(a[j]) + std::abs(b[j])) + 2 * least_rounding;
+        if (std::abs(a[j] - b[j]) <= 2 * slack[j] + rounding && std::isfinite(rounding)) continue;
+        const std::lock_guard lock(mutex);
+        first = std::min(first, row * width + j);
+        return;
+      }
+    }
+  });
+  if (first == given.elements()) return {};
+  return fmt::format("{} is {:.9g} here and {:.9g} there", position(given.shape(), first), given.get(first), other.get(first));
 }
 
 std::string first_difference(const Array& a, const Array& b, const std::function<bool(i64)>& counts) {

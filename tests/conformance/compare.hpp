@@ -11,6 +11,9 @@ struct Comparison {
 
 Comparison compare(const Array& given, const Expected& expected);
 
+/// For a sampled reference: the first element that two outputs could not both have within its bound. Empty if none.
+std::string first_disagreement(const Array& given, const Array& other, const Expected& expected);
+
 /// Names the first element whose bits differ, among those that `counts`. Empty if there is none.
 std::string first_difference(const Array& a, const Array& b, const std::function<bool(i64)>& counts = nullptr);
 

@@ -16,8 +16,9 @@ Matrix read_rows(const RowSource& source, i64 begin, i64 end, i64 depth) {
 }  // namespace
 
 RowSource RowSource::of(const Array& matrix) {
-  const i64 depth = matrix.shape()[1];
-  return {matrix.shape()[0], [matrix, depth](i64 row, double* values) { matrix.read(row * depth, depth, values); }};
+  const Dims& shape = matrix.shape();
+  const i64 depth = shape[shape.rank() - 1];
+  return {shape.rank() == 3 ? shape[0] * shape[1] : shape[0], [matrix, depth](i64 row, double* values) { matrix.read(row * depth, depth, values); }};
 }
 
 Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,

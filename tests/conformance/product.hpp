@@ -8,9 +8,10 @@ namespace anywarp::conformance {
 
 /// A matrix that is made a row at a time, since a head's weights would take 6 GB in double.
 struct RowSource {
-  i64 rows;
+  i64 rows = 0;
   std::function<void(i64 row, double* values)> read;
 
+  /// A stack of matrices gives their rows one after another.
   static RowSource of(const Array& matrix);
 };
 

@@ -59,4 +59,14 @@ i64 Dice::between(i64 low, i64 high) {
   return low + static_cast<i64>(state_ % static_cast<std::uint64_t>(high - low + 1));
 }
 
+Placement random_placement(Dice& dice, const Dims& shape, i64 grain) {
+  Placement placement{grain * dice.between(0, 3), shape};
+  i64 stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    placement.strides[axis] = stride;
+    stride = ((stride * shape[axis] + grain - 1) / grain + dice.between(0, 2)) * grain;
+  }
+  return placement;
+}
+
 }  // namespace anywarp::conformance

@@ -4,7 +4,7 @@
 
 #include <initializer_list>
 
-#include "tests/conformance/array.hpp"
+#include "tests/conformance/case.hpp"
 
 namespace anywarp::conformance {
 
@@ -29,5 +29,8 @@ class Dice {
  private:
   std::uint64_t state_;
 };
+
+/// Padded rows and matrices, all of which start on multiples of `grain` elements.
+Placement random_placement(Dice& dice, const Dims& shape, i64 grain);
 
 }  // namespace anywarp::conformance

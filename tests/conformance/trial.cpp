@@ -38,6 +38,14 @@ void require_unaffected_bits(const Outputs& before, const Outputs& now, const Ex
   }
 }
 
+/// The last is of the plainest tier, and the most general in it.
+const Variant& witness_for(const Operation& operation, const Variant& tried, const Instance& instance) {
+  for (auto other = operation.variants.rbegin(); other != operation.variants.rend(); ++other) {
+    if (other->name != tried.name && obstacle(*other, instance.call().op(), instance.stream().device(), {}).empty()) return *other;
+  }
+  fail("no second variant can check the elements that the reference leaves out");
+}
+
 const char* reason_to_skip(const Case& tried, const Variant& variant) {
   if (!tried.large) return nullptr;
   if (build().target == Target::emulated) return "too large for the emulator";
@@ -113,6 +121,7 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   const Outputs first = run(0);
   require_within_bounds(first, expected(), verdict);
   require_same_bits(first, run(1), "in a second run");
+  require_agreement(variant, instance, first);
   if (with_measures && problem().measures) verdict.measures = problem().measures(first, expected());
 
   if (drill.threads > 0) run_on_threads(plan, device, first);
@@ -124,6 +133,21 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
     require_within_bounds(now, expected_now, verdict);
     require_unaffected_bits(first, now, expected(), expected_now);
     instance.load(problem());
+  }
+}
+
+void Trial::require_agreement(const Variant& variant, Instance& instance, const Outputs& outputs) {
+  for (const auto& [name, values] : outputs) {
+    if (expected().at(name).sampled.empty()) continue;
+    if (witness_name_.empty() || witness_name_ == variant.name) {
+      const detail::AnyPlan plan = instance.call().plan({witness_for(*case_.operation, variant, instance).name});
+      instance.reset(plan, poisons[0]);
+      instance.enqueue(plan);
+      witness_ = instance.outputs();
+      witness_name_ = plan.variant();
+    }
+    const std::string fault = first_disagreement(values, witness_.at(name), expected().at(name));
+    if (!fault.empty()) fail("{}: this and {} disagree; {}", name, witness_name_, fault);
   }
 }
 

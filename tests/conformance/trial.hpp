@@ -32,12 +32,15 @@ class Trial {
   const Problem& problem();
   const Expectations& expected();
   void examine(const Variant& variant, Instance& instance, Verdict& verdict, bool with_measures);
+  void require_agreement(const Variant& variant, Instance& instance, const Outputs& outputs);
   void run_on_threads(const detail::AnyPlan& plan, Device device, const Outputs& serial);
 
   Case case_;
   std::optional<Problem> problem_;
   std::optional<Expectations> expected_;
   std::map<Device::Kind, Instance> instances_;
+  std::string witness_name_;
+  Outputs witness_;
 };
 
 }  // namespace anywarp::conformance

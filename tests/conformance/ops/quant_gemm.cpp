@@ -82,17 +82,13 @@ Case random_case(int seed) {
     const i64 n = dice.between(1, 150);
     const i64 grain = dice.pick<i64>({1, 16, 16});  // Aligned rows take the fast paths.
     const i64 k = dice.between(1, 600);
-    const auto rows = [&](i64 width, i64 unit) {
-      const i64 offset = unit * dice.between(0, 3);
-      return Placement{offset, {((width + unit - 1) / unit + dice.between(0, 2)) * unit, 1}};
-    };
     Data data = Data::random(half, m, n, k, seed);
     data.scale = normal_array(dice.pick({half, f32}), {n}, seed + 100, 0.01);
     if (dice.flip()) data.bias = normal_array(dice.pick({half, f32}), {n}, seed + 200, 1);
     data.out_type = dice.pick({half, f32});
-    data.x_place = rows(k, grain);
-    data.w_place = rows(k, grain);
-    data.out_place = rows(n, dice.pick<i64>({1, 2}));
+    data.x_place = random_placement(dice, {m, k}, grain);
+    data.w_place = random_placement(dice, {n, k}, grain);
+    data.out_place = random_placement(dice, {m, n}, dice.pick<i64>({1, 2}));
     data.scale_place.strides = {dice.pick<i64>({1, 2, -3})};
     return data.problem();
   });
