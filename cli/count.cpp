@@ -1,6 +1,7 @@
-// What the tile tier's presets do at the benchmark's sizes, from a sample of their blocks. scripts/audit reads this.
+// What the default presets do at the benchmark's sizes, from a sample of their blocks. scripts/audit reads this.
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "backends/emulator/control.hpp"
 #include "cli/commands.hpp"
@@ -11,7 +12,7 @@
 namespace anywarp::cli {
 namespace {
 
-constexpr int sampled_blocks = 3;
+constexpr int sampled_blocks = 1;
 
 [[maybe_unused]] nlohmann::ordered_json record_of(const conformance::Case& timed, const std::string& variant,
                                                   const emulator::Counts& counts) {
@@ -47,15 +48,18 @@ int count(const std::string& op) {
     Progress progress(cases.size());
     for (const conformance::Case& timed : cases) {
       progress.next("counting " + timed.name);
+      if (!timed.audited) continue;
       conformance::Instance instance(*timed.operation, timed.make(), Device::gpu());
       // A platform's cards may differ in shared memory, and so in their defaults.
-      std::string previous;
+      std::set<std::string> counted;
       for (const std::size_t limit : {build().platform.shared_bytes, build().platform.max_shared_bytes}) {
-        const detail::AnyPlan plan = instance.call().plan({"tile", limit});
-        if (std::exchange(previous, plan.variant()) == plan.variant()) continue;
-        instance.reset(plan, conformance::GuardedTensor::nan_poison);
-        instance.enqueue(plan);
-        fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
+        for (const char* tier : {"", "tile"}) {
+          const detail::AnyPlan plan = instance.call().plan({tier, limit});
+          if (!counted.insert(plan.variant()).second) continue;
+          instance.reset(plan, conformance::GuardedTensor::nan_poison);
+          instance.enqueue(plan);
+          fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
+        }
       }
     }
     return done;

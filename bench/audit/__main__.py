@@ -58,7 +58,7 @@ def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tup
     covered = min(overlap(kernel.code) or 0 for kernel in kernels)
     cells += [(f"{covered:.0%}", covered >= 0.5) if needed_flops else ("-", True)]
 
-    if count["shape"]["n"] != HEAD_ROWS:
+    if count["shape"].get("n") != HEAD_ROWS:
         return [*cells, ("-", True), ("-", True)]
     # The tokens are far smaller than any of these caches, so only the weights can come from memory twice.
     memory = count["largest_tensor_sector_bytes"] / (HEAD_ROWS * count["shape"]["k"])
@@ -74,11 +74,11 @@ def audit(build: str) -> bool:
     platform = build.removesuffix("-stand-in")
     chip = CHIPS[platform]
     counts = [json.loads(line) for line in output_of(f"build/{platform}-emulated/anywarp", "count").splitlines()]
-    built = {op: kernels_of(Path("build", build), op, chip.amd) for op in {count["op"] for count in counts}}
+    built = kernels_of(Path("build", build), chip.amd)
     rows = [[(column, True) for column in COLUMNS]]
     for count in counts:
         name = any_type(demangled(count["kernel"]))
-        rows.append(judged(count, [kernel for own, kernel in built[count["op"]].items() if name in any_type(own)], chip))
+        rows.append(judged(count, [kernel for own, kernel in built.items() if name in any_type(own)], chip))
 
     texts = [[text if within else f"!{text}" for text, within in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts)]

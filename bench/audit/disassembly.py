@@ -34,9 +34,10 @@ def nvidia_kernels(binary: Path) -> dict[str, Kernel]:
     usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", output_of("cuobjdump", "-res-usage", binary))
     kernels = {name: Kernel(int(registers), int(stack), []) for name, registers, stack in usage}
     for listing in output_of("cuobjdump", "-sass", binary).split("Function : ")[1:]:
+        code = kernels[listing.split(maxsplit=1)[0]].code
         for address, text in re.findall(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;", listing):
             branch = re.search(r"BRA .*?0x([0-9a-f]+)", text)
-            kernels[listing.split()[0]].code.append(Instruction(int(address, 16), text, int(branch[1], 16) if branch else -1))
+            code.append(Instruction(int(address, 16), text, int(branch[1], 16) if branch else -1))
     return kernels
 
 
@@ -56,7 +57,8 @@ def amd_kernels(binary: Path) -> dict[str, Kernel]:
     return kernels
 
 
-def kernels_of(build: Path, op: str, amd: bool) -> dict[str, Kernel]:
-    """The tile tier's, by demangled name."""
-    binary = build / f"kernels/CMakeFiles/anywarp_{op}.dir/{op}/tile.cu.o"
-    return {demangled(name): kernel for name, kernel in (amd_kernels if amd else nvidia_kernels)(binary).items()}
+def kernels_of(build: Path, amd: bool) -> dict[str, Kernel]:
+    """Those that the emulator also runs, by demangled name."""
+    binaries = [*build.glob("kernels/**/tile.cu.o"), *build.glob("kernels/**/*.hip.o")]
+    read = amd_kernels if amd else nvidia_kernels
+    return {demangled(name): kernel for binary in binaries for name, kernel in read(binary).items()}

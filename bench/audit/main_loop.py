@@ -1,6 +1,7 @@
 """How far a kernel's main loop keeps its loads ahead of its products."""
 
 import re
+from bisect import bisect
 from typing import Optional
 
 from disassembly import Instruction
@@ -43,7 +44,9 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
     def has(loop: list[Instruction], pattern: re.Pattern[str]) -> bool:
         return any(pattern.search(step.text) for step in loop)
 
+    products = [place for place, step in enumerate(code) if product.search(step.text)]
     backward = [(last, head) for last, heads in enumerate(following) for head in heads if head <= last]
+    backward = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
     loops = [longest_cycle(code, following, last, head) for last, head in backward]
     fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD) and not has(loop, ELEMENT_LOAD)]
     return max(fast, key=len, default=[])

@@ -1,7 +1,9 @@
 """The peers of each operation, for a benchmark case's shape."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
+import fp8
 import torch
 from timer import Peer
 
@@ -15,7 +17,19 @@ def quant_gemm(shape: Shape) -> Iterator[Peer]:
     yield Peer("cublas_bf16", [x, w], torch.nn.functional.linear, lambda: x.float() @ w.float().T)
 
 
-PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {"quant_gemm": quant_gemm}
+def quantize_fp8(shape: Shape) -> Iterator[Peer]:
+    """Not a quantiser, but its yardstick: a copy that moves as many bytes."""
+    x = torch.randn(shape["r"] * shape["c"] * 3 // 4, device="cuda").bfloat16()
+    yield Peer("copy_of_equal_bytes", [x], torch.clone, x.float)
+
+
+PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
+    "quant_gemm": quant_gemm,
+    "quantize_fp8": quantize_fp8,
+    "fp8_gemm": partial(fp8.peers, "dense"),
+    "fp8_gemm_contiguous": partial(fp8.peers, "contiguous"),
+    "fp8_gemm_masked": partial(fp8.peers, "masked"),
+}
 
 
 def peers_of(op: str, shape: Shape) -> Iterator[Peer]:

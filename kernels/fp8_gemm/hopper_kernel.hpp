@@ -162,6 +162,21 @@ struct HopperKernel {
     }
   }
 
+  template <class T>
+  static AW_DEVICE void store_live(const Problem& p, const Sums& sums, const Segment& live, int row, int column) {
+    const int n = column + tile::lane_index() % 4 * 2;
+    AW_UNROLL
+    for (int lower = 0; lower < 2; ++lower) {
+      const int m = row + tile::lane_index() / 4 + 8 * lower;
+      const int live_columns = m >= live.first && m < live.end ? p.n - n : 0;
+      T* out = reinterpret_cast<T*>(p.out.at(live.batch, m)) + n;
+      AW_UNROLL
+      for (int i = 0; i < width / 4; ++i) {
+        if (i / 2 * 8 + i % 2 < live_columns) out[i / 2 * 8 + i % 2] = narrow<T>(sums[i / 2 * 4 + i % 2 + 2 * lower]);
+      }
+    }
+  }
+
   static AW_DEVICE void store(const HopperArguments& arguments, const Sums& sums, const Work& work, int part, int warp, int& slot) {
     const Problem& p = arguments.problem;
     const int row = work.row + 16 * warp;
@@ -176,19 +191,10 @@ struct HopperKernel {
       p.out_type == DType::bf16 ? Output::template store<BF16>(sums, first, offset) : Output::template store<F16>(sums, first, offset);
       return;
     }
-    AW_UNROLL
-    for (int lower = 0; lower < 2; ++lower) {
-      const int m = row + tile::lane_index() / 4 + 8 * lower;
-      if (m < live.first || m >= live.end) continue;
-      const int n = column + tile::lane_index() % 4 * 2;
-      const auto store_row = [&](auto type) {
-        auto* out = reinterpret_cast<decltype(type)*>(p.out.at(live.batch, m)) + n;
-        AW_UNROLL
-        for (int i = 0; i < width / 4; ++i) {
-          if (i / 2 * 8 + i % 2 < p.n - n) out[i / 2 * 8 + i % 2] = narrow<decltype(type)>(sums[i / 2 * 4 + i % 2 + 2 * lower]);
-        }
-      };
-      p.out_type == DType::f32 ? store_row(float{}) : p.out_type == DType::f16 ? store_row(F16{}) : store_row(BF16{});
+    if (p.out_type == DType::f32) {
+      store_live<float>(p, sums, live, row, column);
+    } else {
+      p.out_type == DType::bf16 ? store_live<BF16>(p, sums, live, row, column) : store_live<F16>(p, sums, live, row, column);
     }
   }
 
@@ -207,10 +213,8 @@ struct HopperKernel {
         multiply<1>(sums, ring, steps.end - steps.first, work.column, warp);
       }
       if (k_parts > 1 && !merge.merge(sums[0], warp)) continue;
-      AW_UNROLL
-      for (int part = 0; part < parts; ++part) {
-        if (part < live_parts) store(arguments, sums[part], work, part, warp, slot);
-      }
+      store(arguments, sums[0], work, 0, warp, slot);
+      if (parts > 1 && live_parts > 1) store(arguments, sums[parts - 1], work, 1, warp, slot);
     }
     Output::finish();
   }

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 ANYWARP = os.environ["ANYWARP"]
-FORMATS = {"F16": "e", "F32": "f", "I8": "b", "U8": "B", "I32": "i"}
+FORMATS = {"F16": "e", "F32": "f", "I8": "b", "U8": "B", "I32": "i", "F8_E4M3": "B"}
 
 
 def assemble(header, data=b""):

@@ -36,6 +36,24 @@ class Run(CommandTest):
         self.anywarp(*RUN)
         self.assertEqual(load(self.folder / "out"), {"out": ("F16", [0, 2], [])})
 
+    def test_fp8_is_quantised_multiplied_and_validated(self):
+        self.given({"x": ("F32", [1, 3], [448, -1, 0.5])})
+        self.anywarp("run", "quantize_fp8", "in", "out", "block_rows=128")
+        quantised = load(self.folder / "out")
+        self.assertEqual(quantised, {"q": ("F8_E4M3", [1, 3], [0x7E, 0xB8, 0x30]), "scale": ("F32", [1, 1], [1])})
+        tensors = {
+            "a": ("F8_E4M3", [2, 3], [0x38] * 6),
+            "a_scale": ("F32", [2, 1], [2, 2]),
+            "b": ("F8_E4M3", [1, 1, 3], quantised["q"][2]),
+            "b_scale": ("F32", [1, 1, 1], [1]),
+            "out": ("F32", [2, 1], [7, 7]),
+        }
+        self.given({**tensors, "m_indices": ("I32", [2], [-1, 0])})
+        self.anywarp("run", "fp8_gemm_contiguous", "in", "out")
+        self.assertEqual(load(self.folder / "out"), {"out": ("F32", [2, 1], [7, 895])})
+        self.given({**tensors, "m_indices": ("I32", [2], [0, 1])})
+        self.assert_refused("m_indices[1] is 1", "run", "fp8_gemm_contiguous", "in", "out")
+
     def test_the_log_names_the_choice(self):
         self.given(LAYER)
         self.assertEqual(self.anywarp(*RUN).stderr, "")

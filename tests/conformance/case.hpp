@@ -96,6 +96,7 @@ struct Case {
   // For the benchmark's cases, whose shape is not empty.
   Shape shape;
   Work work;
+  bool audited = true;  // Whether `anywarp count` takes it. Those that only repeat a preset need not.
 
   bool timed() const { return !shape.empty(); }
 };

@@ -3,9 +3,11 @@
 #include <doctest/doctest.h>
 
 #include <anywarp/quant_gemm.hpp>
+#include <cmath>
 
 #include "core/runtime.hpp"
 #include "core/selection.hpp"
+#include "tests/conformance/compare.hpp"
 #include "tests/conformance/ops/quant_gemm_problem.hpp"
 #include "tests/conformance/trial.hpp"
 
@@ -86,6 +88,17 @@ TEST_SUITE("unit") {
   TEST_CASE("a write before the start is caught") { check_poke_caught("out: a write outside it", &QuantGemm::out, -1, 1); }
   TEST_CASE("a write between rows is caught") { check_poke_caught("out: a write outside it", &QuantGemm::out, 24, 1); }
   TEST_CASE("a write to an input is caught") { check_poke_caught("x: this input was overwritten", &QuantGemm::x, 7, 1); }
+
+  TEST_CASE("past a sampled reference, a fault is caught by the comparison with another variant") {
+    const Array right = Array::filled(DType::bf16, {4, 8}, 100);
+    Expected expected{{100}, {0.25F}, {0}, [](i64 /*row*/, float* slack) { std::fill_n(slack, 8, 0.25F); }};
+    for (const double value : {100.5, 102.0, double{INFINITY}, double{NAN}}) {
+      const Array given = right.clone();
+      given.set(21, value);
+      CHECK(compare(given, expected).fault.empty());
+      CHECK(first_disagreement(given, right, expected).substr(0, 6) == (value == 100.5 ? "" : "[2, 5]"));
+    }
+  }
 
   TEST_CASE("bits that change between runs are caught") {
     int runs = 0;

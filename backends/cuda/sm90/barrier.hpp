@@ -136,10 +136,10 @@ struct Roles {
 
   // Each side calls its own, whole.
   static AW_DEVICE void become_producer() {
-    if constexpr (hands_over) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 40 : 32));
+    if constexpr (hands_over) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 56 : 32));
   }
   static AW_DEVICE void become_consumer() {
-    if constexpr (hands_over) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 232 : 160));
+    if constexpr (hands_over) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 224 : 160));
   }
 };
 

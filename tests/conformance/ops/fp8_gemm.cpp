@@ -59,6 +59,7 @@ Case benchmark(Fp8Form form, Fp8Size size, Suite suite = Suite::full) {
   if (form != dense) timed.shape.insert(timed.shape.begin(), {"g", groups});
   const auto real = [](i64 value) { return static_cast<double>(value); };
   timed.work = {real(groups) * (real(m) * real(k + 4 * blocks_of(k) + 2 * n) + real(n) * real(k)), 2 * real(groups * m) * real(n * k), /*fp8=*/true};
+  timed.audited = form == dense ? n <= 4096 : form == masked && groups == 4 && n == 4096;
   return timed;
 }
 
@@ -202,6 +203,7 @@ Family fp8_gemm_masked_family() {
       }
       if (groups != 4) continue;
       Case half = full;
+      half.audited = false;
       half.name += ".half_empty";
       half.make = making(masked, size, with_indices({256, 0, 256, 0}));
       half.shape.emplace_back("live_groups", 2);
