@@ -40,7 +40,7 @@ void launch(const Operands& op, const LaunchContext& context) {
                             Problem::of(op),
                             static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * (op.m() > tile.rows ? tile.parts : 1), resident)),
                             op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
-                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows, getenv("PF") ? atoi(getenv("PF")) : 0};
+                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows};
   if (arguments.staged_stores) arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
 }

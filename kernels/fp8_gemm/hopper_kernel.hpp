@@ -1,6 +1,6 @@
 #pragma once
 
-// A producer warp schedules tiles and keeps a ring of K blocks filled, scales included. Each consumer warpgroup takes
+// Two producer warps keep a ring of K blocks filled, one with the tiles and one with their scales. Each consumer warpgroup takes
 // 64 rows: it multiplies a block into fresh sums, since the unit's own are narrower than f32, and adds them in scaled.
 
 #include "backends/cuda/sm90/epilogue.hpp"
@@ -17,7 +17,6 @@ struct HopperArguments {
   int clusters;
   bool staged_stores;  // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
-  int prefetch;
 };
 
 template <int preset>
@@ -28,7 +27,7 @@ struct HopperKernel {
   static constexpr bool paired = config.sharing == ScaledTile::Sharing::weights;
   static constexpr int k_parts = config.sharing == ScaledTile::Sharing::k ? cluster : 1;
   static constexpr int consumers = bm / 64, warps = 4 * consumers;
-  using Roles = sm90::Roles<consumers, (consumers > 1 && width * (parts + 1) > 256)>;
+  using Roles = sm90::Roles<consumers, (consumers > 1 && width * (parts + 1) > 256), /*producer_warps=*/2>;
   static constexpr int threads = Roles::threads, blocks_per_multiprocessor = config.blocks_per_multiprocessor;
 
   // A part lies in two blocks of b's scales at most, and crosses between them at a multiple of this.
@@ -59,36 +58,49 @@ struct HopperKernel {
     return {steps * part / k_parts, steps * (part + 1) / k_parts};
   }
 
-  static AW_DEVICE void fetch(const HopperArguments& arguments, Ring& ring, const Work& work) {
+  /// By one thread. What it does between a stage's release and its copies adds to their latency, so it does little.
+  static AW_DEVICE void fetch_tiles(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps) {
     const Problem& p = arguments.problem;
-    const int lane = tile::lane_index();
     const int boxes = lesser(work.parts * width / box_rows, ceil_div(p.n - work.column, +box_rows));
     const int bytes = (lesser(+bm, p.m) + boxes * box_rows) * scale_block;
     const auto a_policy = sm90::CachePolicy::of(/*used_once=*/false);
     const auto b_policy = sm90::CachePolicy::of(arguments.streams_weights);
+    const auto fetch_all = [&](int first_box, auto box_step, auto load) {
+      sm90::wait_for_earlier_kernels();
+      ring.wait_free();
+      simt::store_shared(notes_base + ring.stage() * note_bytes + work_at, work);
+      AW_ROLLED
+      for (int k = steps.first * scale_block; k < steps.end * scale_block; k += scale_block, ring.advance()) {
+        const sm90::Barrier filled = ring.acquire(bytes);
+        const int tiles = ring.stage() * stage_bytes;
+        AW_UNROLL
+        for (int i = 0; i < parts * width / box_rows; i += decltype(box_step)::value) {
+          const int row = (first_box + i) * box_rows;
+          if (first_box + i < boxes) load(tiles + a_bytes + row * scale_block, {arguments.b, work.column + row, k, work.segment.group}, filled);
+        }
+        sm90::load_box(tiles, {arguments.a, work.row, k, work.segment.batch}, filled, a_policy);
+      }
+    };
+    if (paired && work.shares_weights) {
+      fetch_all(simt::block_index() % 2, std::integral_constant<int, 2>{},
+                [&](int offset, const sm90::Box& box, sm90::Barrier filled) { sm90::load_box_for_pair(offset, box, filled, b_policy); });
+    } else {
+      fetch_all(0, std::integral_constant<int, 1>{},
+                [&](int offset, const sm90::Box& box, sm90::Barrier filled) { sm90::load_box(offset, box, filled, b_policy); });
+    }
+  }
+
+  /// By a whole warp.
+  static AW_DEVICE void fetch_scales(const Problem& p, Ring ring, const Work& work, Steps steps) {
+    const int lane = tile::lane_index();
     const int scale_row = lesser((work.column + lane / 2 * width) / scale_block + lane % 2, (p.n - 1) / scale_block);
-    const Steps steps = own_steps(p);
     const char* b_scale = p.b_scale.at(work.segment.group, scale_row, steps.first);
     const char* a_scale = p.a_scale.at(work.segment.batch, work.row + lane, steps.first);
+    sm90::wait_for_earlier_kernels();
     AW_ROLLED
     for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
       const sm90::Barrier filled = ring.wait_free();
-      const int tiles = ring.stage() * stage_bytes;
       const int notes = notes_base + ring.stage() * note_bytes;
-      if (sm90::elect_one()) {
-        if (step == steps.first) simt::store_shared(notes + work_at, work);
-        filled.arrive_expecting(bytes);
-        for (int box = 0; box < boxes; ++box) {
-          const int offset = tiles + a_bytes + box * box_rows * scale_block;
-          const sm90::Box weights{arguments.b, work.column + box * box_rows, step * scale_block, work.segment.group};
-          if (!paired || !work.shares_weights) {
-            sm90::load_box(offset, weights, filled, b_policy);
-          } else if (box % 2 == simt::block_index() % 2) {
-            sm90::load_box_for_pair(offset, weights, filled, b_policy);
-          }
-        }
-        sm90::load_box(tiles, {arguments.a, work.row, step * scale_block, work.segment.batch}, filled, a_policy);
-      }
       AW_UNROLL
       for (int row = 0; row < bm; row += 32) {
         if (row + lane < p.m) sm90::copy_word(notes + 4 * (row + lane), a_scale + row * p.a_scale.row_pitch);
@@ -100,27 +112,35 @@ struct HopperKernel {
     }
   }
 
-  /// With few rows a block has one tile and little to do but wait for its weights, so it asks for them early.
-  static AW_DEVICE void prefetch_weights(const HopperArguments& arguments) {
-    const Problem& p = arguments.problem;
-    const int column = simt::block_index() / cluster * parts * width;
-    const Steps steps = own_steps(p);
-    const int step = steps.first + tile::lane_index();
-    if (p.form != Form::dense || p.m > bm || step >= steps.end || tile::lane_index() >= arguments.prefetch) return;
-    for (int row = column; row < lesser(column + parts * width, p.n); row += width) sm90::prefetch_box({arguments.b, row, step * scale_block});
-  }
-
+  /// Both producer warps work out the same schedule.
+  template <bool scales>
   static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
-    if (!paired) prefetch_weights(arguments);
-    sm90::wait_for_earlier_kernels();
+    const Problem& p = arguments.problem;
+    const Steps steps = own_steps(p);
+    // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
+    if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
-    for_each_work<bm, width, parts>(arguments.problem, place, [&](const Work& work) { fetch(arguments, ring, work); });
+    for_each_work<bm, width, parts>(p, place, [&](const Work& work) {
+      if (scales) {
+        fetch_scales(p, ring, work, steps);
+      } else if (sm90::elect_one()) {
+        fetch_tiles(arguments, ring, work, steps);
+      }
+      __syncwarp();
+      ring.advance(steps.end - steps.first);
+    });
     const sm90::Barrier filled = ring.wait_free();
-    if (sm90::elect_one()) {
+    if (scales) {
+      filled.arrive();
+    } else if (sm90::elect_one()) {
       simt::store_shared(notes_base + ring.stage() * note_bytes + work_at, Work{});
       filled.arrive();
     }
-    filled.arrive();
+    // The block must outlive the other's last signals to its barriers.
+    for (int stage = 1; paired && !scales && stage < stages; ++stage) {
+      ring.advance();
+      ring.wait_free();
+    }
   }
 
   /// sums += block · scales. Columns from `boundary` on lie in the second of b's blocks.
@@ -225,6 +245,7 @@ struct HopperKernel {
     const auto warp = static_cast<int>(simt::shuffle(tile::warp_index(), 0));
     if (simt::thread_index() == 0) {
       for (const CUtensorMap* map : {&arguments.a, &arguments.b}) sm90::prefetch_map(*map);
+      if (arguments.staged_stores) sm90::prefetch_map(arguments.out);
       if (k_parts > 1) merge.init();
       ring.init(paired ? 2 * warps : warps, /*producer_arrivals=*/1 + 32);
     }
@@ -233,14 +254,13 @@ struct HopperKernel {
     sm90::let_next_kernel_start();
     if (warp >= warps) {
       Roles::become_producer();
-      if (warp == warps) produce(arguments, ring);
+      if (warp == warps) produce</*scales=*/false>(arguments, ring);
+      if (warp == warps + 1) produce</*scales=*/true>(arguments, ring);
     } else {
       Roles::become_consumer();
       sm90::wait_for_earlier_kernels();
       consume(arguments, ring, merge, warp);
     }
-    // The other block may still be signalling this one's barriers.
-    if (paired) sm90::cluster_barrier();
   }
 };
 

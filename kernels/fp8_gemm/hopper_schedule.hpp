@@ -1,6 +1,6 @@
 #pragma once
 
-// Which tiles a block of the Hopper kernel computes. Only the producer's warp runs this, ahead of the products.
+// Which tiles a block of the Hopper kernel computes. Only the producer warps run this, ahead of the products.
 
 #include "backends/block_order.hpp"
 #include "backends/tile/warp.hpp"

@@ -48,23 +48,24 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 // Columns: rows, width, parts, stages, staged parts, blocks a multiprocessor, sharing, cluster.
 inline constexpr ScaledTile fp8_gemm_native[] = {
     {128, 128, 2, 4, 1, 1, pair, 2},
-    {128, 128, 2, 3, 2, 1, pair, 2},
     {128, 128, 2, 4, 1, 1, alone, 1},
-    {128, 112, 2, 4, 1, 1, pair, 2},
+    {128, 112, 2, 4, 1, 1, alone, 1},
     {128, 192, 1, 4, 1, 1, pair, 2},
     {128, 192, 1, 4, 1, 1, alone, 1},
-    {128, 128, 1, 6, 1, 1, alone, 1},
+    {128, 128, 1, 5, 1, 1, alone, 1},
     {128, 128, 1, 5, 1, 1, split_k, 2},
     {128, 128, 1, 5, 1, 1, split_k, 4},
     {128, 64, 1, 8, 1, 1, alone, 1},
     {128, 64, 1, 8, 1, 1, split_k, 2},
-    {128, 64, 1, 3, 1, 2, split_k, 4},
+    {128, 32, 1, 10, 1, 1, split_k, 2},
     {64, 128, 1, 3, 1, 2, alone, 1},
-    {64, 128, 1, 3, 1, 2, split_k, 2},
-    {64, 128, 1, 3, 1, 2, split_k, 4},
-    {64, 64, 1, 6, 1, 2, alone, 1},
+    {64, 192, 1, 6, 1, 1, alone, 1},
+    {64, 128, 1, 8, 1, 1, split_k, 2},
+    {64, 64, 1, 12, 1, 1, alone, 1},
+    {64, 64, 1, 12, 1, 1, split_k, 2},
     {64, 64, 1, 6, 1, 2, split_k, 2},
-    {64, 64, 1, 6, 1, 2, split_k, 4},
+    {64, 32, 1, 14, 1, 1, split_k, 2},
+    {64, 32, 1, 14, 1, 1, alone, 1},
 };
 
 }  // namespace anywarp::presets

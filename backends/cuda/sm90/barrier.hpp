@@ -86,6 +86,11 @@ class Ring {
     parity_ ^= stage_ == 0 ? 1U : 0U;
   }
 
+  AW_DEVICE void advance(int steps) {
+    parity_ ^= (stage_ + steps) / stages & 1;
+    stage_ = (stage_ + steps) % stages;
+  }
+
   /// Waits until the stage is free, and returns the barrier that `bytes` of copies must then signal.
   AW_DEVICE Barrier acquire(int bytes) const {
     const Barrier filled = wait_free();
@@ -128,11 +133,11 @@ AW_DEVICE int warpgroup_index() {
 }
 
 /// A block of `consumers` warpgroups and a producer after them. Where an even share of the registers is too small,
-/// the producer is a whole warpgroup that hands its own over; otherwise it is one warp.
-template <int consumers, bool hands_over>
+/// the producer is a whole warpgroup that hands its own over; otherwise it is only the warps that it needs.
+template <int consumers, bool hands_over, int producer_warps = 1>
 struct Roles {
   static_assert(!hands_over || consumers == 2 || consumers == 3);
-  static constexpr int threads = consumers * warpgroup_threads + (hands_over ? warpgroup_threads : 32);
+  static constexpr int threads = consumers * warpgroup_threads + (hands_over ? warpgroup_threads : 32 * producer_warps);
 
   // Each side calls its own, whole.
   static AW_DEVICE void become_producer() {

@@ -12,8 +12,7 @@ namespace anywarp::sm90 {
 /// Lets the next kernel's blocks start as room frees up. They wait in `wait_for_earlier_kernels`.
 AW_DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 
-/// By every thread, before it reads or writes global memory. Only prefetches into the L2 may come first: a later
-/// write by the earlier kernel updates what they brought.
+/// By every thread, before it reads or writes global memory.
 AW_DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 /// ANYWARP_DEPENDENT_LAUNCH=0 turns the overlap off, to time a kernel alone.

@@ -52,12 +52,6 @@ AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, Cac
       : "memory");
 }
 
-/// Brings it into the L2 only.
-AW_DEVICE void prefetch_box(const Box& box) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&box.map), "r"(box.col), "r"(box.row),
-               "r"(box.group));
-}
-
 /// Copies it out from `offset`.
 AW_DEVICE void store_box(const Box& box, int offset) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map), "r"(box.col),
