@@ -108,7 +108,8 @@ AW_SHARED_CODE float to_float(Fp8 value) {
 }
 
 AW_SHARED_CODE float to_float(Fp8Fnuz value) {
-  const float doubled = (value.bits & 0x7fU) == 0x7fU ? (value.bits < 0x80U ? 480.0F : -480.0F) : to_float(Fp8{value.bits});
+  const float doubled =
+      (value.bits & 0x7fU) == 0x7fU ? (value.bits < 0x80U ? 480.0F : -480.0F) : to_float(Fp8{value.bits});
   return value.bits == 0x80U ? bit_cast<float>(0x7fc00000U) : doubled / 2;
 }
 

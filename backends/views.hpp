@@ -94,7 +94,9 @@ struct MatrixStack {
     return data + group * group_pitch + row * row_pitch + column * column_pitch;
   }
   /// Rows [first, end) of one matrix.
-  AW_SHARED_CODE GlobalRows rows(int group, int first, int end) const { return {at(group, first), row_pitch, end - first}; }
+  AW_SHARED_CODE GlobalRows rows(int group, int first, int end) const {
+    return {at(group, first), row_pitch, end - first};
+  }
 };
 
 /// For outputs whose half type no operand fixes.

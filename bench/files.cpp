@@ -23,8 +23,10 @@ InputFile::InputFile(std::string path) : path_(std::move(path)), file_(nullptr, 
 }
 
 void InputFile::read(std::size_t offset, void* to, std::size_t bytes) const {
-  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0 || std::fread(to, 1, bytes, file_.get()) != bytes) {
-    fail("cannot read {}: {}", path_, std::feof(file_.get()) != 0 ? "it shrank while it was read" : std::strerror(errno));
+  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
+      std::fread(to, 1, bytes, file_.get()) != bytes) {
+    fail("cannot read {}: {}", path_,
+         std::feof(file_.get()) != 0 ? "it shrank while it was read" : std::strerror(errno));
   }
 }
 

@@ -14,8 +14,9 @@ void keep_unreplaced(std::vector<Record>& records, const std::vector<Record>& ea
   std::set<std::tuple<std::string, std::string, std::string>> replaced;
   for (const Record& record : records) replaced.emplace(record.op, record.name, record.variant);
   std::vector<Record> merged;
-  std::copy_if(earlier.begin(), earlier.end(), std::back_inserter(merged),
-               [&](const Record& record) { return replaced.count({record.op, record.name, record.variant}) == 0; });
+  std::copy_if(earlier.begin(), earlier.end(), std::back_inserter(merged), [&](const Record& record) {
+    return replaced.count({record.op, record.name, record.variant}) == 0;
+  });
   merged.insert(merged.end(), records.begin(), records.end());
   records = std::move(merged);
 }
@@ -39,7 +40,8 @@ const char* to_string(Evidence evidence) {
 }
 
 double Ceilings::floor_us(const conformance::Work& work) const {
-  return std::max({work.bytes / read_gb_s * 1e-3, work.flops / (work.fp8 ? fp8_tflop_s : half_tflop_s) * 1e-6, launch_us});
+  return std::max(
+      {work.bytes / read_gb_s * 1e-3, work.flops / (work.fp8 ? fp8_tflop_s : half_tflop_s) * 1e-6, launch_us});
 }
 
 Results Results::of_build() {

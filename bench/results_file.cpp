@@ -102,12 +102,14 @@ Results results_of(const json& file) {
   if (file.at("version") != format_version) {
     fail("its version is {}, and this anywarp reads version {}", file.at("version").dump(), format_version);
   }
-  Results results{file.at("platform"),
-                  named(file, "evidence",
-                        {Evidence::stand_in, Evidence::compiled, Evidence::emulated, Evidence::proxy, Evidence::hardware}),
-                  file.at("device"), file.at("compiler"), file.at("commit")};
+  Results results{
+      file.at("platform"),
+      named(file, "evidence",
+            {Evidence::stand_in, Evidence::compiled, Evidence::emulated, Evidence::proxy, Evidence::hardware}),
+      file.at("device"), file.at("compiler"), file.at("commit")};
   const json& ceilings = file.at("ceilings");
-  results.ceilings = {ceilings.value("read_gb_s", 0.0), ceilings.value("half_tflop_s", 0.0), ceilings.value("fp8_tflop_s", 0.0), ceilings.value("launch_us", 0.0)};
+  results.ceilings = {ceilings.value("read_gb_s", 0.0), ceilings.value("half_tflop_s", 0.0),
+                      ceilings.value("fp8_tflop_s", 0.0), ceilings.value("launch_us", 0.0)};
   for (const json& record : list_of(file, "variants")) {
     results.variants.push_back({record.at("op"), record.at("variant"), record.at("on_platform")});
   }
@@ -120,7 +122,8 @@ Results results_of(const json& file) {
 
 Results Results::load(const std::string& path) {
   const InputFile file(path);
-  if (file.bytes() > max_file_bytes) fail("{} has {} bytes; a result file may have {}", path, file.bytes(), max_file_bytes);
+  if (file.bytes() > max_file_bytes)
+    fail("{} has {} bytes; a result file may have {}", path, file.bytes(), max_file_bytes);
   std::string text(file.bytes(), '\0');
   file.read(0, text.data(), text.size());
   const json parsed = parse_json(text, path);
@@ -144,11 +147,12 @@ void Results::save(const std::string& path) const {
                           {"ceilings",
                            {{"read_gb_s", rounded(ceilings.read_gb_s)},
                             {"half_tflop_s", rounded(ceilings.half_tflop_s)},
-                            {"fp8_tflop_s", rounded(ceilings.fp8_tflop_s)}, {"launch_us", rounded(ceilings.launch_us)}}}};
+                            {"fp8_tflop_s", rounded(ceilings.fp8_tflop_s)},
+                            {"launch_us", rounded(ceilings.launch_us)}}}};
   std::string text = "{\n";
   for (const auto& field : head.items()) text += fmt::format(" \"{}\": {},\n", field.key(), text_of(field.value()));
-  text += fmt::format(" \"variants\": {},\n \"checks\": {},\n \"timings\": {}\n}}\n", lines_of(variants), lines_of(checks),
-                      lines_of(timings));
+  text += fmt::format(" \"variants\": {},\n \"checks\": {},\n \"timings\": {}\n}}\n", lines_of(variants),
+                      lines_of(checks), lines_of(timings));
   write_file(path, text);
 }
 

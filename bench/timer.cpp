@@ -97,8 +97,9 @@ ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream))
 Time ColdCall::time(const std::string& variant) const {
   const detail::AnyPlan plan = calls_.front().plan({variant});
   const Buffer workspace(stream_.device(), plan.workspace_bytes());
-  return time_launches(stream_, static_cast<int>(calls_.size()),
-                       [&](int copy) { plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()}); });
+  return time_launches(stream_, static_cast<int>(calls_.size()), [&](int copy) {
+    plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()});
+  });
 }
 
 }  // namespace anywarp::bench

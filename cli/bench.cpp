@@ -35,7 +35,8 @@ void time_case(const Case& timed, const BenchOptions& options, bench::Results& r
   for (const Variant* variant : chosen_variants(*timed.operation, options)) {
     if (!worth_timing(*variant, trial.instance(default_device().kind).call(), options)) continue;
     progress.show(fmt::format("checking {} {}", timed.name, variant->name));
-    results.checks.push_back({timed.operation->name, timed.name, variant->name, trial.check(*variant, variant->name == selected)});
+    results.checks.push_back(
+        {timed.operation->name, timed.name, variant->name, trial.check(*variant, variant->name == selected)});
     if (results.checks.back().verdict.status == conformance::Status::passed) passed.push_back(results.checks.back());
   }
   const conformance::Instance& instance = trial.instance(default_device().kind);
@@ -43,8 +44,9 @@ void time_case(const Case& timed, const BenchOptions& options, bench::Results& r
   for (const bench::Check& check : passed) {
     progress.show(fmt::format("timing {} {}", timed.name, check.variant));
     const bench::Time time = cold.time(check.variant);
-    results.timings.push_back({check.op, timed.name, check.variant, timed.shape, time.us, time.spread, check.variant == selected,
-                               timed.work, results.ceilings.floor_us(timed.work), check.verdict.measures});
+    results.timings.push_back({check.op, timed.name, check.variant, timed.shape, time.us, time.spread,
+                               check.variant == selected, timed.work, results.ceilings.floor_us(timed.work),
+                               check.verdict.measures});
   }
 }
 

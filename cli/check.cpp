@@ -6,7 +6,8 @@
 namespace anywarp::cli {
 
 int check(const SuiteOptions& options) {
-  const std::vector<conformance::Case> cases = chosen_cases(conformance::cases_to_check(options.op, options.suite), options);
+  const std::vector<conformance::Case> cases =
+      chosen_cases(conformance::cases_to_check(options.op, options.suite), options);
   bench::Results results = begin_results(options);
   {
     Progress progress(cases.size());

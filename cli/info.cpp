@@ -48,8 +48,8 @@ bench::Table variants(std::size_t shared_bytes) {
 
 int info(const std::string& json) {
   const Platform& platform = build().platform;
-  fmt::print("anywarp {} at commit {}\nPlatform: {} ({}), for {}; built with {}{}\n\n", build().version, bench::commit(),
-             platform.name, to_string(build().target), platform.cards, build().compiler,
+  fmt::print("anywarp {} at commit {}\nPlatform: {} ({}), for {}; built with {}{}\n\n", build().version,
+             bench::commit(), platform.name, to_string(build().target), platform.cards, build().compiler,
              build().stand_in_compiler ? ", a stand-in for its own compiler" : "");
   if (!json.empty()) bench::Results::of_build().save(json);
 

@@ -12,7 +12,8 @@ int report(const std::vector<std::string>& files, const std::string& markdown) {
   std::vector<bench::Results> all;
   for (const std::string& file : files) {
     std::error_code absent;
-    if (std::filesystem::equivalent(file, markdown, absent)) fail("--markdown would overwrite the result file {}", file);
+    if (std::filesystem::equivalent(file, markdown, absent))
+      fail("--markdown would overwrite the result file {}", file);
     all.push_back(bench::Results::load(file));
   }
 

@@ -15,24 +15,29 @@ constexpr std::size_t length_bytes = 8, max_header_bytes = 1 * MiB, piece_bytes 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and nothing here swaps bytes");
 
 using TypeName = std::pair<const char*, DType>;
-constexpr TypeName type_names[] = {{"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32},
-                                   {"I8", DType::i8},   {"U8", DType::u8},     {"I32", DType::i32},
- {"F8_E4M3", DType::fp8}, {"F8_E4M3FNUZ", DType::fp8_fnuz}};
+constexpr TypeName type_names[] = {
+    {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32},     {"I8", DType::i8},
+    {"U8", DType::u8},   {"I32", DType::i32},   {"F8_E4M3", DType::fp8}, {"F8_E4M3FNUZ", DType::fp8_fnuz}};
 
 DType type_of(const json& name) {
   for (const auto& [known, dtype] : type_names) {
     if (name == known) return dtype;
   }
-  fail("its dtype is {:.40}; anywarp reads {}", name.dump(), list_names(type_names, [](const TypeName& type) { return type.first; }));
+  fail("its dtype is {:.40}; anywarp reads {}", name.dump(),
+       list_names(type_names, [](const TypeName& type) { return type.first; }));
 }
 
 const char* name_of(DType dtype) {
-  return std::find_if(std::begin(type_names), std::end(type_names), [&](const TypeName& type) { return type.second == dtype; })->first;
+  return std::find_if(std::begin(type_names), std::end(type_names),
+                      [&](const TypeName& type) { return type.second == dtype; })
+      ->first;
 }
 
 std::vector<std::int64_t> sizes_of(const json& entry, const char* key) {
   const json& list = entry.at(key);
-  const auto is_size = [](const json& value) { return value.is_number_unsigned() && value.get<std::uint64_t>() <= INT64_MAX; };
+  const auto is_size = [](const json& value) {
+    return value.is_number_unsigned() && value.get<std::uint64_t>() <= INT64_MAX;
+  };
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
     fail("its {} is {:.60}; it must be a list of whole numbers from 0 to 2^63 - 1", key, list.dump());
   }
@@ -48,8 +53,8 @@ StoredTensor stored_of(const json& entry, std::size_t data_start, std::size_t da
   if (range.size() != 2 || range[0] > range[1]) fail("its data_offsets must be [begin, end], in that order");
   const std::int64_t bytes = tensor.elements() * size_of(tensor.dtype());
   if (range[1] - range[0] != bytes) {
-    fail("{} {} takes {} bytes, but its data_offsets span {}", to_string(tensor.dtype()), to_string(tensor.shape()), bytes,
-         range[1] - range[0]);
+    fail("{} {} takes {} bytes, but its data_offsets span {}", to_string(tensor.dtype()), to_string(tensor.shape()),
+         bytes, range[1] - range[0]);
   }
   if (static_cast<std::size_t>(range[1]) > data_bytes) {
     fail("it ends at byte {} of the data, but there are {}; the file is truncated", range[1], data_bytes);
@@ -65,21 +70,24 @@ void check_coverage(const bench::InputFile& file, const std::map<std::string, St
   std::sort(ranges.begin(), ranges.end());
   for (const auto& [offset, bytes, name] : ranges) {
     if (offset < end) fail("{}: tensor \"{}\" overlaps the one before it", file.path(), name);
-    if (offset > end) fail("{}: the {} bytes before tensor \"{}\" belong to no tensor", file.path(), offset - end, name);
+    if (offset > end)
+      fail("{}: the {} bytes before tensor \"{}\" belong to no tensor", file.path(), offset - end, name);
     end += bytes;
   }
   if (end != file.bytes()) fail("{}: its last {} bytes belong to no tensor", file.path(), file.bytes() - end);
 }
 
 std::string header_text(const bench::InputFile& file) {
-  if (file.bytes() < length_bytes) fail("{} is truncated: it has {} bytes, too few for a safetensors header", file.path(), file.bytes());
+  if (file.bytes() < length_bytes)
+    fail("{} is truncated: it has {} bytes, too few for a safetensors header", file.path(), file.bytes());
   std::uint64_t length = 0;
   file.read(0, &length, length_bytes);
   if (length > file.bytes() - length_bytes) {
     fail("{} is truncated, or is not safetensors: its header should have {} bytes, and {} follow", file.path(), length,
          file.bytes() - length_bytes);
   }
-  if (length > max_header_bytes) fail("{} has a header of {} bytes; the limit is {}", file.path(), length, max_header_bytes);
+  if (length > max_header_bytes)
+    fail("{} has a header of {} bytes; the limit is {}", file.path(), length, max_header_bytes);
   std::string text(length, '\0');
   file.read(length_bytes, text.data(), length);
   return text;

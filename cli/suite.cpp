@@ -27,7 +27,9 @@ std::vector<const Variant*> chosen_variants(const Operation& operation, const Su
 }
 
 std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases, const SuiteOptions& options) {
-  const auto keep_if = [&](auto wanted) { cases.erase(std::remove_if(cases.begin(), cases.end(), std::not_fn(wanted)), cases.end()); };
+  const auto keep_if = [&](auto wanted) {
+    cases.erase(std::remove_if(cases.begin(), cases.end(), std::not_fn(wanted)), cases.end());
+  };
   if (cases.empty()) fail("{} has no cases in this suite", options.op.empty() ? "this build" : options.op);
   keep_if([&](const conformance::Case& c) { return c.name.find(options.name_part) != std::string::npos; });
   if (cases.empty()) fail("no case of this suite has \"{}\" in its name", options.name_part);
@@ -53,7 +55,8 @@ int finish_results(bench::Results results, const SuiteOptions& options) {
   const auto passed = count(conformance::Status::passed);
   const auto failed = count(conformance::Status::failed);
   if (passed + failed == 0) {
-    fail("nothing could run: {}", results.checks.empty() ? "no variant takes these cases" : results.checks.front().verdict.detail);
+    fail("nothing could run: {}",
+         results.checks.empty() ? "no variant takes these cases" : results.checks.front().verdict.detail);
   }
   fmt::print("{} checks passed, {} failed\n", passed, failed);
   std::fflush(stdout);

@@ -143,14 +143,12 @@ void check_pointers(const Operation& operation, const void* op) {
     if (tensor.elements() == 0) continue;
     if (tensor.data() == nullptr) fail("{}: {} has a null pointer", operation.name, parameter.name);
     if (reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) {
-      fail("{}: {} is not aligned to its {}-byte elements", operation.name, parameter.name,
-           size_of(tensor.dtype()));
+      fail("{}: {} is not aligned to its {}-byte elements", operation.name, parameter.name, size_of(tensor.dtype()));
     }
     if (parameter.role != Role::output) continue;
     for (const TensorParameter& other : operation.tensors) {
       if (&other != &parameter && may_overlap(tensor, other.of(op))) {
-        fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name,
-             other.name);
+        fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name, other.name);
       }
     }
   }
@@ -166,8 +164,8 @@ void check_within_plan(const Operation& operation, const void* planned, const vo
   }
   for (const IntParameter& attribute : operation.attributes) {
     if (!attribute.is_hint && attribute.of(op) != attribute.of(planned)) {
-      fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name,
-           attribute.of(op), attribute.of(planned));
+      fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name, attribute.of(op),
+           attribute.of(planned));
     }
   }
 }
@@ -181,7 +179,11 @@ bool rows_aligned(const Tensor& matrix, int bytes) {
 
 Tensor with_groups(const Tensor& matrix) {
   if (matrix.rank() != 2) return matrix;
-  return {matrix.data(), matrix.dtype(), {1, matrix.shape(0), matrix.shape(1)}, {0, matrix.stride(0), matrix.stride(1)}, matrix.device()};
+  return {matrix.data(),
+          matrix.dtype(),
+          {1, matrix.shape(0), matrix.shape(1)},
+          {0, matrix.stride(0), matrix.stride(1)},
+          matrix.device()};
 }
 
 std::vector<std::int32_t> read_indices(const Tensor& indices) {

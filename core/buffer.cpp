@@ -11,9 +11,8 @@ namespace {
 constexpr std::align_val_t host_alignment{256};
 
 [[noreturn]] void out_of_memory(Device device, std::size_t needed, std::size_t available) {
-  fail("out of memory on {}: {} bytes ({:.1f} MiB) are needed, and at most {} ({:.1f} MiB) are free",
-       to_string(device), needed, static_cast<double>(needed) / MiB, available,
-       static_cast<double>(available) / MiB);
+  fail("out of memory on {}: {} bytes ({:.1f} MiB) are needed, and at most {} ({:.1f} MiB) are free", to_string(device),
+       needed, static_cast<double>(needed) / MiB, available, static_cast<double>(available) / MiB);
 }
 
 void* allocate(Device device, std::size_t bytes) {
@@ -50,8 +49,7 @@ void copy(Device device, void* to, const void* from, std::size_t bytes) {
 
 }  // namespace
 
-Buffer::Buffer(Device device, std::size_t bytes)
-    : memory_(allocate(device, bytes), Release{device}), bytes_(bytes) {}
+Buffer::Buffer(Device device, std::size_t bytes) : memory_(allocate(device, bytes), Release{device}), bytes_(bytes) {}
 
 void Buffer::Release::operator()(void* memory) const {
   if (device.is_gpu()) {

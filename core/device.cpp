@@ -54,9 +54,7 @@ DeviceInfo probe_usable_gpu(int index) {
 
 Device default_device() { return build().platform.has_gpu() ? Device::gpu() : Device::host(); }
 
-std::string to_string(Device device) {
-  return device.is_gpu() ? fmt::format("gpu:{}", device.index) : "the host";
-}
+std::string to_string(Device device) { return device.is_gpu() ? fmt::format("gpu:{}", device.index) : "the host"; }
 
 const char* to_string(Target target) {
   switch (target) {
@@ -75,8 +73,8 @@ std::string mismatch(const Build& build, const DeviceInfo& found) {
                        platform.name, platform.cards, platform.architectures);
   }
   if (found.lanes != platform.lanes) {
-    return fmt::format("found {} with {} lanes a warp; this build for {} was compiled for {}", found.name,
-                       found.lanes, platform.name, platform.lanes);
+    return fmt::format("found {} with {} lanes a warp; this build for {} was compiled for {}", found.name, found.lanes,
+                       platform.name, platform.lanes);
   }
   if (found.shared_bytes < platform.shared_bytes) {
     return fmt::format("found {} with {} bytes of shared memory a block; this build for {} needs {}", found.name,

@@ -16,8 +16,7 @@ bool logging() {
 
 std::string device_obstacle(const Variant& variant, Device device, const PlanOptions& options) {
   if (variant.runs_on != device.kind) {
-    return fmt::format("it takes {} tensors, and these are on {}", device.is_gpu() ? "host" : "GPU",
-                       to_string(device));
+    return fmt::format("it takes {} tensors, and these are on {}", device.is_gpu() ? "host" : "GPU", to_string(device));
   }
   std::size_t allowed = usable_device(device).shared_bytes;
   if (options.shared_memory_limit > 0) allowed = std::min(allowed, options.shared_memory_limit);

@@ -74,8 +74,7 @@ Tensor::Tensor(const void* data, DType dtype, const Dims& shape, const Dims& str
   for (int axis = 0; axis < rank(); ++axis) {
     const std::int64_t limit = max_span / std::max<std::int64_t>(shape[axis], 1);
     if (strides[axis] > limit || strides[axis] < -limit) {
-      fail("tensor: shape {} with strides {} spans more than 2^56 elements", to_string(shape),
-           to_string(strides));
+      fail("tensor: shape {} with strides {} spans more than 2^56 elements", to_string(shape), to_string(strides));
     }
   }
 }

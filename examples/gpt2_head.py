@@ -51,7 +51,10 @@ def prepare(command: Path, model: Path, scratch: Path) -> None:
     quantised = run(command, "quantize_weight", scratch / "embedding.safetensors", scratch / "quantised.safetensors")
     x = np.concatenate([final_hidden_states(weights, tokenizer.encode(text).ids) for text in SENTENCES])
     out = np.zeros((len(x), len(quantised["q"])), np.float32)  # Asks for f32: these logits are near -100.
-    save_file({"x": x.astype(np.float16), "w": quantised["q"], "scale": quantised["scale"], "out": out}, scratch / "head.safetensors")
+    save_file(
+        {"x": x.astype(np.float16), "w": quantised["q"], "scale": quantised["scale"], "out": out},
+        scratch / "head.safetensors",
+    )
 
 
 def predict(command: Path, prepared: Path, scratch: Path) -> bool:
@@ -67,7 +70,9 @@ def predict(command: Path, prepared: Path, scratch: Path) -> bool:
     for text, end in zip(SENTENCES, ends):
         print(f"{text} [{tokenizer.decode([int(picked[end])]).strip()}]")
     worst = (np.abs(logits - exact) / bound).max()
-    print(f"{(picked == best).sum()} of {len(x)} positions pick the exact token, and {(right & (picked != best)).sum()} a tie with it.")
+    print(
+        f"{(picked == best).sum()} of {len(x)} positions pick the exact token, and {(right & (picked != best)).sum()} a tie with it."
+    )
     print(f"The worst logit's error is {worst:.3f} of its bound.")
     return bool(right.all() and worst <= 1)
 
@@ -76,7 +81,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("anywarp", type=Path, help="the built command, such as build/cpu/anywarp")
     parser.add_argument("--model", default="openai-community/gpt2", help="a name on Hugging Face, or a folder")
-    parser.add_argument("--keep", type=Path, help="keep the quantised head in this folder, or use the one that is there")
+    parser.add_argument(
+        "--keep", type=Path, help="keep the quantised head in this folder, or use the one that is there"
+    )
     options = parser.parse_args()
     if not os.access(options.anywarp, os.X_OK):
         parser.error(f"there is no command at {options.anywarp}; run scripts/build first")

@@ -38,7 +38,9 @@ struct GemmLayout {
   AW_DEVICE Weights weights(const GlobalRows& rows) const { return {rows, 0, first_row, first_k / 16}; }
 
   /// Totals over the warps that split K. Returns whether this lane is the one to store them.
-  AW_DEVICE bool merge(Sums& sums) const { return sums.template merge_k_parts<warps_k, warps_m * warps_n>(k_part, warp_tile); }
+  AW_DEVICE bool merge(Sums& sums) const {
+    return sums.template merge_k_parts<warps_k, warps_m * warps_n>(k_part, warp_tile);
+  }
 };
 
 }  // namespace anywarp

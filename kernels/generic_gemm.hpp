@@ -19,9 +19,14 @@ std::vector<Variant> generic_gemm_variants(Rows rows, WithOperands with_operands
     return variant;
   };
   return {
-      variant_of("generic.stream.bm_1", 1, [](const Stream& stream, const auto& operands) { generic::launch_streamed_product<1>(stream, operands); }),
-      variant_of("generic.stream.bm_4", 32, [](const Stream& stream, const auto& operands) { generic::launch_streamed_product<4>(stream, operands); }),
-      variant_of("generic.bm_128.bn_128", Tensor::max_extent, [](const Stream& stream, const auto& operands) { generic::launch_tiled_product(stream, operands); }),
+      variant_of(
+          "generic.stream.bm_1", 1,
+          [](const Stream& stream, const auto& operands) { generic::launch_streamed_product<1>(stream, operands); }),
+      variant_of(
+          "generic.stream.bm_4", 32,
+          [](const Stream& stream, const auto& operands) { generic::launch_streamed_product<4>(stream, operands); }),
+      variant_of("generic.bm_128.bn_128", Tensor::max_extent,
+                 [](const Stream& stream, const auto& operands) { generic::launch_tiled_product(stream, operands); }),
   };
 }
 

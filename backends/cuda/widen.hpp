@@ -4,8 +4,8 @@
 
 #include <type_traits>
 
-#include "backends/tile/packed_operand.hpp"
 #include <isa/ptx.hpp>  // Quotes would find the one beside this file before the emulator's.
+#include "backends/tile/packed_operand.hpp"
 
 namespace anywarp::tile {
 
@@ -35,7 +35,8 @@ using Fp8Unit = F16;
 inline constexpr float fp8_product_scale = 1;
 
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
-  return {{ptx::cvt_fp8_pair(low), ptx::cvt_fp8_pair(low >> 16), ptx::cvt_fp8_pair(high), ptx::cvt_fp8_pair(high >> 16)}};
+  return {
+      {ptx::cvt_fp8_pair(low), ptx::cvt_fp8_pair(low >> 16), ptx::cvt_fp8_pair(high), ptx::cvt_fp8_pair(high >> 16)}};
 }
 #else
 inline constexpr float fp8_product_scale = 0x1p16F;

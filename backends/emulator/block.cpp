@@ -39,7 +39,9 @@ class Block {
     std::vector<int> warps(grid.threads / lanes);
     std::iota(warps.begin(), warps.end(), 0);
     if (settings().order == WarpOrder::descending) std::reverse(warps.begin(), warps.end());
-    const auto threads_in = [&](State state) { return std::count(states_.begin(), states_.begin() + grid.threads, state); };
+    const auto threads_in = [&](State state) {
+      return std::count(states_.begin(), states_.begin() + grid.threads, state);
+    };
     do {
       std::fill_n(states_.begin(), grid.threads, State::runnable);
       if (settings().order == WarpOrder::shuffled) std::shuffle(warps.begin(), warps.end(), random_);
@@ -47,7 +49,8 @@ class Block {
         thread = warp * lanes;
         scheduler_.switch_to(fibres_[thread]);
         if (fault_.empty() && arrived_ > 0) {
-          fault_ = fmt::format("only {} of the {} lanes of warp {} reached a warp-wide instruction", arrived_, lanes, warp);
+          fault_ =
+              fmt::format("only {} of the {} lanes of warp {} reached a warp-wide instruction", arrived_, lanes, warp);
         }
         if (!fault_.empty()) return fault_;
         counters::finish_warp();
@@ -59,7 +62,8 @@ class Block {
   }
 
   void collective(Instruction instruction, void* operands) {
-    if (arrived_ > 0 && instruction != instruction_) abandon("the lanes of a warp are at different warp-wide instructions");
+    if (arrived_ > 0 && instruction != instruction_)
+      abandon("the lanes of a warp are at different warp-wide instructions");
     instruction_ = instruction;
     operands_[thread & (lanes - 1)] = operands;
     if (++arrived_ < lanes) {

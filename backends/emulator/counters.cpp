@@ -1,5 +1,5 @@
-// Lanes run one after another, so each logs its accesses. The n-th access of one kind, width and tensor in every lane is
-// then taken for one instruction of the warp. That is exact as long as the lanes skip only trailing ones.
+// Lanes run one after another, so each logs its accesses. The n-th access of one kind, width and tensor in every lane
+// is then taken for one instruction of the warp. That is exact as long as the lanes skip only trailing ones.
 
 #include "backends/emulator/counters.hpp"
 
@@ -59,7 +59,8 @@ int conflicts(const std::vector<Access>& instruction, Kind kind, int bytes) {
   }
   int extra = 0;
   for (const auto& [pass, banks] : passes) {
-    const auto* busiest = std::max_element(banks.begin(), banks.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
+    const auto* busiest =
+        std::max_element(banks.begin(), banks.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
     extra += static_cast<int>(busiest->size()) - 1;
   }
   return extra;

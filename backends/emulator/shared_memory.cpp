@@ -46,7 +46,8 @@ bool clashes(Stamp stamp, Stamp own) { return stamp >= memory.epoch && stamp != 
 
 void check_address(int offset, int bytes) {
   if (offset < 0 || static_cast<std::size_t>(offset) + bytes > memory.bytes.size()) {
-    fault(fmt::format("shared bytes {} to {} are outside the block's {}", offset, offset + bytes - 1, memory.bytes.size()));
+    fault(fmt::format("shared bytes {} to {} are outside the block's {}", offset, offset + bytes - 1,
+                      memory.bytes.size()));
   }
   if ((offset & (bytes - 1)) != 0) fault(fmt::format("misaligned {}-byte access to shared byte {}", bytes, offset));
 }

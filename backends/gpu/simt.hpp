@@ -54,9 +54,9 @@ void allow_shared_memory(int gpu) {
   static std::atomic<std::uint64_t> devices_done{0};
   const std::uint64_t device_bit = gpu < 64 ? std::uint64_t{1} << gpu : 0;
   if ((devices_done.load(std::memory_order_acquire) & device_bit) != 0) return;
-  runtime::check(vendor::allow_shared_memory(reinterpret_cast<const void*>(&entry<Kernel, Arguments>),
-                                             Kernel::shared_bytes),
-                 "raising a kernel's shared memory");
+  runtime::check(
+      vendor::allow_shared_memory(reinterpret_cast<const void*>(&entry<Kernel, Arguments>), Kernel::shared_bytes),
+      "raising a kernel's shared memory");
   devices_done.fetch_or(device_bit, std::memory_order_release);
 }
 

@@ -4,9 +4,9 @@
 
 #include <type_traits>
 
+#include <isa/gcn.hpp>  // Quotes would find the one beside this file before the emulator's.
 #include "backends/tile/packed_operand.hpp"
 #include "backends/tile/register_copies.hpp"
-#include <isa/gcn.hpp>  // Quotes would find the one beside this file before the emulator's.
 
 namespace anywarp::tile {
 

@@ -8,8 +8,7 @@ namespace anywarp::runtime {
 namespace {
 
 [[noreturn]] void no_gpu() {
-  fail("this build is for the {} platform and has no GPU; build for a GPU platform to use one",
-       build().platform.name);
+  fail("this build is for the {} platform and has no GPU; build for a GPU platform to use one", build().platform.name);
 }
 
 }  // namespace

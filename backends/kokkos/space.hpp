@@ -43,8 +43,8 @@ void launch(const Space& space, i64 teams, const Kernel& kernel) {
       space, static_cast<int>(teams), Kernel::team_size, Kernel::vector_length);
   policy.set_scratch_size(0, Kokkos::PerTeam(Kernel::scratch_bytes));
   // Without the hint a large functor goes through constant memory, which graph capture does not allow.
-  Kokkos::parallel_for(
-      Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
+  Kokkos::parallel_for(Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight),
+                       kernel);
 }
 
 template <class Tag>

@@ -20,17 +20,20 @@ struct StreamedProduct {
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const int first_n = (team.league_rank() % teams_a_batch() * team_size + team.team_rank()) * rows;
     if (first_n >= operands.n()) return;
-    operands.for_each_segment(team.league_rank() / teams_a_batch(), 0, operands.m(),
-                              [&](const auto& segment, int first, int end) { multiply(team, segment, first, end, first_n); });
+    operands.for_each_segment(
+        team.league_rank() / teams_a_batch(), 0, operands.m(),
+        [&](const auto& segment, int first, int end) { multiply(team, segment, first, end, first_n); });
   }
 
  private:
   template <class Segment>
-  KOKKOS_INLINE_FUNCTION void multiply(const Team& team, const Segment& segment, int first, int end_m, int first_n) const {
+  KOKKOS_INLINE_FUNCTION void multiply(const Team& team, const Segment& segment, int first, int end_m,
+                                       int first_n) const {
     for (int first_m = first; first_m < end_m; first_m += tokens) {
       Sums sums;
       Kokkos::parallel_reduce(
-          Kokkos::ThreadVectorRange(team, +lanes), [&](int lane, Sums& own) { accumulate(segment, first_m, end_m, first_n, lane, own); },
+          Kokkos::ThreadVectorRange(team, +lanes),
+          [&](int lane, Sums& own) { accumulate(segment, first_m, end_m, first_n, lane, own); },
           Kokkos::Sum<Sums>(sums));
       Kokkos::single(Kokkos::PerThread(team), [&] {
         AW_UNROLL
@@ -44,7 +47,8 @@ struct StreamedProduct {
   }
 
   template <class Segment>
-  KOKKOS_INLINE_FUNCTION void accumulate(const Segment& segment, int first_m, int end_m, int first_n, int lane, Sums& sums) const {
+  KOKKOS_INLINE_FUNCTION void accumulate(const Segment& segment, int first_m, int end_m, int first_n, int lane,
+                                         Sums& sums) const {
     Pack partial[tokens][rows] = {};
     const auto multiply_run = [&](int k, auto whole) {
       // Dead rows repeat the last live one; their sums are never stored.

@@ -7,9 +7,9 @@ namespace anywarp::generic {
 
 /// The generic tier's tiled GEMM: out = a · bᵀ, with both operands widened to f32 in scratch memory.
 ///
-/// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count, function)`,
-/// which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment has `load_a`
-/// and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sum)`.
+/// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count,
+/// function)`, which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment
+/// has `load_a` and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sum)`.
 template <class Operands>
 struct TiledProduct {
   static constexpr int side = 128, depth = 32;
@@ -28,21 +28,25 @@ struct TiledProduct {
 
   Operands operands;
 
-  i64 teams() const { return operands.batches() * ceil_div<i64>(operands.m(), side) * ceil_div<i64>(operands.n(), side); }
+  i64 teams() const {
+    return operands.batches() * ceil_div<i64>(operands.m(), side) * ceil_div<i64>(operands.n(), side);
+  }
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const int tiles_m = ceil_div(operands.m(), +side);
     const int tiles_n = ceil_div(operands.n(), +side);
     const TileIndex tile = banded_tile<8>(team.league_rank() % (tiles_m * tiles_n), tiles_m, tiles_n);
     auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
-    operands.for_each_segment(team.league_rank() / (tiles_m * tiles_n), tile.m * side, side, [&](const auto& segment, int first, int end) {
-      multiply_tile(team, scratch, segment, first, end, tile.n * side);
-    });
+    operands.for_each_segment(team.league_rank() / (tiles_m * tiles_n), tile.m * side, side,
+                              [&](const auto& segment, int first, int end) {
+                                multiply_tile(team, scratch, segment, first, end, tile.n * side);
+                              });
   }
 
  private:
   template <class Segment>
-  KOKKOS_INLINE_FUNCTION void multiply_tile(const Team& team, Scratch& scratch, const Segment& segment, int first_m, int end_m, int first_n) const {
+  KOKKOS_INLINE_FUNCTION void multiply_tile(const Team& team, Scratch& scratch, const Segment& segment, int first_m,
+                                            int end_m, int first_n) const {
     const int live_patches = ceil_div(end_m - first_m, +patch_m) * patches_n;
     const auto for_each_patch = [&](auto function) {
       for (int own = 0; own < own_patches; ++own) {
@@ -95,8 +99,7 @@ struct TiledProduct {
     }
   }
 
-  static KOKKOS_INLINE_FUNCTION void multiply(const Scratch& scratch, int row, int patch_col,
-                                              Patch& sums) {
+  static KOKKOS_INLINE_FUNCTION void multiply(const Scratch& scratch, int row, int patch_col, Patch& sums) {
     // A copy that nothing can alias, so that it stays in registers.
     Patch held;
     const auto for_each_pack = [](auto function) {

@@ -11,7 +11,8 @@ namespace anywarp::tile {
 
 /// sums += a · bᵀ for one operand of each atom. `b_of(j)` gives column atom j's.
 template <class Atom, int row_atoms, int col_atoms, class A, class LoadB>
-AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&a)[row_atoms][Atom::a_rows], LoadB b_of) {
+AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&a)[row_atoms][Atom::a_rows],
+                              LoadB b_of) {
   AW_UNROLL
   for (int j = 0; j < col_atoms; ++j) {
     const A b = b_of(j);
@@ -23,8 +24,8 @@ AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&
 /// One slab (16 values of k a lane) of 8-bit A operands. `widen(low, high)` makes an operand of eight bytes, and
 /// `b_of(j, half)` gives column atom j's operand for the first or second eight.
 template <class Atom, int row_atoms, int col_atoms, class Bytes, class Widen, class LoadB>
-AW_DEVICE void multiply_slab(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, int stage, int slab, Widen widen,
-                             LoadB b_of) {
+AW_DEVICE void multiply_slab(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, int stage, int slab,
+                             Widen widen, LoadB b_of) {
   Chunk raw[row_atoms][Atom::a_rows];
   AW_UNROLL
   for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
@@ -90,14 +91,16 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
     }
     multiply_slab(
         sums, a, stage, slab, [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); },
-        [&](int j, int half) { return operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz); });
+        [&](int j, int half) {
+          return operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz);
+        });
   }
 }
 
 /// sums += a · bᵀ for two tiles of halves, over their whole width. T is a type that the unit takes.
 template <class T, int row_atoms, int col_atoms, class TileA, class TileB>
-AW_DEVICE void multiply_halves(Sums<Atom, row_atoms, col_atoms>& sums, const TileA& a_tile, int a_row, const TileB& b_tile,
-                               int b_row) {
+AW_DEVICE void multiply_halves(Sums<Atom, row_atoms, col_atoms>& sums, const TileA& a_tile, int a_row,
+                               const TileB& b_tile, int b_row) {
   const int lane = lane_index();
   AW_UNROLL
   for (int chunk = 0; chunk < TileA::chunks; chunk += Atom::k_groups) {
@@ -121,9 +124,8 @@ AW_DEVICE void multiply_carried(Sums<Atom, row_atoms, col_atoms>& sums, const Su
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int i = 0; i < row_atoms; ++i) Atom::carry(lane, &weights.atom[i][first], a[i]);
-    multiply_atoms(sums, a, [&](int j) {
-      return load_b_transposed<Atom, T>(lane, values, first * Atom::cols, j * Atom::cols);
-    });
+    multiply_atoms(sums, a,
+                   [&](int j) { return load_b_transposed<Atom, T>(lane, values, first * Atom::cols, j * Atom::cols); });
   }
 }
 

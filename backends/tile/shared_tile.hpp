@@ -19,7 +19,8 @@ struct SharedTile {
   int base;
 
   AW_DEVICE int offset(u32 row, u32 chunk) const {
-    const u32 swizzle = chunks >= 8 ? (row ^ (row & 1) * odd_row_swizzle ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
+    const u32 swizzle =
+        chunks >= 8 ? (row ^ (row & 1) * odd_row_swizzle ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
     return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
   }
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
@@ -60,7 +61,8 @@ class TileCopy {
   /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
   AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
     if (!takes_part(pass) || !live(pass)) return {};
-    return anywarp::load_ragged<element_bytes, GlobalMemory>(source_.row(pass * row_step), byte(step), i64{depth} * element_bytes);
+    return anywarp::load_ragged<element_bytes, GlobalMemory>(source_.row(pass * row_step), byte(step),
+                                                             i64{depth} * element_bytes);
   }
 
   AW_DEVICE void copy_ragged(const Tile& tile, int step, int depth) const {

@@ -136,7 +136,9 @@ class StreamedBytes {
     for_each_chunk([&](int r, int slab) { current_[r][slab] = next_[r][slab]; });
   }
   AW_DEVICE void fetch_ragged(int step, int k) {
-    for_each_chunk([&](int r, int slab) { current_[r][slab] = load_ragged<1, GlobalMemory>(rows_[r], byte(step, slab), k - byte_); });
+    for_each_chunk([&](int r, int slab) {
+      current_[r][slab] = load_ragged<1, GlobalMemory>(rows_[r], byte(step, slab), k - byte_);
+    });
   }
 
   AW_DEVICE Chunk load(int /*stage*/, int atom, int index, int slab) const {

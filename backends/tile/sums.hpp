@@ -87,7 +87,9 @@ struct Sums {
   static constexpr int merge_bytes(int parts, int tiles) { return (parts - 1) * tiles * registers * lanes * 4; }
 
  private:
-  AW_DEVICE float& at(int r) { return atom[r / Atom::values / col_atoms][r / Atom::values % col_atoms][r % Atom::values]; }
+  AW_DEVICE float& at(int r) {
+    return atom[r / Atom::values / col_atoms][r / Atom::values % col_atoms][r % Atom::values];
+  }
   AW_DEVICE float at(int r) const { return const_cast<Sums*>(this)->at(r); }
 };
 

@@ -84,7 +84,11 @@ def audit(build: str) -> bool:
     widths = [max(map(len, column)) for column in zip(*texts)]
     print(f"\n{build}: counts, not timings; ! is past its limit")
     for row in texts:
-        print("  ".join(text.ljust(width) if i < 2 else text.rjust(width) for i, (text, width) in enumerate(zip(row, widths))))
+        print(
+            "  ".join(
+                text.ljust(width) if i < 2 else text.rjust(width) for i, (text, width) in enumerate(zip(row, widths))
+            )
+        )
     return all(within for row in rows for _, within in row)
 
 

@@ -53,7 +53,9 @@ def amd_kernels(binary: Path) -> dict[str, Kernel]:
     for start, name, listing in re.findall(r"^([0-9a-f]+) <(_Z\S+)>:\n(.*?)(?:\n\n|\Z)", listings, re.S | re.M):
         for text, address, rest in re.findall(r"\t(.*?) *// ([0-9A-F]+):(.*)", listing):
             branch = re.search(r"\+0x([0-9a-f]+)>", rest)
-            kernels[name].code.append(Instruction(int(address, 16), text, int(start, 16) + int(branch[1], 16) if branch else -1))
+            kernels[name].code.append(
+                Instruction(int(address, 16), text, int(start, 16) + int(branch[1], 16) if branch else -1)
+            )
     return kernels
 
 

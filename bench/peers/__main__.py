@@ -39,7 +39,9 @@ def save(results: dict[str, Any], path: Path) -> None:
 
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text("{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in results.items()) + "\n}\n")
+        partial.write_text(
+            "{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in results.items()) + "\n}\n"
+        )
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -53,9 +53,11 @@ struct Cell {
 std::pair<std::string, std::string> gap(const Cell& cell, const std::string& platform, const std::string& tier,
                                         const std::set<Evidence>& files) {
   if (files.empty()) return {"not run", "No result file is of this platform."};
-  if (cell.builds.upper_bound(Evidence::stand_in) != cell.builds.end()) return {"not run", "No check of it is in these files."};
+  if (cell.builds.upper_bound(Evidence::stand_in) != cell.builds.end())
+    return {"not run", "No check of it is in these files."};
   if (!cell.builds.empty()) return {"not run", "Only a stand-in for the platform's compiler has built it."};
-  if (cell.host_only) return {"not run", "The Kokkos of this build has no backend for the card, so the tier runs on the host: see cpu."};
+  if (cell.host_only)
+    return {"not run", "The Kokkos of this build has no backend for the card, so the tier runs on the host: see cpu."};
   if (tier == "generic") return {"not run", "It was built without Kokkos."};
   if (platform == "cpu") return {"unsupported", "This tier is for GPUs."};
   if (files == std::set{Evidence::emulated}) return {"not run", "This emulated build has no native kernel."};
@@ -76,7 +78,8 @@ class Matrix {
     for (const std::string& op : operations_) {
       for (const std::string& platform : platforms_) {
         table.rows.push_back({op, platform});
-        for (const char* tier : {"native", "tile", "generic"}) table.rows.back().push_back(describe(op, platform, tier));
+        for (const char* tier : {"native", "tile", "generic"})
+          table.rows.back().push_back(describe(op, platform, tier));
       }
     }
     for (std::size_t i = 0; i < reasons_.size(); ++i) table.notes.push_back(fmt::format("({}) {}", i + 1, reasons_[i]));
@@ -113,10 +116,12 @@ class Matrix {
   std::string describe(const std::string& op, const std::string& platform, const std::string& tier) {
     Cell& cell = cells_[{op, platform, tier}];
     const auto score = [](Evidence evidence, Tally& tally) {
-      return fmt::format("{} {}/{}, {:.2f}", to_string(evidence), tally.count(Status::passed), tally.run(), tally.worst);
+      return fmt::format("{} {}/{}, {:.2f}", to_string(evidence), tally.count(Status::passed), tally.run(),
+                         tally.worst);
     };
     for (auto& [evidence, tally] : cell.tallies) {
-      if (tally.count(Status::failed) > 0) return noted("failed: " + score(evidence, tally), tally.first_detail[Status::failed]);
+      if (tally.count(Status::failed) > 0)
+        return noted("failed: " + score(evidence, tally), tally.first_detail[Status::failed]);
     }
     const bool compiled = cell.builds.count(Evidence::compiled) > 0;
     for (auto& [evidence, tally] : cell.tallies) {
@@ -149,7 +154,8 @@ Table check_table(const Results& results) {
   for (const Check& check : results.checks) {
     tallies[{check.op, check.variant}].add(check);
     if (check.verdict.status != Status::failed) continue;
-    table.notes.push_back(fmt::format("FAILED {} {} {}: {}", check.op, check.name, check.variant, check.verdict.detail));
+    table.notes.push_back(
+        fmt::format("FAILED {} {} {}: {}", check.op, check.name, check.variant, check.verdict.detail));
   }
   for (const BuiltVariant& built : results.variants) {
     const auto found = tallies.find({built.op, built.variant});

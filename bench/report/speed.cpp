@@ -13,10 +13,13 @@ Table speed_table(const Results& results, std::vector<std::string> header) {
   Table table{fmt::format("Times of {} on {} ({})", results.platform, results.device, to_string(results.evidence)),
               std::move(header)};
   const Ceilings& best = results.ceilings;
-  table.notes.push_back(fmt::format("The floor is from this device's measured best: {} GB/s read, {} TFLOP/s in halves and {} in fp8, {} us a launch.",
-                                    figure(best.read_gb_s), figure(best.half_tflop_s), figure(best.fp8_tflop_s), figure(best.launch_us)));
+  table.notes.push_back(
+      fmt::format("The floor is from this device's measured best: {} GB/s read, {} TFLOP/s in halves and {} in fp8, {} "
+                  "us a launch.",
+                  figure(best.read_gb_s), figure(best.half_tflop_s), figure(best.fp8_tflop_s), figure(best.launch_us)));
   table.notes.push_back(fmt::format("Built with {} at commit {}.", results.compiler, results.commit));
-  if (results.evidence != Evidence::hardware) table.notes.emplace_back("These are a stand-in card's times, and say nothing of the platform's own.");
+  if (results.evidence != Evidence::hardware)
+    table.notes.emplace_back("These are a stand-in card's times, and say nothing of the platform's own.");
   return table;
 }
 
@@ -46,19 +49,22 @@ const Timing* best_of(const std::vector<const Timing*>& timings, const std::stri
 }  // namespace
 
 Table comparison(const Results& results) {
-  Table table = speed_table(results, {"case", "us", "of floor", "native", "tile", "generic", "peer", "peer us", "speed-up"});
+  Table table =
+      speed_table(results, {"case", "us", "of floor", "native", "tile", "generic", "peer", "peer us", "speed-up"});
   const auto time_of = [](const Timing* timing) { return timing != nullptr ? figure(timing->time_us) : ""; };
   for (const auto& timings : by_case(results)) {
-    const auto found = std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
+    const auto found =
+        std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
     const Timing* ours = found != timings.end() ? *found : nullptr;
     const Timing* peer = best_of(timings, "peer");
-    table.rows.push_back({timings.front()->name, time_of(ours), ours != nullptr ? share(ours->floor_us, ours->time_us) : "",
-                          time_of(best_of(timings, "native")), time_of(best_of(timings, "tile")),
-                          time_of(best_of(timings, "generic")),
-                          peer != nullptr ? peer->variant.substr(peer->variant.find('.') + 1) : "", time_of(peer),
-                          ours != nullptr && peer != nullptr ? fmt::format("{:.2f}", peer->time_us / ours->time_us) : ""});
+    table.rows.push_back(
+        {timings.front()->name, time_of(ours), ours != nullptr ? share(ours->floor_us, ours->time_us) : "",
+         time_of(best_of(timings, "native")), time_of(best_of(timings, "tile")), time_of(best_of(timings, "generic")),
+         peer != nullptr ? peer->variant.substr(peer->variant.find('.') + 1) : "", time_of(peer),
+         ours != nullptr && peer != nullptr ? fmt::format("{:.2f}", peer->time_us / ours->time_us) : ""});
   }
-  table.notes.insert(table.notes.begin(), "\"us\" is the variant that plan picks; the speed-up is the fastest peer's time over it.");
+  table.notes.insert(table.notes.begin(),
+                     "\"us\" is the variant that plan picks; the speed-up is the fastest peer's time over it.");
   return table;
 }
 
@@ -66,10 +72,11 @@ Table timing_table(const Results& results) {
   Table table = speed_table(results, {"case", "variant", "us", "spread", "GB/s", "TFLOP/s", "of floor"});
   for (const auto& timings : by_case(results)) {
     for (const Timing* timing : timings) {
-      table.rows.push_back({timing == timings.front() ? timing->name : "", (timing->selected ? "* " : "  ") + timing->variant,
-                            figure(timing->time_us), fmt::format("{:.1f}%", 100 * timing->spread),
-                            rate(timing->work.bytes, timing->time_us, 1e-3), rate(timing->work.flops, timing->time_us, 1e-6),
-                            share(timing->floor_us, timing->time_us)});
+      table.rows.push_back({timing == timings.front() ? timing->name : "",
+                            (timing->selected ? "* " : "  ") + timing->variant, figure(timing->time_us),
+                            fmt::format("{:.1f}%", 100 * timing->spread),
+                            rate(timing->work.bytes, timing->time_us, 1e-3),
+                            rate(timing->work.flops, timing->time_us, 1e-6), share(timing->floor_us, timing->time_us)});
     }
   }
   table.notes.insert(table.notes.begin(), "* is the variant that plan picks.");

@@ -14,7 +14,9 @@ std::string escaped(const std::string& text) {
   std::string out;
   const std::string plain = printable(text);
   for (std::size_t i = 0; i < plain.size(); ++i) {
-    const auto in_word = [&](std::size_t at) { return at < plain.size() && std::isalnum(static_cast<unsigned char>(plain[at])) != 0; };
+    const auto in_word = [&](std::size_t at) {
+      return at < plain.size() && std::isalnum(static_cast<unsigned char>(plain[at])) != 0;
+    };
     const bool emphasis = plain[i] == '_' && !(in_word(i - 1) && in_word(i + 1));
     if (emphasis || std::strchr("\\`*[]<>|&~#$", plain[i]) != nullptr) out += '\\';
     out += plain[i];
@@ -77,6 +79,8 @@ std::string printable(std::string text, bool keep_newlines) {
   return text;
 }
 
-std::string figure(double value) { return fmt::format("{:.{}f}", value, value >= 1000 ? 0 : value >= 10 ? 1 : value >= 1 ? 2 : 3); }
+std::string figure(double value) {
+  return fmt::format("{:.{}f}", value, value >= 1000 ? 0 : value >= 10 ? 1 : value >= 1 ? 2 : 3);
+}
 
 }  // namespace anywarp::bench

@@ -49,12 +49,15 @@ struct CdnaKernel {
     }
     static AW_DEVICE int byte(int step) { return step * scale_block + 16 * Copy::chunk(); }
 
-    AW_DEVICE void load(int pass, int step, int k) { held[pass] = simt::load_global<Chunk>(rows[pass] + lesser(byte(step), k - 16)); }
+    AW_DEVICE void load(int pass, int step, int k) {
+      held[pass] = simt::load_global<Chunk>(rows[pass] + lesser(byte(step), k - 16));
+    }
     AW_DEVICE void store(const Tile& to, int step, int k, bool is_fnuz) {
       if (!is_fnuz) for_each_word([](u32& word) { word = fp8_as_fnuz(word); });
       if (byte(step) >= k) for_each_word([](u32& word) { word = 0; });
       AW_UNROLL
-      for (int pass = 0; pass < Copy::passes; ++pass) simt::store_shared(to.offset(Copy::row(pass), Copy::chunk()), held[pass]);
+      for (int pass = 0; pass < Copy::passes; ++pass)
+        simt::store_shared(to.offset(Copy::row(pass), Copy::chunk()), held[pass]);
     }
 
     template <class Function>
@@ -65,7 +68,8 @@ struct CdnaKernel {
   };
 
   /// A quarter of a K block: 16 bytes a lane of each atom.
-  static AW_DEVICE void multiply_quarter(Sums& sums, const Tile& tokens, int token, const Tile& weights, int row, int quarter) {
+  static AW_DEVICE void multiply_quarter(Sums& sums, const Tile& tokens, int token, const Tile& weights, int row,
+                                         int quarter) {
     const int chunk = 2 * quarter + tile::lane_index() / atom;
     Chunk a[atoms];
     Chunk b[atoms];
@@ -111,7 +115,8 @@ struct CdnaKernel {
       float a_scales[atoms];
       AW_UNROLL
       for (int i = 0; i < atoms; ++i) {
-        a_scales[i] = simt::load_global<float>(p.a_scale.at(segment.batch, lesser(own_m + i * atom, segment.end - 1), step));
+        a_scales[i] =
+            simt::load_global<float>(p.a_scale.at(segment.batch, lesser(own_m + i * atom, segment.end - 1), step));
       }
       Sums block = {};
       AW_UNROLL
@@ -125,7 +130,8 @@ struct CdnaKernel {
       AW_UNROLL
       for (int r = 0; r < atoms * atoms * values; ++r) {
         const int i = r / (atoms * values);
-        sums[i][r / values % atoms][r % values] += block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale * product_scale);
+        sums[i][r / values % atoms][r % values] +=
+            block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale * product_scale);
       }
     }
     store(p, segment, sums, own_m, first_n + row + tile::lane_index() / atom * 4);
@@ -149,7 +155,13 @@ template <>
 std::vector<Variant> native_variants<fp8_gemm::Operands>() {
   using fp8_gemm::CdnaKernel;
   using fp8_gemm::Operands;
-  static constexpr GemmTile tile{GemmTile::Loop::tiled, {CdnaKernel::side, CdnaKernel::side, fp8_gemm::scale_block}, {2, 2, 1}, 1, 2, GemmTile::any_m, GemmTile::Grid::fills_card};
+  static constexpr GemmTile tile{GemmTile::Loop::tiled,
+                                 {CdnaKernel::side, CdnaKernel::side, fp8_gemm::scale_block},
+                                 {2, 2, 1},
+                                 1,
+                                 2,
+                                 GemmTile::any_m,
+                                 GemmTile::Grid::fills_card};
   Variant variant;
   variant.name = "native." + block_name(tile.block);
   variant.shared_bytes = CdnaKernel::shared_bytes;
@@ -158,9 +170,12 @@ std::vector<Variant> native_variants<fp8_gemm::Operands>() {
                ? nullptr
                : "it needs K and the rows of a and b in whole steps of 16 bytes";
   };
-  variant.suits = [](const Operands& op, const DeviceInfo& device) { return preset_suits(tile, op.group_rows, op.n() * op.runs(), device); };
+  variant.suits = [](const Operands& op, const DeviceInfo& device) {
+    return preset_suits(tile, op.group_rows, op.n() * op.runs(), device);
+  };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
-    simt::launch<CdnaKernel>(context.stream, op.batches() * tile_count(tile.block, op.m(), op.n()), fp8_gemm::Problem::of(op));
+    simt::launch<CdnaKernel>(context.stream, op.batches() * tile_count(tile.block, op.m(), op.n()),
+                             fp8_gemm::Problem::of(op));
   };
   return {variant};
 }

@@ -56,13 +56,16 @@ struct Traits<Fp8GemmContiguous> {
       const int group = groups[row];
       if (group < 0 || (row > 0 && groups[row - 1] == group)) continue;
       if (group >= op.b.shape(0)) {
-        fail("{}: m_indices[{}] is {}; b has {} groups, and a negative index marks padding", name, row, group, op.b.shape(0));
+        fail("{}: m_indices[{}] is {}; b has {} groups, and a negative index marks padding", name, row, group,
+             op.b.shape(0));
       }
       if (!starts.emplace(group, row).second) {
-        fail("{}: m_indices[{}] starts group {} again, after row {}; a group must be one unbroken run", name, row, group, starts[group]);
+        fail("{}: m_indices[{}] starts group {} again, after row {}; a group must be one unbroken run", name, row,
+             group, starts[group]);
       }
       if (row % op.alignment != 0) {
-        fail("{}: m_indices[{}] starts group {}, but alignment promises a multiple of {}", name, row, group, op.alignment);
+        fail("{}: m_indices[{}] starts group {}, but alignment promises a multiple of {}", name, row, group,
+             op.alignment);
       }
     }
   }
@@ -129,10 +132,12 @@ void check(const Op& op) {
       .has_shape(shaped(op.a, rows_of(op.a), k_blocks), a, "one scale for each 128 of a row, partial ones included");
   Argument(name, "b_scale", op.b_scale)
       .has_type({DType::f32})
-      .has_shape(shaped(op.b, blocks(rows_of(op.b)), k_blocks), b, "one scale for each 128 x 128 block, partial ones included");
+      .has_shape(shaped(op.b, blocks(rows_of(op.b)), k_blocks), b,
+                 "one scale for each 128 x 128 block, partial ones included");
   Argument(name, "out", op.out)
       .has_type({DType::f16, DType::bf16, DType::f32})
-      .has_shape(shaped(op.a, rows_of(op.a), rows_of(op.b)), b, "one column for each of its rows, and one row for each of a's")
+      .has_shape(shaped(op.a, rows_of(op.a), rows_of(op.b)), b,
+                 "one column for each of its rows, and one row for each of a's")
       .has_contiguous_rows();
   Traits<Op>::check_own(op);
 }
@@ -148,8 +153,9 @@ template <class Op, class Result, class... More>
 void adapt(std::function<Result(OpRef, More...)>& callback) {
   if (!callback) return;
   callback = [shared = callback](const Op& op, More... more) {
-    const Operands operands{Traits<Op>::form,    with_groups(op.a),       with_groups(op.a_scale),
-                            with_groups(op.b),   with_groups(op.b_scale), with_groups(op.out),
+    const Operands operands{Traits<Op>::form,        with_groups(op.a),
+                            with_groups(op.a_scale), with_groups(op.b),
+                            with_groups(op.b_scale), with_groups(op.out),
                             Traits<Op>::indices(op), greater<i64>(Traits<Op>::group_rows(op), 1)};
     return shared(OpRef{&operands}, more...);
   };
@@ -189,8 +195,9 @@ const Operation& fp8_gemm_operation() {
 
 const Operation& fp8_gemm_contiguous_operation() {
   using Op = Fp8GemmContiguous;
-  static const Operation operation = describe<Op>({{"m_indices", offsetof(Op, m_indices), Role::input, Rows::up_to_planned}},
-                                                  {{"alignment", offsetof(Op, alignment)}});
+  static const Operation operation =
+      describe<Op>({{"m_indices", offsetof(Op, m_indices), Role::input, Rows::up_to_planned}},
+                   {{"alignment", offsetof(Op, alignment)}});
   return operation;
 }
 

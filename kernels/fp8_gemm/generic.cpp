@@ -22,14 +22,18 @@ struct GenericSegment {
   }
   template <class Whole>
   AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
-    load(p.b.at(segment.group, row), p.b_is_fnuz, p.b_scale.at(segment.group, row / scale_block, block(k)), k, values, whole);
+    load(p.b.at(segment.group, row), p.b_is_fnuz, p.b_scale.at(segment.group, row / scale_block, block(k)), k, values,
+         whole);
   }
-  AW_SHARED_CODE void store(int m, int n, float sum) const { store_as<PlainMemory>(p.out_type, p.out.at(segment.batch, m, n), sum); }
+  AW_SHARED_CODE void store(int m, int n, float sum) const {
+    store_as<PlainMemory>(p.out_type, p.out.at(segment.batch, m, n), sum);
+  }
 
   AW_SHARED_CODE int block(int k) const { return lesser(k, p.k - 1) / scale_block; }
 
   template <class Whole>
-  AW_SHARED_CODE void load(const char* row, bool is_fnuz, const char* scale, int k, generic::Run& values, Whole whole) const {
+  AW_SHARED_CODE void load(const char* row, bool is_fnuz, const char* scale, int k, generic::Run& values,
+                           Whole whole) const {
     if (is_fnuz) {
       generic::load_run<Fp8Fnuz>(row, k, p.k, values, std::false_type{});
     } else {
@@ -63,8 +67,9 @@ struct GenericOperands {
 template <>
 std::vector<Variant> generic_variants<fp8_gemm::Operands>() {
   using fp8_gemm::Operands;
-  return generic_gemm_variants<Operands>([](const Operands& op) { return op.group_rows; },
-                                         [](const Operands& op, auto launch) { launch(fp8_gemm::GenericOperands{fp8_gemm::Problem::of(op)}); });
+  return generic_gemm_variants<Operands>(
+      [](const Operands& op) { return op.group_rows; },
+      [](const Operands& op, auto launch) { launch(fp8_gemm::GenericOperands{fp8_gemm::Problem::of(op)}); });
 }
 
 }  // namespace anywarp

@@ -9,7 +9,8 @@ using Sharing = ScaledTile::Sharing;
 
 /// Of whole clusters, over `runs` runs of `rows`.
 i64 tiles_of(const ScaledTile& tile, i64 runs, i64 rows, i64 n) {
-  return runs * tile_count({tile.sharing == Sharing::weights ? 2 * tile.rows : tile.rows, tile.parts * tile.width}, rows, n);
+  return runs *
+         tile_count({tile.sharing == Sharing::weights ? 2 * tile.rows : tile.rows, tile.parts * tile.width}, rows, n);
 }
 
 const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
@@ -23,7 +24,8 @@ const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
 }
 
 std::string name_of(const ScaledTile& tile) {
-  const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width) + ".s" + std::to_string(tile.stages);
+  const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width) +
+                           ".s" + std::to_string(tile.stages);
   if (tile.sharing == Sharing::k) return name + ".split_" + std::to_string(tile.cluster);
   return tile.sharing == Sharing::weights ? name + ".pair" : name;
 }
@@ -34,14 +36,17 @@ void launch(const Operands& op, const LaunchContext& context) {
   constexpr ScaledTile tile = Kernel::config;
   const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
   const i64 resident = context.device.multiprocessors * tile.blocks_per_multiprocessor / tile.cluster;
-  HopperArguments arguments{sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
-                            sm90::map_matrices(op.b, Kernel::box_rows),
-                            {},
-                            Problem::of(op),
-                            static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * (op.m() > tile.rows ? tile.parts : 1), resident)),
-                            op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
-                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows};
-  if (arguments.staged_stores) arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
+  HopperArguments arguments{
+      sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
+      sm90::map_matrices(op.b, Kernel::box_rows),
+      {},
+      Problem::of(op),
+      static_cast<int>(tile.sharing == Sharing::k ? tiles
+                                                  : lesser(tiles * (op.m() > tile.rows ? tile.parts : 1), resident)),
+      op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
+      op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows};
+  if (arguments.staged_stores)
+    arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Two producer warps keep a ring of K blocks filled, one with the tiles and one with their scales. Each consumer warpgroup takes
-// 64 rows: it multiplies a block into fresh sums, since the unit's own are narrower than f32, and adds them in scaled.
+// Two producer warps keep a ring of K blocks filled, one with the tiles and one with their scales. Each consumer
+// warpgroup takes 64 rows: it multiplies a block into fresh sums, since the unit's own are narrower than f32, and adds
+// them in scaled.
 
 #include "backends/cuda/sm90/epilogue.hpp"
 #include "backends/cuda/sm90/launch.hpp"
@@ -15,7 +16,7 @@ struct HopperArguments {
   CUtensorMap a, b, out;
   Problem problem;
   int clusters;
-  bool staged_stores;  // Whether `out` is mapped.
+  bool staged_stores;    // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
 };
 
@@ -40,7 +41,8 @@ struct HopperKernel {
   using Sums = float[width / 2];
 
   static constexpr int box_rows = paired ? width / 2 : width;
-  static constexpr int a_bytes = bm * scale_block, part_bytes = width * scale_block, stage_bytes = a_bytes + parts * part_bytes;
+  static constexpr int a_bytes = bm * scale_block, part_bytes = width * scale_block,
+                       stage_bytes = a_bytes + parts * part_bytes;
   static constexpr int output_base = stages * stage_bytes;
   static constexpr int inbox_base = output_base + warps / k_parts * Output::warp_bytes;
   // A stage's notes: a's scales, two of b's for each part, and the Work that starts there.
@@ -76,17 +78,21 @@ struct HopperKernel {
         AW_UNROLL
         for (int i = 0; i < parts * width / box_rows; i += decltype(box_step)::value) {
           const int row = (first_box + i) * box_rows;
-          if (first_box + i < boxes) load(tiles + a_bytes + row * scale_block, {arguments.b, work.column + row, k, work.segment.group}, filled);
+          if (first_box + i < boxes)
+            load(tiles + a_bytes + row * scale_block, {arguments.b, work.column + row, k, work.segment.group}, filled);
         }
         sm90::load_box(tiles, {arguments.a, work.row, k, work.segment.batch}, filled, a_policy);
       }
     };
     if (paired && work.shares_weights) {
       fetch_all(simt::block_index() % 2, std::integral_constant<int, 2>{},
-                [&](int offset, const sm90::Box& box, sm90::Barrier filled) { sm90::load_box_for_pair(offset, box, filled, b_policy); });
+                [&](int offset, const sm90::Box& box, sm90::Barrier filled) {
+                  sm90::load_box_for_pair(offset, box, filled, b_policy);
+                });
     } else {
-      fetch_all(0, std::integral_constant<int, 1>{},
-                [&](int offset, const sm90::Box& box, sm90::Barrier filled) { sm90::load_box(offset, box, filled, b_policy); });
+      fetch_all(0, std::integral_constant<int, 1>{}, [&](int offset, const sm90::Box& box, sm90::Barrier filled) {
+        sm90::load_box(offset, box, filled, b_policy);
+      });
     }
   }
 
@@ -197,7 +203,8 @@ struct HopperKernel {
     }
   }
 
-  static AW_DEVICE void store(const HopperArguments& arguments, const Sums& sums, const Work& work, int part, int warp, int& slot) {
+  static AW_DEVICE void store(const HopperArguments& arguments, const Sums& sums, const Work& work, int part, int warp,
+                              int& slot) {
     const Problem& p = arguments.problem;
     const int row = work.row + 16 * warp;
     const int column = work.column + part * width;
@@ -208,13 +215,15 @@ struct HopperKernel {
       const sm90::Box first{arguments.out, row, column, live.batch};
       const int offset = output_base + warp / k_parts * Output::warp_bytes + slot * Output::slot_bytes;
       slot = (slot + 1) % config.staged_parts;
-      p.out_type == DType::bf16 ? Output::template store<BF16>(sums, first, offset) : Output::template store<F16>(sums, first, offset);
+      p.out_type == DType::bf16 ? Output::template store<BF16>(sums, first, offset)
+                                : Output::template store<F16>(sums, first, offset);
       return;
     }
     if (p.out_type == DType::f32) {
       store_live<float>(p, sums, live, row, column);
     } else {
-      p.out_type == DType::bf16 ? store_live<BF16>(p, sums, live, row, column) : store_live<F16>(p, sums, live, row, column);
+      p.out_type == DType::bf16 ? store_live<BF16>(p, sums, live, row, column)
+                                : store_live<F16>(p, sums, live, row, column);
     }
   }
 

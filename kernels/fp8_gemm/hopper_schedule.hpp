@@ -29,7 +29,8 @@ class LiveTiles {
   AW_DEVICE LiveTiles(const Problem& p, int tile_rows, int tiles_n) : p_(p), tile_rows_(tile_rows), tiles_n_(tiles_n) {
     read_batches();
     count_ = through(31);
-    for (int batch = 32; batch < p.batches; batch += 32) count_ += tile::reduce_warp(tiles_of(rows_of(batch)), tile::Sum{});
+    for (int batch = 32; batch < p.batches; batch += 32)
+      count_ += tile::reduce_warp(tiles_of(rows_of(batch)), tile::Sum{});
   }
 
   AW_DEVICE int count() const { return count_; }
@@ -115,7 +116,8 @@ AW_DEVICE void for_each_work(const Problem& p, Place place, Function function) {
       own_from = own.end;
       other_from = other.end;
       // The last tile moves back, since the copy engine is slow on rows outside a matrix.
-      function(Work{own, greater(lesser(row, p.m - bm), 0), column, live_parts, place.paired && (other_idle || own.group == other.group)});
+      function(Work{own, greater(lesser(row, p.m - bm), 0), column, live_parts,
+                    place.paired && (other_idle || own.group == other.group)});
     }
   }
 }

@@ -46,10 +46,22 @@ struct Problem {
 
   static Problem of(const Operands& op) {
     const auto size = [](i64 extent) { return static_cast<int>(extent); };
-    return {MatrixStack::of(op.a), MatrixStack::of(op.a_scale), MatrixStack::of(op.b), MatrixStack::of(op.b_scale),
-            MatrixStack::of(op.out), static_cast<const int*>(op.indices.data()), op.form, size(op.batches()),
-            size(op.b.shape(0)), size(op.m()), size(op.n()), size(op.k()), op.out.dtype(),
-            rows_aligned(op.a, 16) && rows_aligned(op.b, 16), op.a.dtype() == DType::fp8_fnuz, op.b.dtype() == DType::fp8_fnuz};
+    return {MatrixStack::of(op.a),
+            MatrixStack::of(op.a_scale),
+            MatrixStack::of(op.b),
+            MatrixStack::of(op.b_scale),
+            MatrixStack::of(op.out),
+            static_cast<const int*>(op.indices.data()),
+            op.form,
+            size(op.batches()),
+            size(op.b.shape(0)),
+            size(op.m()),
+            size(op.n()),
+            size(op.k()),
+            op.out.dtype(),
+            rows_aligned(op.a, 16) && rows_aligned(op.b, 16),
+            op.a.dtype() == DType::fp8_fnuz,
+            op.b.dtype() == DType::fp8_fnuz};
   }
 
   template <class Memory>

@@ -23,7 +23,8 @@ class StagedFactors {
       : p_(p), base_(shared_base), product_scale_(product_scale) {
     const int own = simt::thread_index() % count;
     a_ = p.a_scale.at(segment.batch, lesser(segment.first + own % Layout::bm, segment.end - 1));
-    b_ = p.b_scale.at(segment.group, lesser(first_n + own / Layout::bm % n_blocks * scale_block, p.n - 1) / scale_block);
+    b_ =
+        p.b_scale.at(segment.group, lesser(first_n + own / Layout::bm % n_blocks * scale_block, p.n - 1) / scale_block);
   }
 
   AW_DEVICE void start(int /*stage*/, int step) {
@@ -36,7 +37,8 @@ class StagedFactors {
   }
   AW_DEVICE void finish(int stage) const {
     if (simt::thread_index() >= count) return;
-    simt::store_shared(base_ + 4 * (stage * count + simt::thread_index()), live_ ? a_value_ * b_value_ * product_scale_ : 0.0F);
+    simt::store_shared(base_ + 4 * (stage * count + simt::thread_index()),
+                       live_ ? a_value_ * b_value_ * product_scale_ : 0.0F);
   }
   AW_DEVICE void arrive() const {}
   AW_DEVICE void fetch_ragged(int step, int /*k*/) {
@@ -76,8 +78,8 @@ struct TileKernel {
     const int tiles_m = ceil_div(p.m, +Layout::bm);
     const int tiles_n = ceil_div(p.n, +Layout::bn);
     const TileIndex block = banded_tile<8>(simt::block_index() % (tiles_m * tiles_n), tiles_m, tiles_n);
-    p.for_each_segment<tile::GlobalMemory>(simt::block_index() / (tiles_m * tiles_n), block.m * Layout::bm, Layout::bm, tile::Warp{},
-                                           [&](const Segment& segment) {
+    p.for_each_segment<tile::GlobalMemory>(simt::block_index() / (tiles_m * tiles_n), block.m * Layout::bm, Layout::bm,
+                                           tile::Warp{}, [&](const Segment& segment) {
                                              multiply(p, segment, block.n * Layout::bn);
                                              simt::barrier();  // The next segment refills the tiles.
                                            });
@@ -92,8 +94,10 @@ struct TileKernel {
     Sums sums;
     const auto multiply_tile = [&](int stage) {
       Sums unscaled;
-      tile::multiply_fp8<Layout::slabs>(unscaled, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k, formats);
-      sums.add_scaled(unscaled, [&](int col) { return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k); });
+      tile::multiply_fp8<Layout::slabs>(unscaled, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k,
+                                        formats);
+      sums.add_scaled(unscaled,
+                      [&](int col) { return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k); });
     };
     tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply_tile, tokens, weights, factors);
 
@@ -116,7 +120,8 @@ Variant tile_variant() {
     return preset_suits(config, op.group_rows, op.n() * op.runs(), device);
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
-    simt::launch<TileKernel<preset>>(context.stream, op.batches() * tile_count(config.block, op.m(), op.n()), Problem::of(op));
+    simt::launch<TileKernel<preset>>(context.stream, op.batches() * tile_count(config.block, op.m(), op.n()),
+                                     Problem::of(op));
   };
   return variant;
 }
@@ -125,7 +130,8 @@ Variant tile_variant() {
 
 template <>
 std::vector<Variant> tile_variants<fp8_gemm::Operands>() {
-  return variants_of<std::size(presets::fp8_gemm)>([](auto preset) { return fp8_gemm::tile_variant<decltype(preset)::value>(); });
+  return variants_of<std::size(presets::fp8_gemm)>(
+      [](auto preset) { return fp8_gemm::tile_variant<decltype(preset)::value>(); });
 }
 
 }  // namespace anywarp

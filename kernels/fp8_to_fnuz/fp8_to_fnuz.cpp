@@ -18,7 +18,10 @@ void check(const Fp8ToFnuz& op) {
   const char* reason = "one scale for each 128 x 128 block, partial ones included";
   Argument(name, "b_scale", op.b_scale).has_type({DType::f32}).has_shape(scales, b, reason);
   Argument(name, "scale", op.scale).has_type({DType::f32}).has_shape(scales, b, reason);
-  Argument(name, "q", op.q).has_type({DType::fp8_fnuz}).has_shape(op.b.shape(), b, "one byte for each of its own").has_contiguous_rows();
+  Argument(name, "q", op.q)
+      .has_type({DType::fp8_fnuz})
+      .has_shape(op.b.shape(), b, "one byte for each of its own")
+      .has_contiguous_rows();
 }
 
 Tensor default_output(const Fp8ToFnuz& op, std::string_view output) {

@@ -7,7 +7,8 @@ namespace fp8_to_fnuz {
 
 /// One thread a row, whose vector lanes share it.
 struct GenericKernel {
-  static constexpr int vector_length = generic::lanes, team_size = generic::on_gpu ? 256 / vector_length : 1, scratch_bytes = 0;
+  static constexpr int vector_length = generic::lanes, team_size = generic::on_gpu ? 256 / vector_length : 1,
+                       scratch_bytes = 0;
 
   Problem p;
 
@@ -25,7 +26,8 @@ std::vector<Variant> generic_variants<Fp8ToFnuz>() {
   Variant variant = generic::make_variant<Fp8ToFnuz>("generic.thread_rows");
   variant.launch = [](const Fp8ToFnuz& op, const LaunchContext& context) {
     const fp8_to_fnuz::GenericKernel kernel{fp8_to_fnuz::Problem::of(op)};
-    generic::launch(generic::space_of(context.stream), ceil_div<i64>(kernel.p.rows, fp8_to_fnuz::GenericKernel::team_size), kernel);
+    generic::launch(generic::space_of(context.stream),
+                    ceil_div<i64>(kernel.p.rows, fp8_to_fnuz::GenericKernel::team_size), kernel);
   };
   return {variant};
 }

@@ -15,8 +15,14 @@ struct Problem {
 
   static Problem of(const Fp8ToFnuz& op) {
     const Tensor stack = with_groups(op.b);
-    return {MatrixStack::of(op.b), MatrixStack::of(op.b_scale), MatrixStack::of(op.q), MatrixStack::of(op.scale),
-            static_cast<int>(stack.shape(1)), static_cast<int>(stack.shape(2)), stack.shape(0) * stack.shape(1), rows_aligned(op.q, 16)};
+    return {MatrixStack::of(op.b),
+            MatrixStack::of(op.b_scale),
+            MatrixStack::of(op.q),
+            MatrixStack::of(op.scale),
+            static_cast<int>(stack.shape(1)),
+            static_cast<int>(stack.shape(2)),
+            stack.shape(0) * stack.shape(1),
+            rows_aligned(op.q, 16)};
   }
 
   /// One lane's share of a row, and of the scales whose blocks start in it.

@@ -11,7 +11,8 @@ struct TileKernel {
   static constexpr int threads = 256, blocks_per_multiprocessor = 4, shared_bytes = 0, rows = threads / tile::lanes;
 
   static AW_DEVICE void run(const Problem& p) {
-    p.convert<tile::GlobalMemory>(i64{simt::block_index()} * rows + tile::warp_index(), tile::lane_index(), tile::lanes);
+    p.convert<tile::GlobalMemory>(i64{simt::block_index()} * rows + tile::warp_index(), tile::lane_index(),
+                                  tile::lanes);
   }
 };
 

@@ -37,7 +37,9 @@ struct GenericOperands {
 template <>
 std::vector<Variant> generic_variants<QuantGemm>() {
   const auto with_operands = [](const QuantGemm& op, auto launch) {
-    with_half_type(op.x.dtype(), [&](auto half) { launch(quant_gemm::GenericOperands<decltype(half)>{quant_gemm::Problem::of(op)}); });
+    with_half_type(op.x.dtype(), [&](auto half) {
+      launch(quant_gemm::GenericOperands<decltype(half)>{quant_gemm::Problem::of(op)});
+    });
   };
   return generic_gemm_variants<QuantGemm>([](const QuantGemm& op) { return op.x.shape(0); }, with_operands);
 }

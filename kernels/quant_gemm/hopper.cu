@@ -88,7 +88,9 @@ struct HopperKernel {
         for (int i = 0; i < consumers * batches / 2; ++i) {
           const int consumer = i / (batches / 2);
           const int box = i % (batches / 2);
-          sm90::load_box(weight_box(ring.stage(), consumer, box), {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled, weight_policy);
+          sm90::load_box(weight_box(ring.stage(), consumer, box),
+                         {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled,
+                         weight_policy);
         }
         AW_UNROLL
         for (int batch = 0; batch < batches; ++batch) {
@@ -102,7 +104,8 @@ struct HopperKernel {
   static AW_DEVICE void widen(Batch& operands, int box, int first_chunk) {
     const int t = simt::thread_index() % 4;
     // Boxes are aligned, so the swizzle can be applied to the whole offset.
-    const int rows[2] = {box + sm90::box_offset(lane_row(0), 0) + 2 * t, box + sm90::box_offset(lane_row(1), 0) + 2 * t};
+    const int rows[2] = {box + sm90::box_offset(lane_row(0), 0) + 2 * t,
+                         box + sm90::box_offset(lane_row(1), 0) + 2 * t};
     AW_UNROLL
     for (int atom = 0; atom < atoms; ++atom) {
       AW_UNROLL
@@ -167,7 +170,8 @@ struct HopperKernel {
     });
   }
 
-  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], const Affine (&affines)[2], int first_m, int first_n) {
+  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], const Affine (&affines)[2],
+                              int first_m, int first_n) {
     const Problem& p = arguments.problem;
     const int n = first_n + (lane_row(0) & ~1);
     if (n >= p.n()) return;
@@ -229,10 +233,11 @@ Variant hopper_variant() {
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const i64 tiles = tile_count(config.block, op.out.shape(0), op.out.shape(1));
-    const HopperArguments arguments{sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
-                                    sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
-                                    static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
-                                    op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
+    const HopperArguments arguments{
+        sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
+        sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
+        static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
+        op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
     with_half_type(op.x.dtype(), [&](auto half) {
       sm90::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.blocks, arguments);
     });

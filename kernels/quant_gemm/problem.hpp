@@ -27,8 +27,12 @@ struct Problem {
   bool aligned;  // Whether every row of x and w starts on 16 bytes.
 
   static Problem of(const QuantGemm& op) {
-    return {GlobalRows::of(op.x),     GlobalRows::of(op.w),     FloatVector::of(op.scale),
-            FloatVector::of(op.bias), OutputMatrix::of(op.out), static_cast<int>(op.x.shape(1)),
+    return {GlobalRows::of(op.x),
+            GlobalRows::of(op.w),
+            FloatVector::of(op.scale),
+            FloatVector::of(op.bias),
+            OutputMatrix::of(op.out),
+            static_cast<int>(op.x.shape(1)),
             rows_aligned(op.x, 16) && rows_aligned(op.w, 16)};
   }
 

@@ -20,7 +20,8 @@ struct TileKernel {
   static constexpr int shared_bytes = greater(Weights::shared_bytes + Tokens::shared_bytes, Layout::merge_bytes);
 
   static AW_DEVICE void run(const Problem& p) {
-    const TileIndex block = banded_tile<8>(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +Layout::bn));
+    const TileIndex block =
+        banded_tile<8>(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +Layout::bn));
     const Layout warp;
     Weights weights = warp.weights(p.w.from(block.n * Layout::bn));
     Tokens tokens(p.x.from(block.m * Layout::bm), Weights::shared_bytes);
@@ -29,7 +30,8 @@ struct TileKernel {
       tile::multiply_int8_by_halves<T, Layout::slabs>(sums, weights, tokens, stage, warp.first_token, warp.first_k);
     };
     tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply, tokens, weights);
-    if (warp.merge(sums)) store(p, sums, block.m * Layout::bm + warp.first_token, block.n * Layout::bn + warp.first_row);
+    if (warp.merge(sums))
+      store(p, sums, block.m * Layout::bm + warp.first_token, block.n * Layout::bn + warp.first_row);
   }
 
   static AW_DEVICE void store(const Problem& p, Sums& sums, int first_m, int first_n) {

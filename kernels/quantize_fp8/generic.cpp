@@ -9,7 +9,8 @@ namespace quantize_fp8 {
 template <class T>
 struct GenericKernel {
   static constexpr int pieces_across = block_columns / piece_columns;
-  static constexpr int vector_length = generic::on_gpu ? pieces_across : 1, team_size = generic::on_gpu ? 16 : 1, scratch_bytes = 0;
+  static constexpr int vector_length = generic::on_gpu ? pieces_across : 1, team_size = generic::on_gpu ? 16 : 1,
+                       scratch_bytes = 0;
 
   Problem<T, PlainMemory> p;
 
@@ -30,7 +31,8 @@ struct GenericKernel {
     const auto pieces = Kokkos::ThreadVectorRange(team, lesser(p.block_rows, p.rows - row(0)) * pieces_across);
     u32 largest = 0;
     Kokkos::parallel_reduce(
-        pieces, [&](int piece, u32& own) { own = greater(own, load(piece).largest_magnitude()); }, Kokkos::Max<u32>(largest));
+        pieces, [&](int piece, u32& own) { own = greater(own, load(piece).largest_magnitude()); },
+        Kokkos::Max<u32>(largest));
     Kokkos::parallel_for(pieces, [&](int piece) {
       p.template store<false>(group, row(piece), column(piece), load(piece), largest);
       if (piece == 0) p.store_scale(group, block_row, block_column, largest);

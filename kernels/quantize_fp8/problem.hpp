@@ -40,8 +40,14 @@ struct Problem {
 
   static Problem of(const QuantizeFp8& op) {
     const Tensor stack = with_groups(op.x);
-    return {MatrixStack::of(op.x), MatrixStack::of(op.q), MatrixStack::of(op.scale), static_cast<int>(stack.shape(0)),
-            static_cast<int>(stack.shape(1)), static_cast<int>(stack.shape(2)), op.block_rows, rows_aligned(op.x, 16) && rows_aligned(op.q, 8)};
+    return {MatrixStack::of(op.x),
+            MatrixStack::of(op.q),
+            MatrixStack::of(op.scale),
+            static_cast<int>(stack.shape(0)),
+            static_cast<int>(stack.shape(1)),
+            static_cast<int>(stack.shape(2)),
+            op.block_rows,
+            rows_aligned(op.x, 16) && rows_aligned(op.q, 8)};
   }
 
   /// `whole`: the caller knows the piece to be live and aligned. Otherwise what lies past the row is zero.

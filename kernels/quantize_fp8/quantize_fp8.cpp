@@ -12,9 +12,13 @@ constexpr const char* name = "quantize_fp8";
 
 /// Checks the input, and gives the scales' shape.
 Dims scale_shape(const QuantizeFp8& op) {
-  if (op.block_rows != 1 && op.block_rows != 128) fail("{}: block_rows is {}; it must be 1 or 128", name, op.block_rows);
+  if (op.block_rows != 1 && op.block_rows != 128)
+    fail("{}: block_rows is {}; it must be 1 or 128", name, op.block_rows);
   const int rank = op.x.rank() == 3 ? 3 : 2;
-  Argument(name, "x", op.x).has_type({DType::f16, DType::bf16, DType::f32}).has_rank(rank, "[R, C] or [G, R, C]").has_contiguous_rows();
+  Argument(name, "x", op.x)
+      .has_type({DType::f16, DType::bf16, DType::f32})
+      .has_rank(rank, "[R, C] or [G, R, C]")
+      .has_contiguous_rows();
   Dims shape = op.x.shape();
   shape[rank - 2] = ceil_div<i64>(shape[rank - 2], op.block_rows);
   shape[rank - 1] = ceil_div<i64>(shape[rank - 1], 128);
@@ -26,12 +30,16 @@ void check(const QuantizeFp8& op) {
   Argument(name, "scale", op.scale)
       .has_shape(scale_shape(op), x, "one scale for each block of block_rows x 128, partial ones included")
       .has_type({DType::f32});
-  Argument(name, "q", op.q).has_type({DType::fp8}).has_shape(op.x.shape(), x, "one byte for each value").has_contiguous_rows();
+  Argument(name, "q", op.q)
+      .has_type({DType::fp8})
+      .has_shape(op.x.shape(), x, "one byte for each value")
+      .has_contiguous_rows();
 }
 
 Tensor default_output(const QuantizeFp8& op, std::string_view output) {
   const Dims scales = scale_shape(op);
-  return output == "q" ? Tensor(nullptr, DType::fp8, op.x.shape(), op.x.device()) : Tensor(nullptr, DType::f32, scales, op.x.device());
+  return output == "q" ? Tensor(nullptr, DType::fp8, op.x.shape(), op.x.device())
+                       : Tensor(nullptr, DType::f32, scales, op.x.device());
 }
 
 }  // namespace

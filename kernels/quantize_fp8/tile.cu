@@ -10,7 +10,8 @@ namespace quantize_fp8 {
 template <class T>
 struct TileKernel {
   static constexpr int rows = 128, row_lanes = block_columns / piece_columns;
-  static constexpr int threads = 512, blocks_per_multiprocessor = 2, warps = threads / tile::lanes, shared_bytes = 4 * warps;
+  static constexpr int threads = 512, blocks_per_multiprocessor = 2, warps = threads / tile::lanes,
+                       shared_bytes = 4 * warps;
   static constexpr int row_step = threads / row_lanes, passes = rows / row_step;
   using Arguments = Problem<T, tile::GlobalMemory>;
 
@@ -66,7 +67,8 @@ struct TileKernel {
     }
     // One lane for each pass, so that the warp divides once.
     const int own_row = first_row + lane * row_step;
-    if (p.block_rows == 1 && lane < passes && own_row < p.rows) p.store_scale(group, own_row, block_column, own_row_largest);
+    if (p.block_rows == 1 && lane < passes && own_row < p.rows)
+      p.store_scale(group, own_row, block_column, own_row_largest);
   }
 };
 
@@ -80,7 +82,8 @@ std::vector<Variant> tile_variants<QuantizeFp8>() {
     with_float_type(op.x.dtype(), [&](auto type) {
       using Kernel = quantize_fp8::TileKernel<decltype(type)>;
       const auto p = Kernel::Arguments::of(op);
-      const i64 blocks = p.groups * ceil_div<i64>(p.rows, Kernel::rows) * ceil_div(p.columns, quantize_fp8::block_columns);
+      const i64 blocks =
+          p.groups * ceil_div<i64>(p.rows, Kernel::rows) * ceil_div(p.columns, quantize_fp8::block_columns);
       simt::launch<Kernel>(context.stream, blocks, p);
     });
   };

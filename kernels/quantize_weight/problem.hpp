@@ -23,12 +23,9 @@ struct Problem {
   bool q_aligned;
 
   static Problem of(const QuantizeWeight& op) {
-    return {GlobalRows::of(op.w),
-            static_cast<char*>(op.q.data()),
-            op.q.stride(0),
-            static_cast<float*>(op.scale.data()),
-            op.scale.stride(0),
-            static_cast<int>(op.w.shape(1)),
+    return {GlobalRows::of(op.w), static_cast<char*>(op.q.data()),
+            op.q.stride(0),       static_cast<float*>(op.scale.data()),
+            op.scale.stride(0),   static_cast<int>(op.w.shape(1)),
             rows_aligned(op.q, 4)};
   }
 

@@ -17,7 +17,10 @@ void check_input(const QuantizeWeight& op) {
 void check(const QuantizeWeight& op) {
   check_input(op);
   const Argument w(name, "w", op.w);
-  Argument(name, "q", op.q).has_type({DType::i8}).has_shape(op.w.shape(), w, "one byte for each weight").has_contiguous_rows();
+  Argument(name, "q", op.q)
+      .has_type({DType::i8})
+      .has_shape(op.w.shape(), w, "one byte for each weight")
+      .has_contiguous_rows();
   Argument(name, "scale", op.scale).has_type({DType::f32}).has_shape({op.w.shape(0)}, w, "one scale for each row");
 }
 

@@ -24,7 +24,8 @@ inline constexpr GemmTile quant_gemm[] = {
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each wave takes one block of scales.
     {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
-    // Whole blocks of scales would leave no LDS for the scales. 64 x 64 a wave spreads each widening over four products.
+    // Whole blocks of scales would leave no LDS for the scales. 64 x 64 a wave spreads each widening over four
+    // products.
     {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks for 110 compute units.
     {tiled, {32, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},

@@ -13,13 +13,23 @@ from pathlib import Path
 
 BUILDS = ["cpu", "hopper-emulated", "cdna3-emulated", "cdna2-emulated", "volta-emulated", "bi-v100-emulated"]
 PRIMITIVE_TESTS = "tests/gpu/primitives.cu"
-TIDY = ["clang-tidy-14", "--quiet", "--extra-arg=-w"]
+TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-w"]
 
 
 def compiled_files(build: str) -> list[str]:
     subprocess.run(["cmake", "--preset", build, "-DANYWARP_OPS="], check=True, stdout=subprocess.DEVNULL)
     entries = json.loads(Path("build", build, "compile_commands.json").read_text())
     return [os.path.relpath(entry["file"]) for entry in entries]
+
+
+def cuda_flags(device_code: bool) -> list[str]:
+    includes = [".", "core/include", "backends/cuda", "backends/cuda/sm80", "platforms/hopper"]
+    flags = ["-std=c++17", *(f"-I{folder}" for folder in [*includes, *Path("kernels").glob("*/include")])]
+    toolkit = Path("build/bi-v100-stand-in/stand-in").resolve()
+    flags += [f"-isystem{toolkit}/include", f"-idirafter{toolkit}/empty"]
+    return flags + (
+        ["-xcuda", "--cuda-host-only", f"--cuda-path={toolkit}", "--cuda-gpu-arch=sm_90a"] if device_code else []
+    )
 
 
 def tidy(command: list[str]) -> bool:
@@ -32,19 +42,14 @@ def tidy(command: list[str]) -> bool:
 def main() -> int:
     listing = ["git", "ls-files", "-co", "--exclude-standard", "*.cpp", "*.cu", "*.hip"]
     left = set(subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split())
+    subprocess.run(["cmake", "--preset", "bi-v100-stand-in"], check=True, stdout=subprocess.DEVNULL)  # For its toolkit.
     commands = []
     for build in BUILDS:
         for file in compiled_files(build):
             if file in left or file == PRIMITIVE_TESTS:
                 commands.append([*TIDY, "-p", f"build/{build}", file])
                 left.discard(file)
-    includes = [".", "core/include", "backends/cuda", "platforms/hopper", *map(str, Path("kernels").glob("*/include"))]
-    toolkit = Path(".tools/cuda-12").resolve()
-    flags = ["-std=c++17", *(f"-I{folder}" for folder in includes)]
-    flags += [f"-isystem{folder}" for folder in toolkit.glob("targets/*/include")]
-    for file in sorted(left):
-        cuda = ["-xc++", "-includescripts/lib/cuda_as_cpp.hpp"] if file.endswith(".cu") else []
-        commands.append([*TIDY, file, "--", *flags, *cuda])
+    commands += [[*TIDY, file, "--", *cuda_flags(device_code=file.endswith(".cu"))] for file in sorted(left)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(tidy, commands))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files pass")

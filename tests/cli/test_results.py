@@ -27,7 +27,9 @@ class Suites(CommandTest):
         self.anywarp("check", "--op", "quant_gemm", "--case", "narrowed", "--json", "r.json", "--append")
         written = self.read_json("r.json")
         self.assertEqual({c["case"] for c in written["checks"]}, {"ties_to_even", "narrowed_after_the_scale"})
-        self.assertRegex(self.anywarp("report", "r.json").stdout, rf"quant_gemm +{written['platform']} .*{written['evidence']} 1/1")
+        self.assertRegex(
+            self.anywarp("report", "r.json").stdout, rf"quant_gemm +{written['platform']} .*{written['evidence']} 1/1"
+        )
 
     def test_append_refuses_another_builds_file(self):
         (self.folder / "r.json").write_text(json.dumps(results("volta", "proxy")))
@@ -96,7 +98,9 @@ class Report(CommandTest):
 
     def test_only_hardware_gives_a_time(self):
         timings = [timing("tile.a", 10, True), timing("peer.slow", 90, False), timing("peer.fast", 25, False)]
-        self.assertRegex(self.report(results("hopper", "hardware", timings=timings)), r"head +10.0 +10.0 +fast +25.0 +2.50")
+        self.assertRegex(
+            self.report(results("hopper", "hardware", timings=timings)), r"head +10.0 +10.0 +fast +25.0 +2.50"
+        )
         self.assertNotIn("head", self.report(results("volta", "proxy", timings=timings)))
 
     def test_text_from_a_file_stays_text(self):
@@ -111,7 +115,10 @@ class Report(CommandTest):
             ("its version is 99", json.dumps(results("cpu", "hardware", version=99))),
             ('evidence is "rumour"', json.dumps(results("cpu", "rumour"))),
             ("checks must be a list", json.dumps(results("cpu", "hardware", checks=None))),
-            ("'status' not found", json.dumps(results("cpu", "hardware", checks=[{"op": "", "case": "", "variant": ""}]))),
+            (
+                "'status' not found",
+                json.dumps(results("cpu", "hardware", checks=[{"op": "", "case": "", "variant": ""}])),
+            ),
             ("must be above 0", json.dumps(results("cpu", "hardware", timings=[timing("tile.a", 0, True)]))),
         ]:
             with self.subTest(words):

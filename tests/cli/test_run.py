@@ -63,7 +63,9 @@ class Run(CommandTest):
         self.given(LAYER)
         self.assert_refused('unknown operation "gemm"; this build has quant_gemm', "run", "gemm", "in", "out")
         self.assert_refused('unknown variant "best"; this build has', *RUN, "--variant", "best")
-        self.assert_refused('unknown attribute "speed"; it takes bits', "run", "quantize_weight", "in", "out", "speed=9")
+        self.assert_refused(
+            'unknown attribute "speed"; it takes bits', "run", "quantize_weight", "in", "out", "speed=9"
+        )
         self.given({**LAYER, "scales": ("F32", [1], [1])})
         self.assert_refused('unknown tensor "scales"; it takes x, w, scale', *RUN)
 
@@ -137,4 +139,6 @@ class Run(CommandTest):
     def test_a_failed_write_keeps_the_old_file(self):
         self.given(LAYER)
         (self.folder / "out").write_text("precious")
-        self.assert_refused("cannot write out", *RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16)))
+        self.assert_refused(
+            "cannot write out", *RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))
+        )

@@ -83,7 +83,8 @@ double rounding_error(DType dtype, double magnitude) {
 }
 
 double largest_value(DType dtype) {
-  return with_element_type(dtype, [](auto type) { return static_cast<double>(std::numeric_limits<decltype(type)>::max()); });
+  return with_element_type(dtype,
+                           [](auto type) { return static_cast<double>(std::numeric_limits<decltype(type)>::max()); });
 }
 
 }  // namespace anywarp::conformance

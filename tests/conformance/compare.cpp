@@ -97,7 +97,8 @@ std::string first_disagreement(const Array& given, const Array& other, const Exp
     }
   });
   if (first == given.elements()) return {};
-  return fmt::format("{} is {:.9g} here and {:.9g} there", position(given.shape(), first), given.get(first), other.get(first));
+  return fmt::format("{} is {:.9g} here and {:.9g} there", position(given.shape(), first), given.get(first),
+                     other.get(first));
 }
 
 std::string first_difference(const Array& a, const Array& b, const std::function<bool(i64)>& counts) {

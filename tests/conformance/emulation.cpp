@@ -11,7 +11,9 @@ void allow_only(const void* first, std::size_t bytes) {
 void choose_order(int run) {
   using emulator::WarpOrder;
   if constexpr (ANYWARP_EMULATED) {
-    emulator::settings().order = run == 0 ? WarpOrder::ascending : run == 1 ? WarpOrder::descending : WarpOrder::shuffled;
+    emulator::settings().order = run == 0   ? WarpOrder::ascending
+                                 : run == 1 ? WarpOrder::descending
+                                            : WarpOrder::shuffled;
   }
 }
 

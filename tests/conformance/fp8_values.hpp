@@ -31,7 +31,8 @@ struct ReferenceFp8 {
     if (std::isnan(value)) {
       bits = fnuz ? 0x80 : 0x7f;
     } else {
-      bits = static_cast<std::uint8_t>(static_cast<int>(code) + (std::signbit(value) && !(fnuz && code == 0) ? 0x80 : 0));
+      bits =
+          static_cast<std::uint8_t>(static_cast<int>(code) + (std::signbit(value) && !(fnuz && code == 0) ? 0x80 : 0));
     }
   }
 
@@ -39,7 +40,8 @@ struct ReferenceFp8 {
     static const std::array<double, 256> values = [] {
       std::array<double, 256> all{};
       for (int code = 0; code < 128; ++code) {
-        all[code] = code < 8 ? std::ldexp(code, smallest_exponent - 3) : std::ldexp(8 + code % 8, smallest_exponent + code / 8 - 4);
+        all[code] = code < 8 ? std::ldexp(code, smallest_exponent - 3)
+                             : std::ldexp(8 + code % 8, smallest_exponent + code / 8 - 4);
         all[code + 128] = -all[code];
       }
       all[fnuz ? 0x80 : 0x7f] = all[fnuz ? 0x80 : 0xff] = NAN;

@@ -43,7 +43,8 @@ void GuardedTensor::for_each_run(Function function) const {
   for (i64 first = 0; first < tensor_.elements(); first += run) {
     i64 offset = 0;
     i64 rest = first;
-    for (int axis = last; axis >= 0; rest /= tensor_.shape(axis--)) offset += rest % tensor_.shape(axis) * tensor_.stride(axis);
+    for (int axis = last; axis >= 0; rest /= tensor_.shape(axis--))
+      offset += rest % tensor_.shape(axis) * tensor_.stride(axis);
     function(first * size, origin_ + offset * size, run * size);
   }
 }

@@ -24,7 +24,8 @@ bool Instance::is_output(std::size_t index) const {
 
 void Instance::load(Problem problem) {
   problem_ = std::move(problem);
-  for (std::size_t i = 0; i < tensors_.size(); ++i) tensors_[i].fill(problem_.operands[i].values, GuardedTensor::nan_poison);
+  for (std::size_t i = 0; i < tensors_.size(); ++i)
+    tensors_[i].fill(problem_.operands[i].values, GuardedTensor::nan_poison);
 }
 
 void Instance::reset(const detail::AnyPlan& plan, unsigned char poison) {

@@ -18,7 +18,8 @@ Matrix read_rows(const RowSource& source, i64 begin, i64 end, i64 depth) {
 RowSource RowSource::of(const Array& matrix) {
   const Dims& shape = matrix.shape();
   const i64 depth = shape[shape.rank() - 1];
-  return {shape.rank() == 3 ? shape[0] * shape[1] : shape[0], [matrix, depth](i64 row, double* values) { matrix.read(row * depth, depth, values); }};
+  return {shape.rank() == 3 ? shape[0] * shape[1] : shape[0],
+          [matrix, depth](i64 row, double* values) { matrix.read(row * depth, depth, values); }};
 }
 
 Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
@@ -46,7 +47,8 @@ Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
 std::function<double(double)> half_allowance(DType half) {
   const double smallest_normal = half == DType::f16 ? 0x1p-14 : 0x1p-126;
   const double lost_below = build().platform.flushes_subnormals ? smallest_normal : 0;
-  return [lost_below](double value) { return std::abs(value) * (std::abs(value) < lost_below ? 1 : f32_sum_tolerance); };
+  return
+      [lost_below](double value) { return std::abs(value) * (std::abs(value) < lost_below ? 1 : f32_sum_tolerance); };
 }
 
 }  // namespace anywarp::conformance

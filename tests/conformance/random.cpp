@@ -23,7 +23,8 @@ const std::vector<float>& quantiles() {
     double x = 0;
     for (std::size_t i = 0; i < half; ++i) {
       const double tail = 1 - (static_cast<double>(i) + 0.5) / static_cast<double>(half);
-      for (int step = 0; step < 8; ++step) x += (std::erfc(x / M_SQRT2) - tail) * std::exp(x * x / 2) * std::sqrt(M_PI_2);
+      for (int step = 0; step < 8; ++step)
+        x += (std::erfc(x / M_SQRT2) - tail) * std::exp(x * x / 2) * std::sqrt(M_PI_2);
       values[half + i] = static_cast<float>(x);
       values[half - 1 - i] = -values[half + i];
     }

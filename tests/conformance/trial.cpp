@@ -41,7 +41,8 @@ void require_unaffected_bits(const Outputs& before, const Outputs& now, const Ex
 /// The last is of the plainest tier, and the most general in it.
 const Variant& witness_for(const Operation& operation, const Variant& tried, const Instance& instance) {
   for (auto other = operation.variants.rbegin(); other != operation.variants.rend(); ++other) {
-    if (other->name != tried.name && obstacle(*other, instance.call().op(), instance.stream().device(), {}).empty()) return *other;
+    if (other->name != tried.name && obstacle(*other, instance.call().op(), instance.stream().device(), {}).empty())
+      return *other;
   }
   fail("no second variant can check the elements that the reference leaves out");
 }
@@ -49,7 +50,8 @@ const Variant& witness_for(const Operation& operation, const Variant& tried, con
 const char* reason_to_skip(const Case& tried, const Variant& variant) {
   if (!tried.large) return nullptr;
   if (build().target == Target::emulated) return "too large for the emulator";
-  if (variant.runs_on != default_device().kind) return "it runs on the host here; the cpu platform checks it at this size";
+  if (variant.runs_on != default_device().kind)
+    return "it runs on the host here; the cpu platform checks it at this size";
   return nullptr;
 }
 

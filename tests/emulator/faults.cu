@@ -39,7 +39,8 @@ std::vector<float> atom_product(const std::vector<float>& a, const std::vector<f
   const auto operand = [](const std::vector<float>& matrix, int row, int lane) {
     Chunk chunk{};
     for (int i = 0; i < 8; ++i) {
-      chunk.word[i / 2] |= u32{narrow<F16>(matrix[(row * Atom::k_groups + Atom::k_group(lane)) * 8 + i]).bits} << (i % 2 * 16);
+      chunk.word[i / 2] |= u32{narrow<F16>(matrix[(row * Atom::k_groups + Atom::k_group(lane)) * 8 + i]).bits}
+                           << (i % 2 * 16);
     }
     return tile::operand_from_halves<F16>(chunk);
   };
@@ -48,7 +49,8 @@ std::vector<float> atom_product(const std::vector<float>& a, const std::vector<f
     for (int i = 0; i < Atom::a_rows; ++i) rows[i] = operand(a, Atom::a_row(lane, i), lane);
     float c[Atom::values] = {};
     Atom::multiply(c, rows, operand(b, Atom::b_row(lane) ^ twist, lane));
-    for (int v = 0; v < Atom::values; ++v) memory.store(Atom::c_row(lane, Atom::c_slot(v)) * Atom::cols + Atom::c_col(lane, v), c[v]);
+    for (int v = 0; v < Atom::values; ++v)
+      memory.store(Atom::c_row(lane, Atom::c_slot(v)) * Atom::cols + Atom::c_col(lane, v), c[v]);
   };
   return run<1>(body, std::size_t{Atom::rows} * Atom::cols);
 }
@@ -77,8 +79,10 @@ TEST_SUITE("emulator") {
   }
 
   TEST_CASE("a barrier or a shuffle that some threads skip is caught") {
-    CHECK_REFUSED(run([](const Memory&, int thread) { thread < lanes ? simt::barrier() : void(); }), "threads reached a barrier");
-    CHECK_REFUSED(run([](const Memory&, int thread) { thread % 2 == 0 ? simt::shuffle(1, 0) : 0; }), "reached a warp-wide instruction");
+    CHECK_REFUSED(run([](const Memory&, int thread) { thread < lanes ? simt::barrier() : void(); }),
+                  "threads reached a barrier");
+    CHECK_REFUSED(run([](const Memory&, int thread) { thread % 2 == 0 ? simt::shuffle(1, 0) : 0; }),
+                  "reached a warp-wide instruction");
   }
 
   TEST_CASE("a wrong lane layout gives a wrong product") {
@@ -94,7 +98,8 @@ TEST_SUITE("emulator") {
     const auto warp_sum = [](int assumed) {
       return run<1>([=](const Memory& memory, int lane) {
         auto sum = memory.load<float>(lane);
-        for (int mask = assumed / 2; mask > 0; mask /= 2) sum += bit_cast<float>(simt::shuffle_xor(bit_cast<u32>(sum), mask));
+        for (int mask = assumed / 2; mask > 0; mask /= 2)
+          sum += bit_cast<float>(simt::shuffle_xor(bit_cast<u32>(sum), mask));
         memory.store(lane, sum);
       })[0];
     };
@@ -107,13 +112,17 @@ TEST_SUITE("emulator") {
   }
 
   TEST_CASE("a misaligned vector access is caught") {
-    CHECK_REFUSED(run([](const Memory& memory, int) { simt::load_global<Chunk>(memory.in + 8); }), "misaligned 16-byte load");
-    CHECK_REFUSED(run([](const Memory& memory, int) { simt::store_global(memory.out + 4, Chunk{}); }), "misaligned 16-byte store");
-    CHECK_REFUSED(run([](const Memory&, int) { simt::store_shared(8, Chunk{}); }), "misaligned 16-byte access to shared");
+    CHECK_REFUSED(run([](const Memory& memory, int) { simt::load_global<Chunk>(memory.in + 8); }),
+                  "misaligned 16-byte load");
+    CHECK_REFUSED(run([](const Memory& memory, int) { simt::store_global(memory.out + 4, Chunk{}); }),
+                  "misaligned 16-byte store");
+    CHECK_REFUSED(run([](const Memory&, int) { simt::store_shared(8, Chunk{}); }),
+                  "misaligned 16-byte access to shared");
   }
 
   TEST_CASE("a read of unwritten shared memory is caught") {
-    CHECK_REFUSED(run([](const Memory&, int) { simt::load_shared<float>(64); }), "read of unwritten shared memory at byte 64");
+    CHECK_REFUSED(run([](const Memory&, int) { simt::load_shared<float>(64); }),
+                  "read of unwritten shared memory at byte 64");
   }
 
   TEST_CASE("a read of a copy that is still in flight is caught") {
@@ -141,7 +150,9 @@ TEST_SUITE("emulator") {
   TEST_CASE("bank conflicts and sectors are counted") {
     const WithSettings scope({emulator::WarpOrder::ascending, 1});
     for (const int stride : {1, 8}) {
-      run<1>([=](const Memory& memory, int lane) { simt::store_shared(4 * stride * lane, memory.load<float>(stride * lane)); });
+      run<1>([=](const Memory& memory, int lane) {
+        simt::store_shared(4 * stride * lane, memory.load<float>(stride * lane));
+      });
       CHECK(emulator::counts().bank_conflicts == (stride - 1) * lanes / 32);
       CHECK(emulator::counts().requested_sectors == stride * lanes / 8);
     }

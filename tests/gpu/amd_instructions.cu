@@ -33,7 +33,8 @@ std::vector<Entry> table(const std::string& name) {
   for (std::getline(file, line); std::getline(file, line);) {
     Entry& e = entries.emplace_back();
     char comma = 0;
-    std::istringstream(line) >> e.matrix >> comma >> e.row >> comma >> e.col >> comma >> e.lane >> comma >> e.reg >> comma >> e.element;
+    std::istringstream(line) >> e.matrix >> comma >> e.row >> comma >> e.col >> comma >> e.lane >> comma >> e.reg >>
+        comma >> e.element;
   }
   return entries;
 }

@@ -44,7 +44,8 @@ std::vector<Out> run_block(const std::vector<In>& in, std::size_t count) {
   return out;
 }
 
-/// From -range to range, the same on every machine. Products of these are exact, so results can be compared as they are.
+/// From -range to range, the same on every machine. Products of these are exact, so results can be compared as they
+/// are.
 inline std::vector<float> small_integers(std::size_t count, u32 seed, int range) {
   std::vector<float> values(count);
   for (float& value : values) {

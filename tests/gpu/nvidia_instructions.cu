@@ -24,7 +24,8 @@ struct OneInstruction : Block<> {
     if constexpr (instruction == Instruction::permute) {
       out[0].word[0] = ptx::prmt(x.word[0], x.word[1], static_cast<u32>(lane) * 0x9e37U & 0x7777U);
     } else if constexpr (instruction == Instruction::shuffle) {
-      out[0] = {{simt::shuffle(x.word[0], lane * 7 % 32), simt::shuffle_xor(x.word[1], 2), simt::shuffle_xor(x.word[2], 17)}};
+      out[0] = {
+          {simt::shuffle(x.word[0], lane * 7 % 32), simt::shuffle_xor(x.word[1], 2), simt::shuffle_xor(x.word[2], 17)}};
     } else if constexpr (instruction == Instruction::fma_pair) {
       out[0].word[0] = ptx::fma_pair<T>(x.word[0], x.word[1], x.word[2]);
     } else if constexpr (instruction == Instruction::cvt_pair) {
@@ -60,7 +61,8 @@ template <Instruction instruction, class T = F16>
 u32 digest() {
   const std::vector<T> in = narrowed<T>(small_integers(std::size_t{32} * 16, 5, 60));
   u32 hash = 2166136261U;  // FNV-1a.
-  for (const u8 byte : run_block<OneInstruction<instruction, T>, u8>(in, std::size_t{32} * 32)) hash = (hash ^ byte) * 16777619U;
+  for (const u8 byte : run_block<OneInstruction<instruction, T>, u8>(in, std::size_t{32} * 32))
+    hash = (hash ^ byte) * 16777619U;
   return hash;
 }
 

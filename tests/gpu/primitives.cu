@@ -18,7 +18,9 @@ template <class Atom>
 using Square = tile::Sums<Atom, side / Atom::rows, side / Atom::cols>;
 using HalfSquare = tile::StagedRows<side, side, 2, tile::lanes, 2>;
 
-AW_DEVICE GlobalRows rows_at(const Memory& memory, int first_byte, int pitch) { return {memory.in + first_byte, pitch, side}; }
+AW_DEVICE GlobalRows rows_at(const Memory& memory, int first_byte, int pitch) {
+  return {memory.in + first_byte, pitch, side};
+}
 
 template <class Sums>
 AW_DEVICE void store_square(const Memory& memory, Sums& sums, float factor = 1) {
@@ -85,7 +87,8 @@ struct ByteProducts : Block<> {
 struct WarpReductions : Block<2, 0> {
   static AW_DEVICE void run(const Memory& memory) {
     const auto own = memory.load<float>(simt::thread_index());
-    memory.store(simt::thread_index(), 1e4F * tile::reduce_warp(own, tile::Max{}) + tile::reduce_warp(own, tile::Sum{}));
+    memory.store(simt::thread_index(),
+                 1e4F * tile::reduce_warp(own, tile::Max{}) + tile::reduce_warp(own, tile::Sum{}));
   }
 };
 
@@ -107,7 +110,8 @@ void check_half_products() {
     columns[i] = values[2 * area + i % side * side + i / side];
   }
   CHECK(run_block<HalfProducts<T, Then::reduce_rows>, float>(in, area) == reduced);
-  CHECK(run_block<HalfProducts<T, Then::multiply_again>, float>(in, area) == product(first.data(), side, columns.data(), side, side));
+  CHECK(run_block<HalfProducts<T, Then::multiply_again>, float>(in, area) ==
+        product(first.data(), side, columns.data(), side, side));
 }
 
 template <class T>
@@ -129,7 +133,8 @@ void check_int8_products() {
     a[i] = static_cast<std::int8_t>(in[i]);
   }
   const std::vector<float> b = small_integers(count, 2, 8);
-  for (const T half : narrowed<T>(b)) in.insert(in.end(), {static_cast<u8>(half.bits), static_cast<u8>(half.bits >> 8)});
+  for (const T half : narrowed<T>(b))
+    in.insert(in.end(), {static_cast<u8>(half.bits), static_cast<u8>(half.bits >> 8)});
   check_byte_products<T>(in, product(a.data(), side, b.data(), side, byte_depth));
 }
 
@@ -157,7 +162,8 @@ TEST_SUITE("primitives") {
       for (int row = 0; row < side; ++row) {
         in[row * byte_depth + 2 * pair + pair % 2] = static_cast<u8>(pair / 8 * side + row);
         in[(side + row) * byte_depth + 2 * pair + pair % 2] = static_cast<u8>(pair % 8 * side + row);
-        for (int col = 0; col < side; ++col) expected[row * side + col] = e4m3fn(pair / 8 * side + row) * e4m3fn(pair % 8 * side + col);
+        for (int col = 0; col < side; ++col)
+          expected[row * side + col] = e4m3fn(pair / 8 * side + row) * e4m3fn(pair % 8 * side + col);
       }
       check_byte_products<Fp8>(in, expected);
     }
@@ -168,7 +174,8 @@ TEST_SUITE("primitives") {
     std::vector<float> expected(in.size());
     for (std::size_t i = 0; i < in.size(); ++i) {
       const float* warp = &in[i - i % tile::lanes];
-      expected[i] = 1e4F * *std::max_element(warp, warp + tile::lanes) + std::accumulate(warp, warp + tile::lanes, 0.0F);
+      expected[i] =
+          1e4F * *std::max_element(warp, warp + tile::lanes) + std::accumulate(warp, warp + tile::lanes, 0.0F);
     }
     CHECK(run_block<WarpReductions, float>(in, in.size()) == expected);
   }

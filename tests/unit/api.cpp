@@ -89,14 +89,19 @@ TEST_SUITE("unit") {
     };
     CHECK_REFUSED(plan(with(&QuantGemm::w, {})), "the input w is missing");
     CHECK_REFUSED(plan(with(&QuantGemm::out, {})), "the output out is missing");
-    CHECK_REFUSED(plan(with(&QuantGemm::w, op.w.slice(1, 0, 63))), "w has shape [24, 63]; x of shape [4, 64] needs [24, 64]");
-    CHECK_REFUSED(plan(with(&QuantGemm::scale, op.scale.slice(0, 0, 5))), "scale has shape [5]; w of shape [24, 64] needs [24]");
-    CHECK_REFUSED(plan(with(&QuantGemm::x, {x.data(), DType::f32, {m, k}, device})), "x has type f32; it must be one of f16, bf16");
+    CHECK_REFUSED(plan(with(&QuantGemm::w, op.w.slice(1, 0, 63))),
+                  "w has shape [24, 63]; x of shape [4, 64] needs [24, 64]");
+    CHECK_REFUSED(plan(with(&QuantGemm::scale, op.scale.slice(0, 0, 5))),
+                  "scale has shape [5]; w of shape [24, 64] needs [24]");
+    CHECK_REFUSED(plan(with(&QuantGemm::x, {x.data(), DType::f32, {m, k}, device})),
+                  "x has type f32; it must be one of f16, bf16");
     CHECK_REFUSED(plan(with(&QuantGemm::out, {out.data(), DType::f16, {m, n}, device})), "out has type f16");
     CHECK_REFUSED(plan(with(&QuantGemm::x, {x.data(), DType::bf16, {k}, device})), "it must be [M, K]");
-    CHECK_REFUSED(plan(with(&QuantGemm::x, {x.data(), DType::bf16, {m, k}, {1, m}, device})), "its last stride must be 1");
+    CHECK_REFUSED(plan(with(&QuantGemm::x, {x.data(), DType::bf16, {m, k}, {1, m}, device})),
+                  "its last stride must be 1");
     CHECK_REFUSED(plan(with(&QuantGemm::out, {out.data(), DType::f32, {m, n}, {0, 1}, device})), "must not overlap");
-    CHECK_REFUSED(plan(with(&QuantGemm::w, {w.data(), DType::i8, {n, k}, Device::gpu(7)})), "all tensors must be on one device");
+    CHECK_REFUSED(plan(with(&QuantGemm::w, {w.data(), DType::i8, {n, k}, Device::gpu(7)})),
+                  "all tensors must be on one device");
     CHECK_REFUSED(validate(with(&QuantGemm::out, {w.data(), DType::f32, {m, n}, device})), "the output out overlaps w");
     CHECK_REFUSED(validate(with(&QuantGemm::x, {static_cast<char*>(x.data()) + 1, DType::bf16, {m, k}, device})),
                   "x is not aligned to its 2-byte elements");

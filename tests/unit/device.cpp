@@ -20,7 +20,9 @@ TEST_SUITE("unit") {
     CHECK(mismatch({ampere.platform, Target::proxy}, {"H100", "sm_90", 32, 132, 227 * KiB}).empty());
   }
 
-  TEST_CASE("a GPU that is not there is refused") { CHECK_REFUSED(Stream(Device::gpu(99)), default_device().is_gpu() ? "gpu:99" : "has no GPU"); }
+  TEST_CASE("a GPU that is not there is refused") {
+    CHECK_REFUSED(Stream(Device::gpu(99)), default_device().is_gpu() ? "gpu:99" : "has no GPU");
+  }
 
   TEST_CASE("running out of memory says how much was needed") {
     CHECK_REFUSED(Buffer(default_device(), std::size_t{1} << 50), "1125899906842624 bytes");

@@ -23,12 +23,21 @@ struct Tensors {
   }
 
   Fp8GemmContiguous contiguous(const std::vector<int>& groups, int alignment) {
-    return {make(DType::fp8, {4, 16}), make(DType::f32, {4, 1}), make(DType::fp8, {2, 8, 16}), make(DType::f32, {2, 1, 1}),
-            indices(groups), make(DType::bf16, {4, 8}), alignment};
+    return {make(DType::fp8, {4, 16}),
+            make(DType::f32, {4, 1}),
+            make(DType::fp8, {2, 8, 16}),
+            make(DType::f32, {2, 1, 1}),
+            indices(groups),
+            make(DType::bf16, {4, 8}),
+            alignment};
   }
   Fp8GemmMasked masked(const std::vector<int>& counts, std::int64_t m = 4) {
-    return {make(DType::fp8, {2, m, 16}), make(DType::f32, {2, m, 1}), make(DType::fp8, {2, 8, 16}), make(DType::f32, {2, 1, 1}),
-            indices(counts), make(DType::bf16, {2, m, 8})};
+    return {make(DType::fp8, {2, m, 16}),
+            make(DType::f32, {2, m, 1}),
+            make(DType::fp8, {2, 8, 16}),
+            make(DType::f32, {2, 1, 1}),
+            indices(counts),
+            make(DType::bf16, {2, m, 8})};
   }
 };
 
@@ -36,7 +45,8 @@ struct Tensors {
 
 TEST_SUITE("unit") {
   TEST_CASE_FIXTURE(Tensors, "scales of the wrong shape are refused with the shape that was needed") {
-    Fp8Gemm op{make(DType::fp8, {3, 192}), make(DType::f32, {3, 2}), make(DType::fp8, {576, 192}), make(DType::f32, {4, 2}), make(DType::bf16, {3, 576})};
+    Fp8Gemm op{make(DType::fp8, {3, 192}), make(DType::f32, {3, 2}), make(DType::fp8, {576, 192}),
+               make(DType::f32, {4, 2}), make(DType::bf16, {3, 576})};
     CHECK_REFUSED(plan(op), "fp8_gemm: b_scale has shape [4, 2]; b of shape [576, 192] needs [5, 2]");
     op.b_scale = make(DType::f32, {5, 2});
     CHECK_NOTHROW(validate(op));
@@ -57,7 +67,8 @@ TEST_SUITE("unit") {
   TEST_CASE_FIXTURE(Tensors, "validate names the first bad index") {
     CHECK_NOTHROW(validate(contiguous({1, -1, 0, 0}, 2)));
     CHECK_REFUSED(validate(contiguous({0, 0, 2, 5}, 1)), "m_indices[2] is 2; b has 2 groups");
-    CHECK_REFUSED(validate(contiguous({0, 1, 1, 1}, 2)), "m_indices[1] starts group 1, but alignment promises a multiple of 2");
+    CHECK_REFUSED(validate(contiguous({0, 1, 1, 1}, 2)),
+                  "m_indices[1] starts group 1, but alignment promises a multiple of 2");
     CHECK_REFUSED(validate(contiguous({0, -1, 0, 1}, 1)), "m_indices[2] starts group 0 again");
     CHECK_REFUSED(plan(contiguous({0, 0, 0, 0}, 0)), "alignment is 0");
     CHECK_NOTHROW(validate(masked({0, 4})));

@@ -21,7 +21,9 @@ void check_conversions(DType dtype) {
     std::memcpy(reference.data(), &stored, 2);
     return static_cast<float>(reference.get(0));
   };
-  const auto same = [](float a, float b) { return bit_cast<u32>(a) == bit_cast<u32>(b) || (std::isnan(a) && std::isnan(b)); };
+  const auto same = [](float a, float b) {
+    return bit_cast<u32>(a) == bit_cast<u32>(b) || (std::isnan(a) && std::isnan(b));
+  };
   int wrong = 0;
   for (u32 bits = 0; bits < 65536; ++bits) {
     const float value = value_of(bits);

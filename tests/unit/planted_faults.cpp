@@ -83,11 +83,17 @@ TEST_SUITE("unit") {
     });
   }
 
-  TEST_CASE("a zeroed row is caught") { check_poke_caught("24 of 120 elements are wrong; [2, 0]", &QuantGemm::out, 64, 24); }
+  TEST_CASE("a zeroed row is caught") {
+    check_poke_caught("24 of 120 elements are wrong; [2, 0]", &QuantGemm::out, 64, 24);
+  }
   TEST_CASE("a write past the end is caught") { check_poke_caught("out: a write outside it", &QuantGemm::out, 152, 1); }
-  TEST_CASE("a write before the start is caught") { check_poke_caught("out: a write outside it", &QuantGemm::out, -1, 1); }
+  TEST_CASE("a write before the start is caught") {
+    check_poke_caught("out: a write outside it", &QuantGemm::out, -1, 1);
+  }
   TEST_CASE("a write between rows is caught") { check_poke_caught("out: a write outside it", &QuantGemm::out, 24, 1); }
-  TEST_CASE("a write to an input is caught") { check_poke_caught("x: this input was overwritten", &QuantGemm::x, 7, 1); }
+  TEST_CASE("a write to an input is caught") {
+    check_poke_caught("x: this input was overwritten", &QuantGemm::x, 7, 1);
+  }
 
   TEST_CASE("past a sampled reference, a fault is caught by the comparison with another variant") {
     const Array right = Array::filled(DType::bf16, {4, 8}, 100);

@@ -73,11 +73,13 @@ TEST_SUITE("unit") {
     CHECK(Recorder::ran == "native.aligned");
     planned.run(problem(4, 3, true), stream, {scratch, 64});
     CHECK(Recorder::ran == "tile.general");
-    CHECK_REFUSED(planned.run(problem(4, 4, true), stream, {scratch, 63}), "the workspace has 63 bytes; this plan needs 64");
+    CHECK_REFUSED(planned.run(problem(4, 4, true), stream, {scratch, 63}),
+                  "the workspace has 63 bytes; this plan needs 64");
     CHECK_REFUSED(planned.run(problem(4, 4, true), stream), "the workspace has 0 bytes");
     CHECK_REFUSED(planned.run(problem(4, 4, true), stream, {scratch + 4, 64}), "not aligned to 16 bytes");
     if (default_device().is_gpu()) {
-      CHECK_REFUSED(planned.run(problem(4, 4, true), Stream(Device::host()), {scratch, 64}), "the stream is on the host");
+      CHECK_REFUSED(planned.run(problem(4, 4, true), Stream(Device::host()), {scratch, 64}),
+                    "the stream is on the host");
     }
   }
 }

@@ -48,10 +48,10 @@ AW_DEVICE u32 cvt_fp8_pair(u32 word) {
 
 template <class T>
 AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-#define AW_MMA(type)                                                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                              \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                              \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                    \
+#define AW_MMA(type)                                                         \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (std::is_same_v<T, F16>) {
     AW_MMA("f16");
@@ -72,10 +72,10 @@ AW_DEVICE void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {
 template <bool transposed>
 AW_DEVICE Chunk ldmatrix_x4(int offset) {
   Chunk out;
-#define AW_LDMATRIX(suffix)                                                                \
+#define AW_LDMATRIX(suffix)                                                                 \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(out.word[0]), "=r"(out.word[1]), "=r"(out.word[2]), "=r"(out.word[3]) \
-               : "r"(shared_address(offset))                                               \
+               : "r"(shared_address(offset))                                                \
                : "memory")
   if constexpr (transposed) {
     AW_LDMATRIX(".trans");

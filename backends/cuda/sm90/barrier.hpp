@@ -28,7 +28,9 @@ AW_DEVICE u32 address_in_block(u32 address, int rank) {
   return mapped;
 }
 
-AW_DEVICE void cluster_barrier() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
+AW_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
 
 /// An asynchronous copy of 4 bytes, for what the copy engine cannot address.
 AW_DEVICE void copy_word(int offset, const void* address) {

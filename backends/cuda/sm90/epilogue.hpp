@@ -27,10 +27,11 @@ struct StagedOutput {
       const int chunk = column % box_columns / 8 + lane / 16;
       const int offset = slot_offset + column / box_columns * box_bytes + row * row_bytes + 16 * (chunk ^ swizzle);
       const float* own = sums + column / 2;
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
-                   "r"(ptx::cvt_pair<T>(own[0], own[1])), "r"(ptx::cvt_pair<T>(own[2], own[3])),
-                   "r"(ptx::cvt_pair<T>(own[4], own[5])), "r"(ptx::cvt_pair<T>(own[6], own[7]))
-                   : "memory");
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
+          "r"(ptx::cvt_pair<T>(own[0], own[1])), "r"(ptx::cvt_pair<T>(own[2], own[3])),
+          "r"(ptx::cvt_pair<T>(own[4], own[5])), "r"(ptx::cvt_pair<T>(own[6], own[7]))
+          : "memory");
     }
     publish_shared_writes();
     __syncwarp();
@@ -54,7 +55,9 @@ template <int registers, int warps>
 class ClusterMerge {
  public:
   static constexpr int barrier_bytes = 8 * warps, warp_bytes = 128 * registers;
-  static __host__ __device__ constexpr int inbox_bytes(int blocks) { return warps / blocks * (blocks - 1) * warp_bytes; }
+  static __host__ __device__ constexpr int inbox_bytes(int blocks) {
+    return warps / blocks * (blocks - 1) * warp_bytes;
+  }
 
   AW_DEVICE ClusterMerge(int blocks, int inbox, int barriers) : blocks_(blocks), inbox_(inbox), barriers_(barriers) {}
 
@@ -70,11 +73,13 @@ class ClusterMerge {
     const int rank = rank_in_cluster();
     const int first_letter = inbox_ + warp / blocks_ * (blocks_ - 1) * warp_bytes + 16 * lane;
     if (rank != owner) {
-      const u32 to = address_in_block(ptx::shared_address(first_letter + (rank - (rank > owner ? 1 : 0)) * warp_bytes), owner);
+      const u32 to =
+          address_in_block(ptx::shared_address(first_letter + (rank - (rank > owner ? 1 : 0)) * warp_bytes), owner);
       const u32 barrier = address_in_block(arrived(warp).address, owner);
       AW_UNROLL
       for (int r = 0; r < registers; r += 4) {
-        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to + 128 * r),
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                         to + 128 * r),
                      "f"(sums[r]), "f"(sums[r + 1]), "f"(sums[r + 2]), "f"(sums[r + 3]), "r"(barrier)
                      : "memory");
       }

@@ -50,8 +50,9 @@ CUtensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes) {
   const cuuint32_t box[] = {static_cast<cuuint32_t>(box_bytes / size), static_cast<cuuint32_t>(box_rows), 1};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
-  const CUresult status = encode(&map, type, 3, stack.data(), extents, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                 swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encode(&map, type, 3, stack.data(), extents, pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     fail("CUDA refused (status {}) to map a tensor of shape {} and strides {}", static_cast<int>(status),
          to_string(matrices.shape()), to_string(matrices.strides()));

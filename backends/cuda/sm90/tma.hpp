@@ -54,8 +54,8 @@ AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, Cac
 
 /// Copies it out from `offset`.
 AW_DEVICE void store_box(const Box& box, int offset) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map), "r"(box.col),
-               "r"(box.row), "r"(box.group), "r"(ptx::shared_address(offset))
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map),
+               "r"(box.col), "r"(box.row), "r"(box.group), "r"(ptx::shared_address(offset))
                : "memory");
 }
 AW_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -15,7 +15,8 @@ float fnuz_value(u32 byte) {
   if (byte == 0x80) return NAN;
   const auto exponent = static_cast<int>(byte >> 3 & 15U);
   const auto mantissa = static_cast<float>(byte & 7U);
-  const float magnitude = exponent == 0 ? mantissa * 0x1p-10F : (8 + mantissa) * static_cast<float>(1 << exponent) * 0x1p-11F;
+  const float magnitude =
+      exponent == 0 ? mantissa * 0x1p-10F : (8 + mantissa) * static_cast<float>(1 << exponent) * 0x1p-11F;
   return byte > 0x80 ? -magnitude : magnitude;
 }
 
@@ -64,11 +65,13 @@ u32 perm(u32 high, u32 low, u32 selector) {
 }
 
 u32 pk_add_f16(u32 a, u32 b) {
-  return emulator::pack_halves<F16>(half_at<F16>(&a, 0) + half_at<F16>(&b, 0), half_at<F16>(&a, 1) + half_at<F16>(&b, 1));
+  return emulator::pack_halves<F16>(half_at<F16>(&a, 0) + half_at<F16>(&b, 0),
+                                    half_at<F16>(&a, 1) + half_at<F16>(&b, 1));
 }
 
 u32 pk_mul_f16(u32 a, u32 b) {
-  return emulator::pack_halves<F16>(half_at<F16>(&a, 0) * half_at<F16>(&b, 0), half_at<F16>(&a, 1) * half_at<F16>(&b, 1));
+  return emulator::pack_halves<F16>(half_at<F16>(&a, 0) * half_at<F16>(&b, 0),
+                                    half_at<F16>(&a, 1) * half_at<F16>(&b, 1));
 }
 
 template <class T, int registers>

@@ -26,7 +26,9 @@ struct MatrixOperands {
   const u32* a;
   const u32* b;
 
-  static const MatrixOperands& of(void* const* operands, int lane) { return *static_cast<MatrixOperands*>(operands[lane]); }
+  static const MatrixOperands& of(void* const* operands, int lane) {
+    return *static_cast<MatrixOperands*>(operands[lane]);
+  }
 };
 
 /// The operands gathered from the lanes, and their product. It is rounded to f32 at each step, which errs at least as

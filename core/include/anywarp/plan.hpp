@@ -56,9 +56,7 @@ class Plan {
   /// Queues the operation. It allocates nothing and waits for nothing, so a graph may capture it.
   /// `op` may have other pointers and strides than the planned one, and fewer rows where its contract says so.
   /// If the chosen variant cannot take them, the next one that can is used.
-  void run(const Op& op, const Stream& stream, Workspace workspace = {}) const {
-    plan_.run(&op, stream, workspace);
-  }
+  void run(const Op& op, const Stream& stream, Workspace workspace = {}) const { plan_.run(&op, stream, workspace); }
 
  private:
   detail::AnyPlan plan_;

@@ -43,7 +43,8 @@ inline Fp8Blocks quantize_blocks(const RowSource& source, const Dims& shape, i64
 inline Expected exactly(const Array& values) {
   Expected expected;
   expected.value.resize(values.elements());
-  parallel_ranges(values.elements(), 1 << 16, [&](i64 begin, i64 end) { values.read(begin, end - begin, &expected.value[begin]); });
+  parallel_ranges(values.elements(), 1 << 16,
+                  [&](i64 begin, i64 end) { values.read(begin, end - begin, &expected.value[begin]); });
   return expected;
 }
 

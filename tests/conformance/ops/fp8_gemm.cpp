@@ -13,7 +13,9 @@ constexpr Fp8Form dense = Fp8Form::dense, contiguous = Fp8Form::contiguous, mask
 constexpr i64 grouped_k_and_n[][2] = {{7168, 4096}, {2048, 7168}};
 
 const Operation* operation_of(Fp8Form form) {
-  return form == dense ? &Fp8Gemm::operation() : form == masked ? &Fp8GemmMasked::operation() : &Fp8GemmContiguous::operation();
+  return form == dense    ? &Fp8Gemm::operation()
+         : form == masked ? &Fp8GemmMasked::operation()
+                          : &Fp8GemmContiguous::operation();
 }
 
 std::function<Problem()> making(Fp8Form form, Fp8Size size, const Change& change = nullptr) {
@@ -46,19 +48,27 @@ Change with_runs(const std::vector<std::pair<int, int>>& runs) {
 }
 
 Case sized(i64 m, i64 n, i64 k, DType out_type) {
-  return named(fmt::format("fp8.m{}.n{}.k{}.{}", m, n, k, to_string(out_type)), dense, {1, m, n, k}, [=](Data& data) { data.out_type = out_type; });
+  return named(fmt::format("fp8.m{}.n{}.k{}.{}", m, n, k, to_string(out_type)), dense, {1, m, n, k},
+               [=](Data& data) { data.out_type = out_type; });
 }
 
 /// `size.m` counts the rows of each group.
 Case benchmark(Fp8Form form, Fp8Size size, Suite suite = Suite::full) {
   const auto [groups, m, n, k] = size;
-  const std::string prefix = form == dense ? "fp8" : fmt::format("fp8_{}.g{}", form == masked ? "masked" : "contiguous", groups);
+  const std::string prefix =
+      form == dense ? "fp8" : fmt::format("fp8_{}.g{}", form == masked ? "masked" : "contiguous", groups);
   if (form == contiguous) size.m *= groups;
-  Case timed{fmt::format("{}.m{}.n{}.k{}", prefix, m, n, k), operation_of(form), [=] { return Data::normal(form, size, 1, /*varied=*/false).problem(); }, suite, {}, true};
+  Case timed{fmt::format("{}.m{}.n{}.k{}", prefix, m, n, k),
+             operation_of(form),
+             [=] { return Data::normal(form, size, 1, /*varied=*/false).problem(); },
+             suite,
+             {},
+             true};
   timed.shape = {{"m", m}, {"n", n}, {"k", k}};
   if (form != dense) timed.shape.insert(timed.shape.begin(), {"g", groups});
   const auto real = [](i64 value) { return static_cast<double>(value); };
-  timed.work = {real(groups) * (real(m) * real(k + 4 * blocks_of(k) + 2 * n) + real(n) * real(k)), 2 * real(groups * m) * real(n * k), /*fp8=*/true};
+  timed.work = {real(groups) * (real(m) * real(k + 4 * blocks_of(k) + 2 * n) + real(n) * real(k)),
+                2 * real(groups * m) * real(n * k), /*fp8=*/true};
   timed.audited = form == dense ? n <= 4096 : form == masked && groups == 4 && n == 4096;
   return timed;
 }
@@ -66,7 +76,8 @@ Case benchmark(Fp8Form form, Fp8Size size, Suite suite = Suite::full) {
 void every_byte(Data& data, bool of_a, DType dtype) {
   Fp8Blocks& blocks = of_a ? data.a : data.b;
   blocks.q = Array(dtype, {256, 16});
-  for (i64 i = 0; i < blocks.q.elements(); ++i) blocks.q.data()[i] = static_cast<unsigned char>(i % 16 == i / 16 % 16 ? i / 16 : 0);
+  for (i64 i = 0; i < blocks.q.elements(); ++i)
+    blocks.q.data()[i] = static_cast<unsigned char>(i % 16 == i / 16 % 16 ? i / 16 : 0);
   data.out_type = DType::f32;
 }
 
@@ -84,9 +95,12 @@ Case random_case(Fp8Form form, int seed) {
     const i64 grain = dice.pick<i64>({1, 16, 16});
     const i64 groups = form == dense ? 1 : dice.between(1, 3);
     const i64 most = seed < 4 ? 1 : 4;  // The emulator gets the small ones.
-    const Fp8Size size{groups, dice.between(1, dice.pick<i64>({20, 80}) * most), dice.between(1, 18 * most) * dice.pick<i64>({1, 8}), dice.between(1, 300 * most / grain) * grain};
+    const Fp8Size size{groups, dice.between(1, dice.pick<i64>({20, 80}) * most),
+                       dice.between(1, 18 * most) * dice.pick<i64>({1, 8}),
+                       dice.between(1, 300 * most / grain) * grain};
     Data data = Data::normal(form, size, seed);
-    for (i64 group = 0; form == masked && group < groups; ++group) data.indices[group] = static_cast<int>(dice.between(0, size.m));
+    for (i64 group = 0; form == masked && group < groups; ++group)
+      data.indices[group] = static_cast<int>(dice.between(0, size.m));
     for (i64 row = 0, group = 0; form == contiguous && row < size.m; ++row) {
       if (dice.between(0, size.m / 4) == 0) group = dice.between(-1, groups - 1);
       data.indices[row] = static_cast<int>(group);
@@ -108,11 +122,14 @@ Family family_of(Fp8Form form, std::vector<Case> cases) {
   cases.push_back(named("threads_and_streams", form, {groups, 3, 24, 144}, nullptr, {8, 1}));
   cases.push_back(named("no_rows", form, {groups, 0, 8, 16}));
   cases.push_back(named("no_depth", form, {groups, 2, 8, 0}));
-  cases.push_back(large(named("pipeline_races", form, {groups, 600, 8200, 528}, nullptr, {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
+  cases.push_back(large(named("pipeline_races", form, {groups, 600, 8200, 528}, nullptr,
+                              {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(form, seed));
   Family family{std::move(cases), {"m", "n", "k"}};
   if (form != dense) family.shape_keys.insert(family.shape_keys.begin(), "g");
-  family.benchmark = [form](const auto& size) { return benchmark(form, {form == dense ? 1 : size.at("g"), size.at("m"), size.at("n"), size.at("k")}); };
+  family.benchmark = [form](const auto& size) {
+    return benchmark(form, {form == dense ? 1 : size.at("g"), size.at("m"), size.at("n"), size.at("k")});
+  };
   return family;
 }
 
@@ -127,8 +144,12 @@ Family fp8_gemm_family() {
       named("blocks_of_zeros", dense, small, zero_blocks),
       named("every_byte.a", dense, {1, 256, 1, 16}, [](Data& data) { every_byte(data, true, DType::fp8); }),
       named("every_byte.b", dense, {1, 1, 256, 16}, [](Data& data) { every_byte(data, false, DType::fp8); }),
-      named("pointers_offset_by_one", dense, small, [](Data& data) { data.a_place.offset = data.b_place.offset = data.out_place.offset = 1; }),
-      named("out_is_a_column_slice", dense, small, [](Data& data) { data.out_place = {8, {64, 1}}; }),
+      named("pointers_offset_by_one", dense, small,
+            [](Data& data) { data.a_place.offset = data.b_place.offset = data.out_place.offset = 1; }),
+      named("out_is_a_column_slice", dense, small,
+            [](Data& data) {
+              data.out_place = {8, {64, 1}};
+            }),
       named("row_major_scales", dense, small, [](Data& data) { data.a_scale_place = {}; }),
       named("partial_scale_blocks", dense, {1, 5, 576, 192}),
       sized(2, 0, 16, DType::bf16),
@@ -144,8 +165,10 @@ Family fp8_gemm_family() {
       benchmark(dense, {1, 1, 4096, 7168}),
   };
   if (build().platform.has_fnuz) {
-    cases.push_back(named("every_fnuz_byte.a", dense, {1, 256, 1, 16}, [](Data& data) { every_byte(data, true, DType::fp8_fnuz); }));
-    cases.push_back(named("every_fnuz_byte.b", dense, {1, 1, 256, 16}, [](Data& data) { every_byte(data, false, DType::fp8_fnuz); }));
+    cases.push_back(named("every_fnuz_byte.a", dense, {1, 256, 1, 16},
+                          [](Data& data) { every_byte(data, true, DType::fp8_fnuz); }));
+    cases.push_back(named("every_fnuz_byte.b", dense, {1, 1, 256, 16},
+                          [](Data& data) { every_byte(data, false, DType::fp8_fnuz); }));
   }
   constexpr i64 k_and_n[][2] = {{7168, 2112}, {1536, 24576}, {512, 32768}, {16384, 7168}, {7168, 4096}, {2048, 7168}};
   for (const i64 m : {64, 128, 4096}) {
@@ -159,15 +182,18 @@ Family fp8_gemm_contiguous_family() {
   const Change uneven = with_runs({{0, 8}, {1, 1}, {3, 5}});
   const Change padded = with_runs({{-1, 2}, {3, 4}, {-1, 1}, {0, 4}, {-7, 3}});
   std::vector<Case> cases{
-      named("graph_replays_with_new_groups", contiguous, small, uneven, {0, 0, true, making(contiguous, small, padded)}),
+      named("graph_replays_with_new_groups", contiguous, small, uneven,
+            {0, 0, true, making(contiguous, small, padded)}),
       named("all_padding", contiguous, small, with_runs({{-1, 14}})),
       named("groups_out_of_range", contiguous, small, with_runs({{4, 3}, {1, 5}, {INT32_MAX, 3}, {INT32_MIN, 3}})),
-      named("broken_alignment_promise", contiguous, small, [=](Data& data) {
-        uneven(data);
-        data.attributes = {{"alignment", "128"}};
-      }),
+      named("broken_alignment_promise", contiguous, small,
+            [=](Data& data) {
+              uneven(data);
+              data.attributes = {{"alignment", "128"}};
+            }),
       named("groups_cross_tiles", contiguous, {3, 280, 24, 144}, with_runs({{2, 70}, {0, 135}, {-1, 51}, {1, 24}})),
-      large(named("aligned_groups", contiguous, {4, 896, 1032, 400}, with_runs({{3, 100}, {-1, 28}, {0, 384}, {-1, 128}, {1, 256}}))),
+      large(named("aligned_groups", contiguous, {4, 896, 1032, 400},
+                  with_runs({{3, 100}, {-1, 28}, {0, 384}, {-1, 128}, {1, 256}}))),
       large(named("70000_groups", contiguous, {70000, 70000, 8, 16})),
       benchmark(contiguous, {4, 128, 1024, 1024}, Suite::quick),
   };
@@ -182,7 +208,8 @@ Family fp8_gemm_masked_family() {
   std::vector<int> uneven(70);
   for (std::size_t group = 0; group < uneven.size(); ++group) uneven[group] = static_cast<int>(group * 37 % 5 * 75);
   std::vector<Case> cases{
-      named("graph_replays_with_new_counts", masked, small, with_indices({8, 1, 0, 5}), {0, 0, true, making(masked, small, with_indices({0, 1, 3, 8}))}),
+      named("graph_replays_with_new_counts", masked, small, with_indices({8, 1, 0, 5}),
+            {0, 0, true, making(masked, small, with_indices({0, 1, 3, 8}))}),
       named("all_empty", masked, small, with_indices({0, 0, 0, 0})),
       named("counts_out_of_range", masked, small, with_indices({9, -1, INT32_MAX, INT32_MIN})),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
@@ -198,7 +225,8 @@ Family fp8_gemm_masked_family() {
       for (int draw = 0; draw < 10; ++draw) {
         cases.push_back(large(named(fmt::format("{}.draw{}", full.name, draw), masked, size, [draw](Data& data) {
           Dice dice(draw);
-          for (int& count : data.indices) count = static_cast<int>(64 * dice.between(1, std::min<i64>(6, data.size.m / 64)));
+          for (int& count : data.indices)
+            count = static_cast<int>(64 * dice.between(1, std::min<i64>(6, data.size.m / 64)));
         })));
       }
       if (groups != 4) continue;

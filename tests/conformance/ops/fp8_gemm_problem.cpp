@@ -15,7 +15,8 @@ constexpr double most_exact_products = 2e9;
 RowSource normal_rows(i64 rows, i64 k, i64 block_rows, std::uint64_t seed, bool varied) {
   return {rows, [=](i64 row, double* values) {
             draw_normal(seed, row * k, k, 1, values);
-            for (i64 i = 0; varied && i < k; ++i) values[i] *= static_cast<double>(1 + (row / block_rows * 3 + i / 128 * 2) % 7) / 4;
+            for (i64 i = 0; varied && i < k; ++i)
+              values[i] *= static_cast<double>(1 + (row / block_rows * 3 + i / 128 * 2) % 7) / 4;
           }};
 }
 
@@ -47,7 +48,8 @@ std::vector<i64> chosen(i64 count, bool sampled) {
 }
 
 RowSource picked(const RowSource& source, const std::vector<i64>& rows, i64 offset) {
-  return {static_cast<i64>(rows.size()), [&source, &rows, offset](i64 i, double* values) { source.read(offset + rows[i], values); }};
+  return {static_cast<i64>(rows.size()),
+          [&source, &rows, offset](i64 i, double* values) { source.read(offset + rows[i], values); }};
 }
 
 std::vector<float> norms(const RowSource& source, i64 k) {
@@ -63,7 +65,8 @@ std::vector<float> norms(const RowSource& source, i64 k) {
 }
 
 bool is_sampled(const Fp8GemmData& data) {
-  return static_cast<double>(RowSource::of(data.a.q).rows * data.size.n) * static_cast<double>(data.size.k) > most_exact_products;
+  return static_cast<double>(RowSource::of(data.a.q).rows * data.size.n) * static_cast<double>(data.size.k) >
+         most_exact_products;
 }
 
 Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& b, bool with_slack) {
@@ -80,11 +83,13 @@ Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& 
     std::vector<i64> run;
     for (; end < rows.size() && data.group_of(rows[end]) == group; ++end) run.push_back(rows[end]);
     if (group < 0) continue;
-    const Expected part = reference_product(picked(a, run, 0), picked(b, columns, group * data.size.n), data.size.k, with_slack ? allowance : nullptr);
+    const Expected part = reference_product(picked(a, run, 0), picked(b, columns, group * data.size.n), data.size.k,
+                                            with_slack ? allowance : nullptr);
     std::copy(part.value.begin(), part.value.end(), out.value.data() + first * width);
     std::copy(part.slack.begin(), part.slack.end(), out.slack.data() + first * width);
   }
-  for (std::size_t i = 0; sampled && i < out.value.size(); ++i) out.sampled.push_back(rows[i / width] * data.size.n + columns[i % width]);
+  for (std::size_t i = 0; sampled && i < out.value.size(); ++i)
+    out.sampled.push_back(rows[i / width] * data.size.n + columns[i % width]);
   return out;
 }
 
@@ -129,11 +134,14 @@ Fp8GemmData Fp8GemmData::normal(Fp8Form form, Fp8Size size, std::uint64_t seed, 
   data.b = quantize_blocks(data.true_b, form == Fp8Form::dense ? Dims{n, k} : Dims{groups, n, k}, 128);
   data.a_scale_place = Placement::by_column(data.a.scale.shape());
   if (form == Fp8Form::masked) data.indices.assign(groups, static_cast<int>(m));
-  for (i64 row = 0; form == Fp8Form::contiguous && row < m; ++row) data.indices.push_back(static_cast<int>(row * groups / m));
+  for (i64 row = 0; form == Fp8Form::contiguous && row < m; ++row)
+    data.indices.push_back(static_cast<int>(row * groups / m));
   return data;
 }
 
-Dims Fp8GemmData::out_shape() const { return form == Fp8Form::masked ? Dims{size.groups, size.m, size.n} : Dims{size.m, size.n}; }
+Dims Fp8GemmData::out_shape() const {
+  return form == Fp8Form::masked ? Dims{size.groups, size.m, size.n} : Dims{size.m, size.n};
+}
 
 i64 Fp8GemmData::group_of(i64 row) const {
   if (form == Fp8Form::masked) return row % size.m < indices[row / size.m] ? row / size.m : -1;
@@ -160,12 +168,15 @@ Problem Fp8GemmData::problem() const {
   made.operands = {Operand::input("a", tokens.q, a_place), Operand::input("a_scale", tokens.scale, a_scale_place),
                    Operand::input("b", b.q, b_place), Operand::input("b_scale", b.scale, b_scale_place), out};
   if (form != Fp8Form::dense) {
-    const Array values = Array::generate(DType::i32, {static_cast<i64>(indices.size())}, [&](i64 i) { return indices[i]; });
+    const Array values =
+        Array::generate(DType::i32, {static_cast<i64>(indices.size())}, [&](i64 i) { return indices[i]; });
     made.operands.push_back(Operand::input(form == Fp8Form::masked ? "masked_m" : "m_indices", values));
   }
   made.attributes = attributes;
   made.reference = [data = *this] { return reference(data); };
-  made.measures = [data = *this](const Outputs& outputs, const Expectations& /*expected*/) { return difference(data, outputs.at("out")); };
+  made.measures = [data = *this](const Outputs& outputs, const Expectations& /*expected*/) {
+    return difference(data, outputs.at("out"));
+  };
   return made;
 }
 

@@ -19,8 +19,10 @@ Case sized(const Dims& shape, i64 grain) {
     const Array b_scale = normal_array(DType::f32, scales, 1, 1);
     Dice dice(grain);
     Problem made;
-    made.operands = {Operand::input("b", b, random_placement(dice, shape, grain)), Operand::input("b_scale", b_scale, Placement::by_column(scales)),
-                     Operand::output("q", DType::fp8_fnuz, shape, random_placement(dice, shape, grain)), Operand::output("scale", DType::f32, scales)};
+    made.operands = {Operand::input("b", b, random_placement(dice, shape, grain)),
+                     Operand::input("b_scale", b_scale, Placement::by_column(scales)),
+                     Operand::output("q", DType::fp8_fnuz, shape, random_placement(dice, shape, grain)),
+                     Operand::output("scale", DType::f32, scales)};
     made.reference = [=] {
       Expectations expected{{"q", exactly(b)}, {"scale", exactly(b_scale)}};
       for (double& value : expected["q"].value) value /= 2;
@@ -34,6 +36,8 @@ Case sized(const Dims& shape, i64 grain) {
 
 }  // namespace
 
-Family fp8_to_fnuz_family() { return {{sized({130, 1300}, 16), sized({2, 129, 131}, 1), sized({1, 1}, 1), sized({0, 16}, 16)}}; }
+Family fp8_to_fnuz_family() {
+  return {{sized({130, 1300}, 16), sized({2, 129, 131}, 1), sized({1, 1}, 1), sized({0, 16}, 16)}};
+}
 
 }  // namespace anywarp::conformance

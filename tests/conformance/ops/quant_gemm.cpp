@@ -29,7 +29,8 @@ Case sized(DType half, i64 m, i64 n, i64 k, Suite suite = Suite::quick) {
 }
 
 Case benchmark(i64 m, i64 n, i64 k, Suite suite) {
-  Case timed = named(size_name(m, n, k), [=] { return head_problem(bf16, m, n, k); }, suite);
+  Case timed = named(
+      size_name(m, n, k), [=] { return head_problem(bf16, m, n, k); }, suite);
   timed.large = true;
   timed.shape = {{"m", m}, {"n", n}, {"k", k}};
   const auto product = [](i64 a, i64 b) { return static_cast<double>(a) * static_cast<double>(b); };
@@ -57,7 +58,8 @@ Problem wide_range() {
 
 Problem every_byte(DType half) {
   Data data = Data::random(half, 1, 256, 16, 3);
-  data.w = Array::generate(DType::i8, {256, 16}, [](i64 i) { return i % 16 == i / 16 % 16 ? static_cast<double>(i / 16 - 128) : 0; });
+  data.w = Array::generate(DType::i8, {256, 16},
+                           [](i64 i) { return i % 16 == i / 16 % 16 ? static_cast<double>(i / 16 - 128) : 0; });
   data.out_type = f32;
   return data.problem();
 }
@@ -97,7 +99,8 @@ Case random_case(int seed) {
 std::vector<Case> quick_checks() {
   const auto small = [] { return Data::random(bf16, 3, 20, 80, 6).problem(); };
   const auto planting = [](const char* name, DType half, double value, bool captured) {
-    return named(name, [=] { return with_token(half, 1); }, Suite::quick, {0, 0, captured, [=] { return with_token(half, value); }});
+    return named(name, [=] { return with_token(half, 1); }, Suite::quick,
+                 {0, 0, captured, [=] { return with_token(half, value); }});
   };
   std::vector<Case> cases{
       // First, so that its capture holds the process's first launch of each variant.
@@ -110,9 +113,15 @@ std::vector<Case> quick_checks() {
       named("bf16_wide_range", wide_range),
       named("every_byte.f16", [] { return every_byte(f16); }),
       named("every_byte.bf16", [] { return every_byte(bf16); }),
-      named("pointers_offset_by_one", [] { return placed([](Data& d) { d.x_place.offset = d.w_place.offset = d.out_place.offset = 1; }); }),
-      named("out_is_a_column_slice", [] { return placed([](Data& d) { d.out_place = {6, {64, 1}}; }); }),
-      named("rows_in_reverse", [] { return placed([](Data& d) { d.x_place.strides = d.w_place.strides = d.out_place.strides = {-288, 1}; }); }),
+      named("pointers_offset_by_one",
+            [] { return placed([](Data& d) { d.x_place.offset = d.w_place.offset = d.out_place.offset = 1; }); }),
+      named("out_is_a_column_slice", [] { return placed([](Data& d) {
+                                            d.out_place = {6, {64, 1}};
+                                          }); }),
+      named("rows_in_reverse",
+            [] {
+              return placed([](Data& d) { d.x_place.strides = d.w_place.strides = d.out_place.strides = {-288, 1}; });
+            }),
       named("same_bits_20_times", small, Suite::quick, {1, 20}),
       named("threads_and_streams", small, Suite::quick, {8, 1}),
       sized(f16, 0, 8, 8),
@@ -138,7 +147,8 @@ std::vector<Case> full_checks() {
       sized(f16, 70000, 24, 48, Suite::full),
       sized(f16, 1, 30000000, 16, Suite::full),
       sized(bf16, 1100, 4100, 1040, Suite::full),
-      named("weights_past_2_to_the_31", [] { return Data::random(bf16, 1, 140000, 16384, 9).problem(); }, Suite::full),
+      named(
+          "weights_past_2_to_the_31", [] { return Data::random(bf16, 1, 140000, 16384, 9).problem(); }, Suite::full),
       named("pipeline_races", many_tiles, Suite::full, {2, race_runs}),
   };
   for (int seed = 8; seed < 60; ++seed) {
@@ -158,7 +168,8 @@ Family quant_gemm_family() {
   for (const i64 m : {1, 5, 13, 64}) cases.push_back(benchmark(m, 50257, 768, Suite::quick));
   for (const i64 m : {1, 5, 13, 64}) {
     cases.push_back(benchmark(m, 248320, 3072, Suite::full));
-    cases.push_back(named(cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
+    cases.push_back(named(
+        cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
   }
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
   family.shape_keys = {"m", "n", "k"};

@@ -19,7 +19,8 @@ Expectations reference(const QuantGemmData& data) {
   if (data.bias.present()) data.bias.read(0, n, bias.data());
   for (std::size_t i = 0; i < out.value.size(); ++i) {
     out.value[i] = out.value[i] * scale[i % n] + bias[i % n];
-    out.slack[i] = static_cast<float>(out.slack[i] * std::abs(scale[i % n]) + f32_sum_tolerance * std::abs(bias[i % n]));
+    out.slack[i] =
+        static_cast<float>(out.slack[i] * std::abs(scale[i % n]) + f32_sum_tolerance * std::abs(bias[i % n]));
   }
   Expectations expected;
   expected["out"] = std::move(out);
@@ -97,12 +98,14 @@ Problem head_problem(DType half, i64 m, i64 n, i64 k) {
 
   head.measures = [x = data.x, n, k, truth = std::vector<i64>()](const Outputs& outputs,
                                                                  const Expectations& expected) mutable -> Measures {
-    if (truth.empty()) truth = argmax_of_rows(reference_product(RowSource::of(x), unquantised_head(n, k), k, nullptr).value, n);
+    if (truth.empty())
+      truth = argmax_of_rows(reference_product(RowSource::of(x), unquantised_head(n, k), k, nullptr).value, n);
     const std::vector<double>& exact = expected.at("out").value;
     std::vector<double> given(exact.size());
     outputs.at("out").read(0, static_cast<i64>(given.size()), given.data());
     double largest_error = 0;
-    for (std::size_t i = 0; i < given.size(); ++i) largest_error = std::max(largest_error, std::abs(given[i] - exact[i]));
+    for (std::size_t i = 0; i < given.size(); ++i)
+      largest_error = std::max(largest_error, std::abs(given[i] - exact[i]));
     return {{"largest_error", largest_error},
             {"argmax_agreement", agreement(argmax_of_rows(given, n), truth)},
             {"quantisation_floor", agreement(argmax_of_rows(exact, n), truth)}};

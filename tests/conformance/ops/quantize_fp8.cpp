@@ -8,14 +8,16 @@
 namespace anywarp::conformance {
 namespace {
 
-Problem problem(const Array& x, i64 block_rows, const Placement& x_place = {}, const Placement& q_place = {}, bool scales_by_column = false) {
+Problem problem(const Array& x, i64 block_rows, const Placement& x_place = {}, const Placement& q_place = {},
+                bool scales_by_column = false) {
   const int rank = x.shape().rank();
   Dims scales = x.shape();
   scales[rank - 2] = blocks_of(scales[rank - 2], block_rows);
   scales[rank - 1] = blocks_of(scales[rank - 1]);
   Problem made;
-  made.operands = {Operand::input("x", x, x_place), Operand::output("q", DType::fp8, x.shape(), q_place),
-                   Operand::output("scale", DType::f32, scales, scales_by_column ? Placement::by_column(scales) : Placement{})};
+  made.operands = {
+      Operand::input("x", x, x_place), Operand::output("q", DType::fp8, x.shape(), q_place),
+      Operand::output("scale", DType::f32, scales, scales_by_column ? Placement::by_column(scales) : Placement{})};
   made.attributes = {{"block_rows", std::to_string(block_rows)}};
   made.reference = [=] {
     const Fp8Blocks blocks = quantize_blocks(RowSource::of(x), x.shape(), block_rows);
@@ -32,8 +34,9 @@ Case named(std::string name, std::function<Problem()> make, Drill drill = {}) {
 }
 
 Case sized(DType dtype, i64 rows, i64 columns, i64 block_rows, Suite suite = Suite::quick) {
-  Case made = named(fmt::format("quantize_fp8.r{}.c{}.b{}.{}", rows, columns, block_rows, to_string(dtype)),
-                    [=] { return problem(normal_array(dtype, {rows, columns}, 1, 1), block_rows, {}, {}, block_rows == 1); });
+  Case made = named(fmt::format("quantize_fp8.r{}.c{}.b{}.{}", rows, columns, block_rows, to_string(dtype)), [=] {
+    return problem(normal_array(dtype, {rows, columns}, 1, 1), block_rows, {}, {}, block_rows == 1);
+  });
   made.suite = suite;
   made.large = suite == Suite::full;
   return made;
@@ -43,23 +46,27 @@ Case benchmark(i64 rows, i64 columns, i64 block_rows, Suite suite) {
   Case timed = sized(DType::bf16, rows, columns, block_rows, suite);
   timed.large = true;
   timed.shape = {{"r", rows}, {"c", columns}, {"block_rows", block_rows}};
-  timed.work.bytes = 3.0 * static_cast<double>(rows * columns) + 4.0 * static_cast<double>(blocks_of(rows, block_rows) * blocks_of(columns));
+  timed.work.bytes = 3.0 * static_cast<double>(rows * columns) +
+                     4.0 * static_cast<double>(blocks_of(rows, block_rows) * blocks_of(columns));
   return timed;
 }
 
 /// With 448 in every block the factor is 1. Each row holds the values of 32 codes, the ties after them, and the
 /// floats on either side of each tie.
 Problem every_rounding() {
-  return problem(Array::generate(DType::f32, {9, 128},
-                                 [](i64 i) -> double {
-                                   const i64 step = std::min<i64>(i / 128 * 31 + i % 128 / 4, 251);
-                                   const auto value = [&](i64 code) { return static_cast<double>(ReferenceFp8<false>::of(static_cast<int>(code))); };
-                                   const double low = value(step % 126);
-                                   const auto tie = static_cast<float>((low + value(step % 126 + 1)) / 2);
-                                   const double probes[] = {low, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 448.0F)};
-                                   return i % 128 == 127 ? 448 : probes[i % 4] * (step < 126 ? 1 : -1);
-                                 }),
-                 1);
+  return problem(
+      Array::generate(DType::f32, {9, 128},
+                      [](i64 i) -> double {
+                        const i64 step = std::min<i64>(i / 128 * 31 + i % 128 / 4, 251);
+                        const auto value = [&](i64 code) {
+                          return static_cast<double>(ReferenceFp8<false>::of(static_cast<int>(code)));
+                        };
+                        const double low = value(step % 126);
+                        const auto tie = static_cast<float>((low + value(step % 126 + 1)) / 2);
+                        const double probes[] = {low, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 448.0F)};
+                        return i % 128 == 127 ? 448 : probes[i % 4] * (step < 126 ? 1 : -1);
+                      }),
+      1);
 }
 
 Problem extremes(i64 block_rows) {
@@ -109,7 +116,9 @@ Family quantize_fp8_family() {
   };
   for (int seed = 0; seed < 6; ++seed) family.cases.push_back(random_case(seed));
   family.shape_keys = {"r", "c", "block_rows"};
-  family.benchmark = [](const auto& size) { return benchmark(size.at("r"), size.at("c"), size.at("block_rows"), Suite::full); };
+  family.benchmark = [](const auto& size) {
+    return benchmark(size.at("r"), size.at("c"), size.at("block_rows"), Suite::full);
+  };
   return family;
 }
 
