@@ -113,6 +113,18 @@ AW_SHARED_CODE float to_float(Fp8Fnuz value) {
   return value.bits == 0x80U ? bit_cast<float>(0x7fc00000U) : doubled / 2;
 }
 
+/// Eight e4m3fn bytes as f16 values that are 256 times too small, in an order of their own.
+AW_SHARED_CODE Chunk fp8_as_small_f16(u32 low, u32 high) {
+  Chunk halves{{low << 8, low, high << 8, high}};
+  AW_UNROLL
+  for (u32& word : halves.word) {
+    // The exponent moves down one bit; NaN, whose seven low bits are all set, carries into the bit that this frees.
+    const u32 magnitudes = word >> 1 & 0x3f803f80U;
+    word = (word & 0x80008000U) | magnitudes | ((magnitudes + 0x00800080U) & 0x40004000U);
+  }
+  return halves;
+}
+
 /// Four e4m3fn bytes as the e4m3fnuz bytes of half their values. Most stay as they are; but -0 (0x80) is fnuz's NaN,
 /// and NaN (0x7f, 0xff) would be ±240.
 AW_SHARED_CODE u32 fp8_as_fnuz(u32 word) {

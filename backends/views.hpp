@@ -118,11 +118,17 @@ AW_SHARED_CODE Chunk load_ragged(const char* row, i64 byte, i64 row_bytes) {
   const char* address = row + byte;
   const int live = static_cast<int>(lesser<i64>(row_bytes - byte, 16));
   if (live == 16 && reinterpret_cast<std::uintptr_t>(address) % 16 == 0) return Memory::template load<Chunk>(address);
-  AW_UNROLL
-  for (int at = 0; at < 16; at += element_bytes) {
-    // Dead elements load the last live one again, so that the loads need no branch and overlap.
-    const u32 value = Memory::template load<Element>(address + lesser(at, live - element_bytes));
-    chunk.word[at / 4] |= (at < live ? value : 0U) << (at % 4 * 8);
+  // A word at a time. Unrolled, this rare path's addresses would take registers from the main loops around it.
+  AW_ROLLED
+  for (int first = 0; first < 16; first += 4) {
+    u32 word = 0;
+    AW_UNROLL
+    for (int at = 0; at < 4; at += element_bytes) {
+      // Dead elements load the last live one again, so that the loads need no branch and overlap.
+      const u32 value = Memory::template load<Element>(address + lesser(first + at, live - element_bytes));
+      word |= (first + at < live ? value : 0U) << (8 * at);
+    }
+    chunk = {{chunk.word[1], chunk.word[2], chunk.word[3], word}};
   }
   return chunk;
 }

@@ -70,9 +70,8 @@ def predict(command: Path, prepared: Path, scratch: Path) -> bool:
     for text, end in zip(SENTENCES, ends):
         print(f"{text} [{tokenizer.decode([int(picked[end])]).strip()}]")
     worst = (np.abs(logits - exact) / bound).max()
-    print(
-        f"{(picked == best).sum()} of {len(x)} positions pick the exact token, and {(right & (picked != best)).sum()} a tie with it."
-    )
+    same = (picked == best).sum()
+    print(f"{same} of {len(x)} positions pick the exact token, and {right.sum() - same} a tie with it.")
     print(f"The worst logit's error is {worst:.3f} of its bound.")
     return bool(right.all() and worst <= 1)
 

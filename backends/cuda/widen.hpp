@@ -41,10 +41,9 @@ AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/)
 #else
 inline constexpr float fp8_product_scale = 0x1p16F;
 
-// NVIDIA's units keep subnormals, so the operands can stay small. Both take their even bytes first.
+// NVIDIA's units keep subnormals, so the operands can stay small.
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
-  return {{fp8_pair_as_small_f16(low << 8), fp8_pair_as_small_f16(low), fp8_pair_as_small_f16(high << 8),
-           fp8_pair_as_small_f16(high)}};
+  return operand_from_halves<F16>(fp8_as_small_f16(low, high));
 }
 #endif
 

@@ -11,7 +11,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = 64;
-inline constexpr u32 odd_row_swizzle = 0;
+AW_DEVICE u32 row_swizzle(u32 row) { return row; }
 
 template <class T>
 using Unit = T;

@@ -43,6 +43,21 @@ AW_DEVICE void multiply_slab(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes
   }
 }
 
+/// Whether operands are floats for FMAs, and not packed for a matrix unit.
+inline constexpr bool multiplies_floats = sizeof(Operand<F16>) > sizeof(Chunk);
+
+/// A slab of FMAs is hundreds of instructions, and unrolling several makes compilers spill.
+template <int slabs, class Bytes, class Function>
+AW_DEVICE void for_each_slab(Function function) {
+  if constexpr (multiplies_floats && Bytes::shared_bytes > 0) {
+    AW_ROLLED
+    for (int slab = 0; slab < slabs; ++slab) function(slab);
+  } else {
+    AW_UNROLL
+    for (int slab = 0; slab < slabs; ++slab) function(slab);
+  }
+}
+
 /// sums += (int8 rows) · (half rows)ᵀ over `slabs` slabs. The warp's halves start at `b_row` and at element `k`.
 template <class T, int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Halves>
 AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, const Halves& halves,
@@ -50,15 +65,14 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
   const int lane_row = b_row + Atom::b_row(lane_index());
   const int lane_chunk = k / 8 + 2 * Atom::k_group(lane_index());
   const auto multiply_into = [&](Sums<Atom, row_atoms, col_atoms>& target) {
-    AW_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
+    for_each_slab<slabs, Bytes>([&](int slab) {
       multiply_slab(
           target, bytes, stage, slab, [](u32 low, u32 high) { return operand_from_int8<Unit<T>>(low, high); },
           [&](int j, int half) {
             return operand_from_halves<Unit<T>>(
                 halves.tile(stage).load(lane_row + j * Atom::cols, lane_chunk + 2 * Atom::k_groups * slab + half));
           });
-    }
+    });
   };
   if constexpr (Halves::rescaled) {
     Sums<Atom, row_atoms, col_atoms> scaled;
@@ -66,6 +80,14 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
     sums.add_scaled(scaled, [&](int col) { return halves.factor(stage, b_row + col); });
   } else {
     multiply_into(sums);
+  }
+}
+
+template <class Floats>
+AW_DEVICE void scale_floats([[maybe_unused]] Floats& operand, [[maybe_unused]] float factor) {
+  if constexpr (sizeof(Floats) > sizeof(Chunk)) {
+    AW_UNROLL
+    for (float& value : operand.value) value *= factor;
   }
 }
 
@@ -77,23 +99,35 @@ struct Fp8Formats {
   AW_DEVICE float product_scale() const { return fp8_product_scale * (a_is_fnuz ? 0.5F : 1) * (b_is_fnuz ? 0.5F : 1); }
 };
 
-/// sums += (fp8 rows) · (fp8 rows)ᵀ / formats.product_scale() over `slabs` slabs.
-template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile>
+/// sums += (fp8 rows) · (fp8 rows)ᵀ over `slabs` slabs, with each column multiplied by `factor(column)`, which must
+/// include `formats.product_scale()`.
+template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile, class Factor>
 AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& a, int stage, const Tile& b, int b_row,
-                            int k, Fp8Formats formats = {}) {
-  AW_UNROLL
-  for (int slab = 0; slab < slabs; ++slab) {
-    Chunk raw[col_atoms];
-    AW_UNROLL
-    for (int j = 0; j < col_atoms; ++j) {
-      raw[j] = b.load(b_row + j * Atom::cols + Atom::b_row(lane_index()),
-                      k / 16 + slab * Atom::k_groups + Atom::k_group(lane_index()));
-    }
-    multiply_slab(
-        sums, a, stage, slab, [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); },
-        [&](int j, int half) {
-          return operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz);
-        });
+                            int k, Fp8Formats formats, Factor factor) {
+  const auto multiply_into = [&](Sums<Atom, row_atoms, col_atoms>& target) {
+    for_each_slab<slabs, Bytes>([&](int slab) {
+      const int lane_row = Atom::b_row(lane_index());
+      Chunk raw[col_atoms];
+      AW_UNROLL
+      for (int j = 0; j < col_atoms; ++j) {
+        raw[j] = b.load(b_row + j * Atom::cols + lane_row, k / 16 + slab * Atom::k_groups + Atom::k_group(lane_index()));
+      }
+      multiply_slab(
+          target, a, stage, slab, [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); },
+          [&](int j, int half) {
+            auto operand = operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz);
+            if constexpr (multiplies_floats) scale_floats(operand, factor(j * Atom::cols + lane_row));
+            return operand;
+          });
+    });
+  };
+  // Floats can be scaled before they are multiplied, which saves the second set of sums.
+  if constexpr (multiplies_floats) {
+    multiply_into(sums);
+  } else {
+    Sums<Atom, row_atoms, col_atoms> unscaled;
+    multiply_into(unscaled);
+    sums.add_scaled(unscaled, factor);
   }
 }
 

@@ -20,7 +20,7 @@ struct SharedTile {
 
   AW_DEVICE int offset(u32 row, u32 chunk) const {
     const u32 swizzle =
-        chunks >= 8 ? (row ^ (row & 1) * odd_row_swizzle ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
+        chunks >= 8 ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
     return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
   }
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }

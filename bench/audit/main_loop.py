@@ -22,6 +22,22 @@ def successors(code: list[Instruction]) -> list[list[int]]:
     ]
 
 
+def in_flow_order(code: list[Instruction]) -> tuple[list[Instruction], list[list[int]]]:
+    """Reordered so that only the branches that close loops go backward, whatever the compiler's layout."""
+    following = successors(code)
+    finished: list[int] = []
+    seen, stack = {0}, [0]
+    while stack:
+        unseen = [after for after in following[stack[-1]] if after not in seen]
+        if unseen:
+            seen.add(unseen[0])
+            stack.append(unseen[0])
+        else:
+            finished.append(stack.pop())
+    ranks = {place: rank for rank, place in enumerate(reversed(finished))}
+    return [code[place] for place in ranks], [[ranks[after] for after in following[place]] for place in ranks]
+
+
 def longest_cycle(code: list[Instruction], following: list[list[int]], last: int, head: int) -> list[Instruction]:
     """The way from `head` to the branch back at `last` that skips the least, as a step in mid-loop does."""
     best: dict[int, tuple[int, int]] = {head: (0, head)}
@@ -39,7 +55,7 @@ def longest_cycle(code: list[Instruction], following: list[list[int]], last: int
 
 def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruction]:
     """The loop with products and 16-byte loads, and none of the element loads that a ragged end needs."""
-    following = successors(code)
+    code, following = in_flow_order(code)
 
     def has(loop: list[Instruction], pattern: re.Pattern[str]) -> bool:
         return any(pattern.search(step.text) for step in loop)

@@ -139,13 +139,20 @@ struct CdnaKernel {
 
   /// A lane's sums of an atom are four columns in every eight.
   static AW_DEVICE void store(const Problem& p, const Segment& segment, const Sums& sums, int own_m, int own_n) {
-    AW_UNROLL
-    for (int r = 0; r < atoms * atoms * values; ++r) {
-      const int m = own_m + r / (atoms * values) * atom;
-      const int n = own_n + r % (atoms * values) / 4 * 8 + r % 4;
-      const float sum = sums[r / (atoms * values)][r / values % atoms][r % values];
-      if (m < segment.end && n < p.n) store_as<tile::GlobalMemory>(p.out_type, p.out.at(segment.batch, m, n), sum);
-    }
+    const auto store_all = [&](auto type) {
+      using T = decltype(type);
+      AW_UNROLL
+      for (int i = 0; i < atoms; ++i) {
+        const int live_columns = own_m + i * atom < segment.end ? p.n - own_n : 0;
+        T* out = reinterpret_cast<T*>(p.out.at(segment.batch, own_m + i * atom, own_n));
+        AW_UNROLL
+        for (int r = 0; r < atoms * values; ++r) {
+          const int column = r / 4 * 8 + r % 4;
+          if (column < live_columns) simt::store_global(out + column, narrow<T>(sums[i][r / values][r % values]));
+        }
+      }
+    };
+    p.out_type == DType::f32 ? store_all(float{}) : p.out_type == DType::bf16 ? store_all(BF16{}) : store_all(F16{});
   }
 };
 

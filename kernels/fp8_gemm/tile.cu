@@ -93,11 +93,8 @@ struct TileKernel {
     Factors factors(p, segment, first_n, factors_base, formats.product_scale());
     Sums sums;
     const auto multiply_tile = [&](int stage) {
-      Sums unscaled;
-      tile::multiply_fp8<Layout::slabs>(unscaled, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k,
-                                        formats);
-      sums.add_scaled(unscaled,
-                      [&](int col) { return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k); });
+      const auto factor = [&](int col) { return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k); };
+      tile::multiply_fp8<Layout::slabs>(sums, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k, formats, factor);
     };
     tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply_tile, tokens, weights, factors);
 

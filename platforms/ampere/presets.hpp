@@ -24,7 +24,7 @@ inline constexpr GemmTile quant_gemm[] = {
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
-    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2, 8, any_grid},
     // 64 x 32 a warp is as much as two sets of sums leave room for. Three stages fit in 99 KiB.
     {tiled, {128, 128, 128}, {4, 2, 1}, 3, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks.

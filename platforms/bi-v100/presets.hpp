@@ -25,7 +25,7 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
 };
 
-// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+// Columns as above.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: four tokens share each widened weight.
     {stream, {4, 64, 128}, {1, warps, 1}, 2, 2, 8, any_grid},

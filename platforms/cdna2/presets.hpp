@@ -23,7 +23,7 @@ inline constexpr GemmTile quant_gemm[] = {
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each wave takes one block of scales.
-    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 1, 16, any_grid},
     // Whole blocks of scales would leave no LDS for the scales. 64 x 64 a wave spreads each widening over four
     // products.
     {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},

@@ -27,7 +27,7 @@ inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {8, 32, 512}, {1, 2, 4}, 2, 2, 8, any_grid},
     // 64 x 32 a warp, and half a block of scales a tile to spare the registers that copies pass through.
-    {tiled, {128, 128, 64}, {4, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks.
     {tiled, {32, 32, 256}, {1, 1, 4}, 2, 2, any_m, any_grid},
 };

@@ -23,9 +23,9 @@ AW_DEVICE GlobalRows rows_at(const Memory& memory, int first_byte, int pitch) {
 }
 
 template <class Sums>
-AW_DEVICE void store_square(const Memory& memory, Sums& sums, float factor = 1) {
+AW_DEVICE void store_square(const Memory& memory, Sums& sums) {
   if (sums.template merge_k_parts<1, 1>(0, 0)) {
-    sums.for_each([&](int row, int col, float sum) { memory.store(row * side + col, sum * factor); });
+    sums.for_each([&](int row, int col, float sum) { memory.store(row * side + col, sum); });
   }
 }
 
@@ -74,13 +74,13 @@ struct ByteProducts : Block<> {
     Square<Atom> sums;
     const auto multiply = [&](int stage) {
       if constexpr (fp8) {
-        tile::multiply_fp8<slabs>(sums, a, stage, b.tile(stage), 0, 0);
+        tile::multiply_fp8<slabs>(sums, a, stage, b.tile(stage), 0, 0, {}, [](int /*col*/) { return tile::fp8_product_scale; });
       } else {
         tile::multiply_int8_by_halves<T, slabs>(sums, a, b, stage, 0, 0);
       }
     };
     tile::for_each_k_tile<byte_depth, 2>(byte_depth, true, multiply, a, b);
-    store_square(memory, sums, fp8 ? tile::fp8_product_scale : 1);
+    store_square(memory, sums);
   }
 };
 

@@ -8,7 +8,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = ANYWARP_LANES;
-inline constexpr u32 odd_row_swizzle = 0;
+AW_DEVICE u32 row_swizzle(u32 row) { return row; }
 
 template <class T>
 using Unit = T;
@@ -43,12 +43,13 @@ AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
 }
 
 using Fp8Unit = Fp8;
-inline constexpr float fp8_product_scale = 1;
+inline constexpr float fp8_product_scale = 0x1p16F;
 
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
+  const Chunk halves = fp8_as_small_f16(low, high);
   Operand<Fp8Unit> operand;
   AW_UNROLL
-  for (int k = 0; k < 8; ++k) operand.value[k] = to_float(Fp8{static_cast<u8>((k < 4 ? low : high) >> (k % 4 * 8))});
+  for (int k = 0; k < 8; ++k) operand.value[k] = element<F16>(halves, k);
   return operand;
 }
 

@@ -9,7 +9,8 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = 32;
-inline constexpr u32 odd_row_swizzle = 0;
+/// A pass of the banks may serve two chunks, two or four apart, of each of four rows. Those rows get 0, 3, 5 and 6.
+AW_DEVICE u32 row_swizzle(u32 row) { return (row & 1) * 3 ^ (row >> 1 & 1) * 5 ^ (row & 4); }
 
 /// The unit takes only f16, so bf16 is rescaled on its way into shared memory: see tile/sources.hpp.
 template <class T>

@@ -8,7 +8,7 @@ namespace anywarp::tile {
 
 inline constexpr int lanes = 32;
 /// A pass of the banks may serve four neighbouring chunks of two rows, so odd rows also swap their halves.
-inline constexpr u32 odd_row_swizzle = 4;
+AW_DEVICE u32 row_swizzle(u32 row) { return row ^ (row & 1) << 2; }
 
 template <class T>
 using Unit = T;

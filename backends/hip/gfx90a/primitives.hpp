@@ -10,10 +10,11 @@ using Fp8Unit = F16;
 inline constexpr float fp8_product_scale = 1;
 
 // The shifted values include f16 subnormals, which this chip's MFMA would flush; its vector unit does not.
-AW_DEVICE u32 fp8_pair(u32 word) { return gcn::pk_mul_f16(fp8_pair_as_small_f16(word), 0x5c005c00U); }  // 256
-
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
-  return {{fp8_pair(low << 8), fp8_pair(low), fp8_pair(high << 8), fp8_pair(high)}};
+  Chunk halves = fp8_as_small_f16(low, high);
+  AW_UNROLL
+  for (u32& pair : halves.word) pair = gcn::pk_mul_f16(pair, 0x5c005c00U);  // 256
+  return operand_from_halves<F16>(halves);
 }
 
 }  // namespace anywarp::tile

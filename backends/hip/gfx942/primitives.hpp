@@ -15,7 +15,9 @@ using Fp8Unit = Fp8;
 inline constexpr float fp8_product_scale = 4;
 
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool is_fnuz) {
-  return {{is_fnuz ? low : fp8_as_fnuz(low), is_fnuz ? high : fp8_as_fnuz(high)}};
+  // A mask, since the compiler would turn a choice into branches between the products.
+  const u32 kept = 0U - static_cast<u32>(is_fnuz);
+  return {{(low & kept) | (fp8_as_fnuz(low) & ~kept), (high & kept) | (fp8_as_fnuz(high) & ~kept)}};
 }
 
 }  // namespace anywarp::tile
