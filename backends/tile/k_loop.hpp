@@ -6,9 +6,9 @@ namespace anywarp::tile {
 
 /// Calls `multiply(stage)` once for each tile of `depth` along K, with that tile of every source in place.
 ///
-/// Whole tiles of aligned rows are pipelined, `stages - 1` ahead of the products, with one barrier a tile. What is
-/// left (the last partial tile, or everything when `aligned` is false) has a plain loop of its own, which keeps
-/// every bounds check out of the fast one.
+/// Whole tiles of aligned rows are pipelined, `stages - 1` ahead of the products, with one barrier a tile. A second
+/// loop drains the pipeline and takes what is left: the last partial tile, or everything when `aligned` is false.
+/// That keeps every condition out of the fast loop, where one would make AMD's compiler wait between the loads.
 template <int depth, int stages, class Multiply, class... Sources>
 AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
@@ -25,26 +25,32 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   }
   int ready = 0;
   int filling = stages - 1;
+  const auto advance = [&] {
+    filling = ready;
+    ready = ready + 1 == stages ? 0 : ready + 1;
+  };
+  int step = 0;
   AW_ROLLED
-  for (int step = 0; step < whole; ++step) {
+  for (; step + stages - 1 < whole; ++step, advance()) {
     Queue::template wait<stages - 2>();
     simt::barrier();
     (sources.arrive(), ...);
-    const bool more = step + stages - 1 < whole;
-    if (more) (sources.start(filling, step + stages - 1), ...);
+    (sources.start(filling, step + stages - 1), ...);
     Queue::commit();
     multiply(ready);
-    if (more) (sources.finish(filling), ...);
-    filling = ready;
-    ready = ready + 1 == stages ? 0 : ready + 1;
+    (sources.finish(filling), ...);
   }
 
+  Queue::template wait<0>();
+  (sources.arrive(), ...);
   AW_ROLLED
-  for (int step = whole; step * depth < k; ++step) {
+  for (; step * depth < k; ++step, advance()) {
+    if (step >= whole) {
+      simt::barrier();
+      (sources.fetch_ragged(step, k), ...);
+    }
     simt::barrier();
-    (sources.fetch_ragged(step, k), ...);
-    simt::barrier();
-    multiply(0);
+    multiply(step < whole ? ready : 0);
   }
 }
 

@@ -54,7 +54,7 @@ def longest_cycle(code: list[Instruction], following: list[list[int]], last: int
 
 
 def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruction]:
-    """The loop with products and 16-byte loads, and none of the element loads that a ragged end needs."""
+    """The innermost loop with products and 16-byte loads, and none of the element loads that a ragged end needs."""
     code, following = in_flow_order(code)
 
     def has(loop: list[Instruction], pattern: re.Pattern[str]) -> bool:
@@ -65,7 +65,7 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
     backward = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
     loops = [longest_cycle(code, following, last, head) for last, head in backward]
     fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD) and not has(loop, ELEMENT_LOAD)]
-    return max(fast, key=len, default=[])
+    return min(fast, key=len, default=[])
 
 
 def products_until_wait(load: str, after: list[Instruction], product: re.Pattern[str]) -> int:

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "kernels/fp8_gemm/hopper_kernel.hpp"
 #include "kernels/gemm_presets.hpp"
 
@@ -23,9 +26,29 @@ const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
   return ceil_div<i64>(op.k(), scale_block) < tile.cluster ? "K is too short to split" : nullptr;
 }
 
+/// Waves of tiles, each with its steps along K and what it costs to start and end. Reading the weights takes all
+/// presets as long, so it is left out.
+double estimated_ns(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
+  const i64 tiles = tiles_of(tile, op.runs(), op.group_rows, op.n());
+  const i64 resident = device.multiprocessors / tile.cluster;
+  const double waves = static_cast<double>(ceil_div(tiles * tile.parts, resident)) / tile.parts;
+  // Half tiles load a third more for each product.
+  const double half_wave_cost = waves == std::floor(waves) ? 0 : 0.1;
+  const bool splits = tile.sharing == Sharing::k;
+  const auto steps = static_cast<double>(ceil_div<i64>(op.k(), scale_block * (splits ? tile.cluster : 1)));
+  const double ends_ns = splits ? 2000 : 0.03 * tile.rows * tile.width * tile.parts;
+  return (waves + half_wave_cost) * (steps * tile.step_ns + ends_ns);
+}
+
+bool is_quickest(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
+  return std::none_of(std::begin(presets::fp8_gemm_native), std::end(presets::fp8_gemm_native), [&](const ScaledTile& other) {
+    return reason_to_decline(other, op) == nullptr && estimated_ns(other, op, device) < estimated_ns(tile, op, device);
+  });
+}
+
 std::string name_of(const ScaledTile& tile) {
   const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width) +
-                           ".s" + std::to_string(tile.stages);
+                           ".m" + std::to_string(tile.mode);
   if (tile.sharing == Sharing::k) return name + ".split_" + std::to_string(tile.cluster);
   return tile.sharing == Sharing::weights ? name + ".pair" : name;
 }
@@ -35,7 +58,7 @@ void launch(const Operands& op, const LaunchContext& context) {
   using Kernel = HopperKernel<preset>;
   constexpr ScaledTile tile = Kernel::config;
   const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
-  const i64 resident = context.device.multiprocessors * tile.blocks_per_multiprocessor / tile.cluster;
+  const i64 resident = context.device.multiprocessors / tile.cluster;
   HopperArguments arguments{
       sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
       sm90::map_matrices(op.b, Kernel::box_rows),
@@ -62,6 +85,7 @@ std::vector<Variant> native_variants<fp8_gemm::Operands>() {
     variant.name = name_of(presets::fp8_gemm_native[preset]);
     variant.shared_bytes = HopperKernel<preset>::shared_bytes;
     variant.declines = [](const Operands& op) { return reason_to_decline(presets::fp8_gemm_native[preset], op); };
+    variant.suits = [](const Operands& op, const DeviceInfo& device) { return is_quickest(presets::fp8_gemm_native[preset], op, device); };
     variant.launch = launch<preset>;
     return variant;
   });

@@ -5,10 +5,10 @@
 #include "backends/cuda/sm90/launch.hpp"
 #include "backends/cuda/sm90/tma.hpp"
 #include "backends/cuda/sm90/wgmma.hpp"
-#include "backends/cuda/widen.hpp"
 #include "kernels/gemm_presets.hpp"
 #include "kernels/quant_gemm/problem.hpp"
 #include "presets.hpp"
+#include "primitives.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
@@ -133,10 +133,63 @@ struct HopperKernel {
     sm90::commit_products();
   }
 
+  static AW_DEVICE void multiply_by_warpgroups(Sums& sums, Ring& ring, int depth, int consumer) {
+    Batch operands[2];
+    int previous_stage = 0;
+    for (int k = 0; k < depth; k += bk, ring.advance()) {
+      ring.wait_filled();
+      // Unrolled further, ptxas no longer sees that a batch is free again, and serialises the products.
+      AW_ROLLED
+      for (int box = 0; box < batches / 2; ++box) {
+        AW_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          widen(operands[half], weight_box(ring.stage(), consumer, box), half * batch_k / 16);
+          multiply(sums, operands[half], token_box(ring.stage(), 2 * box + half));
+          sm90::wait_products<1>();
+          if (half == 0 && box == 0 && k > 0) ring.release(previous_stage);
+        }
+      }
+      previous_stage = ring.stage();
+    }
+    sm90::wait_products<0>();
+    ring.release(previous_stage);
+    AW_UNROLL
+    for (int atom = 0; atom < atoms; ++atom) sm90::pin(sums[atom]);
+  }
+
+  /// For few tokens, where widening is the limit. With both operands in registers any order of k will do, so a lane
+  /// loads 16 weights at once in place of two.
+  static AW_DEVICE void multiply_by_warps(float (&sums)[bm / 2], Ring& ring, int depth, int consumer) {
+    const int t = simt::thread_index() % 4;
+    const int token = simt::thread_index() % 32 / 4;
+    for (int k = 0; k < depth; k += bk, ring.advance()) {
+      ring.wait_filled();
+      AW_UNROLL
+      for (int slab = 0; slab < batches; ++slab) {
+        // Chunks 0, 1, 6, 7 of a box and then 2, 3, 4, 5: the order in which neither operand has bank conflicts.
+        const int chunk = (t + (t & 2) * 2) ^ slab % 2 * 2;
+        const int weights = weight_box(ring.stage(), consumer, slab / 2);
+        const int tokens = token_box(ring.stage(), slab / 2 * 2 + t / 2);
+        const Chunk rows[2] = {simt::load_shared<Chunk>(weights + sm90::box_offset(lane_row(0), chunk)),
+                               simt::load_shared<Chunk>(weights + sm90::box_offset(lane_row(1), chunk))};
+        AW_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          const tile::Operand<T> a[2] = {tile::operand_from_int8<T>(rows[0].word[2 * half], rows[0].word[2 * half + 1]),
+                                         tile::operand_from_int8<T>(rows[1].word[2 * half], rows[1].word[2 * half + 1])};
+          AW_UNROLL
+          for (int first = 0; first < bm; first += 8) {
+            const auto b = simt::load_shared<Chunk>(tokens + sm90::box_offset(first + token, chunk % 4 * 2 + half));
+            tile::Atom::multiply(reinterpret_cast<float(&)[4]>(sums[first / 2]), a, tile::operand_from_halves<T>(b));
+          }
+        }
+      }
+      ring.release(ring.stage());
+    }
+  }
+
   static AW_DEVICE void consume(const HopperArguments& arguments, Ring ring, int consumer) {
     for_each_tile(arguments, [&](int m, int n) {
       Sums sums = {};
-      Batch operands[2];
       // Fetched now, so that the tile does not end with a wait for memory.
       Affine affines[atoms][2];
       AW_UNROLL
@@ -144,27 +197,13 @@ struct HopperKernel {
         const int column = n + consumer * consumer_rows + i / 2 * 64 + (lane_row(0) & ~1) + i % 2;
         affines[i / 2][i % 2] = arguments.problem.affine<PlainMemory>(lesser(column, arguments.problem.n() - 1));
       }
-      int previous_stage = 0;
-      for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
-        ring.wait_filled();
-        // Unrolled further, ptxas no longer sees that a batch is free again, and serialises the products.
-        AW_ROLLED
-        for (int box = 0; box < batches / 2; ++box) {
-          AW_UNROLL
-          for (int half = 0; half < 2; ++half) {
-            widen(operands[half], weight_box(ring.stage(), consumer, box), half * batch_k / 16);
-            multiply(sums, operands[half], token_box(ring.stage(), 2 * box + half));
-            sm90::wait_products<1>();
-            if (half == 0 && box == 0 && k > 0) ring.release(previous_stage);
-          }
-        }
-        previous_stage = ring.stage();
+      if constexpr (bm == 16) {
+        multiply_by_warps(sums[0], ring, arguments.problem.k, consumer);
+      } else {
+        multiply_by_warpgroups(sums, ring, arguments.problem.k, consumer);
       }
-      sm90::wait_products<0>();
-      ring.release(previous_stage);
       AW_UNROLL
       for (int atom = 0; atom < atoms; ++atom) {
-        sm90::pin(sums[atom]);
         store(arguments, sums[atom], affines[atom], m, n + consumer * consumer_rows + 64 * atom);
       }
     });

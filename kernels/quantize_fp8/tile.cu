@@ -10,7 +10,7 @@ namespace quantize_fp8 {
 template <class T>
 struct TileKernel {
   static constexpr int rows = 128, row_lanes = block_columns / piece_columns;
-  static constexpr int threads = 512, blocks_per_multiprocessor = 2, warps = threads / tile::lanes,
+  static constexpr int threads = 512, blocks_per_multiprocessor = 1, warps = threads / tile::lanes,
                        shared_bytes = 4 * warps;
   static constexpr int row_step = threads / row_lanes, passes = rows / row_step;
   using Arguments = Problem<T, tile::GlobalMemory>;

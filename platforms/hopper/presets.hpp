@@ -36,8 +36,10 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
     // Widening is the limit here, and three warpgroups hide its latency better than two.
     {{16, 192, 256}, 3, 4, 16, fills_card},
     {{16, 192, 128}, 3, 4, 16, fills_card},
-    {{16, 192, 128}, 3, 5, 16, fills_card},
-    {{16, 192, 256}, 3, 3, 16, fills_card},
+    {{16, 128, 256}, 2, 5, 16, fills_card},
+    {{16, 128, 256}, 2, 3, 16, fills_card},
+    {{16, 128, 512}, 2, 2, 16, fills_card},
+    {{16, 256, 128}, 4, 4, 16, fills_card},
     // Taller tiles re-read the tokens less, but lose more to their shorter rings.
     {{64, 192, 128}, 3, 5, 64, fills_card},
     // Each widened weight serves 128 tokens.
@@ -45,15 +47,26 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
     {{128, 128, 128}, 2, 4, any_m, fills_card},
 };
 
-// Columns: rows, width, parts, stages, staged parts, blocks a multiprocessor, sharing, cluster.
+// The one with the least estimated time is the default.
+// Columns: rows, width, parts, stages, staged parts, sharing, cluster, nanoseconds a step.
 inline constexpr ScaledTile fp8_gemm_native[] = {
-    {128, 128, 2, 4, 1, 1, pair, 2},    {128, 128, 2, 4, 1, 1, alone, 1},   {128, 112, 2, 4, 1, 1, alone, 1},
-    {128, 192, 1, 4, 1, 1, pair, 2},    {128, 192, 1, 4, 1, 1, alone, 1},   {128, 128, 1, 5, 1, 1, alone, 1},
-    {128, 128, 1, 5, 1, 1, split_k, 2}, {128, 128, 1, 5, 1, 1, split_k, 4}, {128, 64, 1, 8, 1, 1, alone, 1},
-    {128, 64, 1, 8, 1, 1, split_k, 2},  {128, 32, 1, 10, 1, 1, split_k, 2}, {64, 128, 1, 3, 1, 2, alone, 1},
-    {64, 192, 1, 6, 1, 1, alone, 1},    {64, 128, 1, 8, 1, 1, split_k, 2},  {64, 64, 1, 12, 1, 1, alone, 1},
-    {64, 64, 1, 12, 1, 1, split_k, 2},  {64, 64, 1, 6, 1, 2, split_k, 2},   {64, 32, 1, 14, 1, 1, split_k, 2},
-    {64, 32, 1, 14, 1, 1, alone, 1},
+    // Without multicast these would be 10% to 20% slower, held back by the L2.
+    {128, 128, 2, 4, 1, pair, 2, 770},
+    {128, 128, 2, 4, 1, pair, 2, 771, 1},
+    {128, 128, 2, 4, 1, pair, 2, 772, 2},
+    {128, 128, 2, 4, 1, pair, 2, 773, 3},
+    {128, 192, 1, 4, 1, pair, 2, 600},
+    {128, 192, 1, 4, 1, pair, 2, 601, 1},
+    // One tile of M, whose width fills the card: from wide layers to narrow ones.
+    {128, 128, 2, 4, 1, alone, 1, 850},
+    {128, 192, 1, 4, 1, alone, 1, 660},
+    {128, 128, 1, 5, 1, alone, 1, 470},
+    {128, 128, 1, 5, 1, split_k, 2, 440},
+    {128, 64, 1, 8, 1, split_k, 2, 310},
+    {64, 192, 1, 6, 1, alone, 1, 480},
+    {64, 64, 1, 12, 1, alone, 1, 200},
+    {64, 128, 1, 8, 1, split_k, 2, 330},
+    {64, 64, 1, 12, 1, split_k, 2, 200},
 };
 
 }  // namespace anywarp::presets

@@ -23,9 +23,10 @@ struct ScaledTile {
   int parts;  // Products side by side, which take turns in one set of registers.
   int stages;
   int staged_parts;  // Of the output, in shared memory.
-  int blocks_per_multiprocessor;
   Sharing sharing;
   int cluster;
+  int step_ns;  // Measured for one block of K; the estimates that choose a preset rest on it.
+  int mode = 0;
 };
 
 namespace presets {
