@@ -29,6 +29,18 @@ constexpr std::int64_t max_blocks(int /*threads*/) { return INT32_MAX; }
 __host__ __device__ constexpr int occupancy_bound(int /*threads*/, int blocks) { return blocks; }
 __device__ __forceinline__ unsigned thread_index() { return threadIdx.x; }
 __device__ __forceinline__ unsigned block_index() { return blockIdx.x; }
+template <class Function>
+__device__ __forceinline__ void keep_in_place([[maybe_unused]] int step, Function function) {
+#if defined(__clang__)
+  // clang would sink the products past a branch.
+  __syncwarp();
+  function();
+  __syncwarp();
+#else
+  // ptxas schedules across everything but a branch, so this is one that is always taken and that it cannot see through.
+  if ((step ^ gridDim.y) != INT32_MAX) function();
+#endif
+}
 __device__ __forceinline__ void barrier() { __syncthreads(); }
 #endif
 

@@ -17,6 +17,10 @@ AW_DEVICE int thread_index() { return static_cast<int>(vendor::thread_index()); 
 AW_DEVICE int block_index() { return static_cast<int>(vendor::block_index()); }
 AW_DEVICE void barrier() { vendor::barrier(); }
 
+/// `keep_in_place(step, function)` calls `function` in step `step` of a loop, and stops the compiler from mixing its
+/// instructions with those around it.
+using vendor::keep_in_place;
+
 AW_DEVICE char* shared_memory() {
   extern __shared__ __attribute__((aligned(1024))) char dynamic_shared[];
   return dynamic_shared;

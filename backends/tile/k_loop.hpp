@@ -9,6 +9,7 @@ namespace anywarp::tile {
 /// Whole tiles of aligned rows are pipelined, `stages - 1` ahead of the products, with one barrier a tile. A second
 /// loop drains the pipeline and takes what is left: the last partial tile, or everything when `aligned` is false.
 /// That keeps every condition out of the fast loop, where one would make AMD's compiler wait between the loads.
+/// Streamed sources come first, for the same reason.
 template <int depth, int stages, class Multiply, class... Sources>
 AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
@@ -35,10 +36,11 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
     Queue::template wait<stages - 2>();
     simt::barrier();
     (sources.arrive(), ...);
-    (sources.start(filling, step + stages - 1), ...);
+    // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight.
+    simt::keep_in_place(step, [&] { (sources.start(filling, step + stages - 1), ...); });
     Queue::commit();
     multiply(ready);
-    (sources.finish(filling), ...);
+    simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
   }
 
   Queue::template wait<0>();

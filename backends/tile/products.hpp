@@ -21,40 +21,36 @@ AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&
   }
 }
 
-/// One slab (16 values of k a lane) of 8-bit A operands. `widen(low, high)` makes an operand of eight bytes, and
-/// `b_of(j, half)` gives column atom j's operand for the first or second eight.
-template <class Atom, int row_atoms, int col_atoms, class Bytes, class Widen, class LoadB>
-AW_DEVICE void multiply_slab(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, int stage, int slab,
-                             Widen widen, LoadB b_of) {
-  Chunk raw[row_atoms][Atom::a_rows];
-  AW_UNROLL
-  for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
-    raw[r / Atom::a_rows][r % Atom::a_rows] = bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab);
-  }
-  AW_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    decltype(widen(0U, 0U)) a[row_atoms][Atom::a_rows];
-    AW_UNROLL
-    for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
-      const Chunk& chunk = raw[r / Atom::a_rows][r % Atom::a_rows];
-      a[r / Atom::a_rows][r % Atom::a_rows] = widen(chunk.word[2 * half], chunk.word[2 * half + 1]);
-    }
-    multiply_atoms(sums, a, [&](int j) { return b_of(j, half); });
-  }
-}
-
 /// Whether operands are floats for FMAs, and not packed for a matrix unit.
 inline constexpr bool multiplies_floats = sizeof(Operand<F16>) > sizeof(Chunk);
 
-/// A slab of FMAs is hundreds of instructions, and unrolling several makes compilers spill.
-template <int slabs, class Bytes, class Function>
-AW_DEVICE void for_each_slab(Function function) {
+/// The first or second eight bytes of a chunk, made an operand by `widen(low, high)`.
+template <class Widen>
+AW_DEVICE auto widen_half(const Chunk& chunk, int half, Widen widen) {
+  return widen(half == 0 ? chunk.word[0] : chunk.word[2], half == 0 ? chunk.word[1] : chunk.word[3]);
+}
+
+/// sums += (8-bit rows) · bᵀ over `slabs` slabs, each of 16 values of k a lane. `b_of(j, slab, half)` gives column
+/// atom j's operand for the first or second eight.
+template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Widen, class LoadB>
+AW_DEVICE void multiply_slabs(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, int stage, Widen widen,
+                              LoadB b_of) {
+  // Both halves load the same chunks, and compilers merge those loads where the loop is unrolled.
+  const auto multiply_half = [&](int slab, int half) {
+    decltype(widen(0U, 0U)) a[row_atoms][Atom::a_rows];
+    AW_UNROLL
+    for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
+      a[r / Atom::a_rows][r % Atom::a_rows] = widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab), half, widen);
+    }
+    multiply_atoms(sums, a, [&](int j) { return b_of(j, slab, half); });
+  };
   if constexpr (multiplies_floats && Bytes::shared_bytes > 0) {
+    // One half is hundreds of FMAs, and unrolling several makes compilers spill.
     AW_ROLLED
-    for (int slab = 0; slab < slabs; ++slab) function(slab);
+    for (int step = 0; step < 2 * slabs; ++step) multiply_half(step / 2, step % 2);
   } else {
     AW_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) function(slab);
+    for (int step = 0; step < 2 * slabs; ++step) multiply_half(step / 2, step % 2);
   }
 }
 
@@ -64,30 +60,17 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
                                        int stage, int b_row, int k) {
   const int lane_row = b_row + Atom::b_row(lane_index());
   const int lane_chunk = k / 8 + 2 * Atom::k_group(lane_index());
-  const auto multiply_into = [&](Sums<Atom, row_atoms, col_atoms>& target) {
-    for_each_slab<slabs, Bytes>([&](int slab) {
-      multiply_slab(
-          target, bytes, stage, slab, [](u32 low, u32 high) { return operand_from_int8<Unit<T>>(low, high); },
-          [&](int j, int half) {
-            return operand_from_halves<Unit<T>>(
-                halves.tile(stage).load(lane_row + j * Atom::cols, lane_chunk + 2 * Atom::k_groups * slab + half));
-          });
-    });
+  const auto widen = [](u32 low, u32 high) { return operand_from_int8<Unit<T>>(low, high); };
+  const auto b_of = [&](int j, int slab, int half) {
+    return operand_from_halves<Unit<T>>(
+        halves.tile(stage).load(lane_row + j * Atom::cols, lane_chunk + 2 * Atom::k_groups * slab + half));
   };
   if constexpr (Halves::rescaled) {
     Sums<Atom, row_atoms, col_atoms> scaled;
-    multiply_into(scaled);
+    multiply_slabs<slabs>(scaled, bytes, stage, widen, b_of);
     sums.add_scaled(scaled, [&](int col) { return halves.factor(stage, b_row + col); });
   } else {
-    multiply_into(sums);
-  }
-}
-
-template <class Floats>
-AW_DEVICE void scale_floats([[maybe_unused]] Floats& operand, [[maybe_unused]] float factor) {
-  if constexpr (sizeof(Floats) > sizeof(Chunk)) {
-    AW_UNROLL
-    for (float& value : operand.value) value *= factor;
+    multiply_slabs<slabs>(sums, bytes, stage, widen, b_of);
   }
 }
 
@@ -104,29 +87,25 @@ struct Fp8Formats {
 template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile, class Factor>
 AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& a, int stage, const Tile& b, int b_row,
                             int k, Fp8Formats formats, Factor factor) {
-  const auto multiply_into = [&](Sums<Atom, row_atoms, col_atoms>& target) {
-    for_each_slab<slabs, Bytes>([&](int slab) {
-      const int lane_row = Atom::b_row(lane_index());
-      Chunk raw[col_atoms];
-      AW_UNROLL
-      for (int j = 0; j < col_atoms; ++j) {
-        raw[j] = b.load(b_row + j * Atom::cols + lane_row, k / 16 + slab * Atom::k_groups + Atom::k_group(lane_index()));
-      }
-      multiply_slab(
-          target, a, stage, slab, [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); },
-          [&](int j, int half) {
-            auto operand = operand_from_fp8(raw[j].word[2 * half], raw[j].word[2 * half + 1], formats.b_is_fnuz);
-            if constexpr (multiplies_floats) scale_floats(operand, factor(j * Atom::cols + lane_row));
-            return operand;
-          });
-    });
+  const int lane_col = Atom::b_row(lane_index());
+  const int lane_chunk = k / 16 + Atom::k_group(lane_index());
+  const auto widen = [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); };
+  const auto b_of = [&](int j, int slab, int half) {
+    return widen_half(b.load(b_row + j * Atom::cols + lane_col, lane_chunk + slab * Atom::k_groups), half,
+                      [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.b_is_fnuz); });
   };
-  // Floats can be scaled before they are multiplied, which saves the second set of sums.
   if constexpr (multiplies_floats) {
-    multiply_into(sums);
+    // Floats can be scaled before they are multiplied, which saves the second set of sums.
+    multiply_slabs<slabs>(sums, a, stage, widen, [&](auto j, int slab, int half) {
+      auto operand = b_of(j, slab, half);
+      const float own = factor(j * Atom::cols + lane_col);
+      AW_UNROLL
+      for (float& value : operand.value) value *= own;
+      return operand;
+    });
   } else {
     Sums<Atom, row_atoms, col_atoms> unscaled;
-    multiply_into(unscaled);
+    multiply_slabs<slabs>(unscaled, a, stage, widen, b_of);
     sums.add_scaled(unscaled, factor);
   }
 }

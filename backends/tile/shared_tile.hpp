@@ -19,8 +19,7 @@ struct SharedTile {
   int base;
 
   AW_DEVICE int offset(u32 row, u32 chunk) const {
-    const u32 swizzle =
-        chunks >= 8 ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
+    const u32 swizzle = chunks >= 8 ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
     return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
   }
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }

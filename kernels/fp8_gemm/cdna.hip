@@ -122,11 +122,12 @@ struct CdnaKernel {
       AW_UNROLL
       for (int quarter = 0; quarter < Copy::passes; ++quarter) {
         // Spread among the first products, so that neither the memory pipe nor the matrix unit waits for the other.
-        if (quarter < 2) fetch_quarter(2 * quarter, step + 1), fetch_quarter(2 * quarter + 1, step + 1);
-        gcn::keep_order();
+        simt::keep_in_place(step, [&] {
+          if (quarter < 2) fetch_quarter(2 * quarter, step + 1), fetch_quarter(2 * quarter + 1, step + 1);
+        });
         multiply_quarter(block, tokens, token, weights, row, quarter);
       }
-      gcn::keep_order();
+      simt::keep_in_place(step, [] {});  // The scales are still on their way.
       AW_UNROLL
       for (int r = 0; r < atoms * atoms * values; ++r) {
         const int i = r / (atoms * values);

@@ -41,9 +41,11 @@ double estimated_ns(const ScaledTile& tile, const Operands& op, const DeviceInfo
 }
 
 bool is_quickest(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
-  return std::none_of(std::begin(presets::fp8_gemm_native), std::end(presets::fp8_gemm_native), [&](const ScaledTile& other) {
-    return reason_to_decline(other, op) == nullptr && estimated_ns(other, op, device) < estimated_ns(tile, op, device);
-  });
+  return std::none_of(std::begin(presets::fp8_gemm_native), std::end(presets::fp8_gemm_native),
+                      [&](const ScaledTile& other) {
+                        return reason_to_decline(other, op) == nullptr &&
+                               estimated_ns(other, op, device) < estimated_ns(tile, op, device);
+                      });
 }
 
 std::string name_of(const ScaledTile& tile) {
@@ -85,7 +87,9 @@ std::vector<Variant> native_variants<fp8_gemm::Operands>() {
     variant.name = name_of(presets::fp8_gemm_native[preset]);
     variant.shared_bytes = HopperKernel<preset>::shared_bytes;
     variant.declines = [](const Operands& op) { return reason_to_decline(presets::fp8_gemm_native[preset], op); };
-    variant.suits = [](const Operands& op, const DeviceInfo& device) { return is_quickest(presets::fp8_gemm_native[preset], op, device); };
+    variant.suits = [](const Operands& op, const DeviceInfo& device) {
+      return is_quickest(presets::fp8_gemm_native[preset], op, device);
+    };
     variant.launch = launch<preset>;
     return variant;
   });

@@ -93,10 +93,13 @@ struct TileKernel {
     Factors factors(p, segment, first_n, factors_base, formats.product_scale());
     Sums sums;
     const auto multiply_tile = [&](int stage) {
-      const auto factor = [&](int col) { return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k); };
-      tile::multiply_fp8<Layout::slabs>(sums, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k, formats, factor);
+      const auto factor = [&](int col) {
+        return factors.at(stage, warp.first_token + col, warp.first_row, warp.first_k);
+      };
+      tile::multiply_fp8<Layout::slabs>(sums, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k,
+                                        formats, factor);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply_tile, tokens, weights, factors);
+    tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply_tile, weights, factors, tokens);
 
     if (!warp.merge(sums)) return;
     sums.for_each([&](int row, int col, float sum) {

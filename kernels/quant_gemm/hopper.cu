@@ -174,8 +174,9 @@ struct HopperKernel {
                                simt::load_shared<Chunk>(weights + sm90::box_offset(lane_row(1), chunk))};
         AW_UNROLL
         for (int half = 0; half < 2; ++half) {
-          const tile::Operand<T> a[2] = {tile::operand_from_int8<T>(rows[0].word[2 * half], rows[0].word[2 * half + 1]),
-                                         tile::operand_from_int8<T>(rows[1].word[2 * half], rows[1].word[2 * half + 1])};
+          const tile::Operand<T> a[2] = {
+              tile::operand_from_int8<T>(rows[0].word[2 * half], rows[0].word[2 * half + 1]),
+              tile::operand_from_int8<T>(rows[1].word[2 * half], rows[1].word[2 * half + 1])};
           AW_UNROLL
           for (int first = 0; first < bm; first += 8) {
             const auto b = simt::load_shared<Chunk>(tokens + sm90::box_offset(first + token, chunk % 4 * 2 + half));

@@ -29,7 +29,7 @@ struct TileKernel {
     const auto multiply = [&](int stage) {
       tile::multiply_int8_by_halves<T, Layout::slabs>(sums, weights, tokens, stage, warp.first_token, warp.first_k);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply, tokens, weights);
+    tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply, weights, tokens);
     if (warp.merge(sums))
       store(p, sums, block.m * Layout::bm + warp.first_token, block.n * Layout::bn + warp.first_row);
   }

@@ -15,8 +15,8 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {16, 16, 1024}, {1, 1, 8}, 2, 1, 16, any_grid},
     // A verification batch: every weight is widened once.
     {tiled, {64, 256, 64}, {1, 8, 1}, 4, 1, 64, fills_card},
-    // Three stages in 96 KiB. 128 x 32 a warp spreads each widening over sixteen products.
-    {tiled, {128, 256, 64}, {1, 8, 1}, 3, 1, any_m, fills_card},
+    // 64 x 48 a warp, since 64 x 64 spills. Three stages take 84 KiB.
+    {tiled, {128, 192, 64}, {2, 4, 1}, 3, 1, any_m, fills_card},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},
 };

@@ -12,17 +12,16 @@ inline constexpr int warps = 256 / ANYWARP_LANES;
 // Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
 inline constexpr GemmTile quant_gemm[] = {
     // One token. Each lane keeps 64 bytes of weights in flight.
-    {stream, {1, 64, 256}, {1, warps, 1}, 2, 3, 1, any_grid},
+    {stream, {1, 64, 256}, {1, warps, 1}, 2, 2, 1, any_grid},
     // Four rows a lane share each widened token.
     {stream, {5, 128, 128}, {1, warps, 1}, 2, 1, 5, any_grid},
     // 320 rows keep the tokens' re-reads under a tenth of the weights.
     {tiled, {16, 320, 64}, {1, warps, 1}, 2, 1, 16, any_grid},
-    // A verification batch, 8 x 4 sums a lane.
+    // A verification batch, 8 x 4 sums a lane. The first has half the barriers, for a card that reports 64 KiB.
+    {tiled, {64, 128, 128}, {1, warps, 1}, 2, 1, 64, any_grid},
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, 64, any_grid},
-    // Half the barriers of the next, for a card that reports room for 96 KiB. Twice the threads share its copies.
-    {tiled, {128, 128, 128}, {2, warps, 1}, 2, 1, any_m, fills_card},
-    // 8 x 8 sums a lane, in exactly 48 KiB.
-    {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
+    // Exactly 48 KiB. 16 x 4 sums a lane need fewer registers for widened weights than 8 x 8.
+    {tiled, {128, 128, 64}, {1, warps, 1}, 2, 1, any_m, any_grid},
 };
 
 // Columns as above.
@@ -31,9 +30,8 @@ inline constexpr GemmTile fp8_gemm[] = {
     {stream, {4, 64, 128}, {1, warps, 1}, 2, 1, 8, any_grid},
     // A batch, 8 x 4 sums a lane.
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, 64, any_grid},
-    // Half a block of scales a tile keeps it within 48 KiB. A lane has 4 weights by 16 tokens, which needs fewer
-    // registers for widened operands than 8 by 8.
-    {tiled, {128, 128, 64}, {1, warps, 1}, 2, 1, any_m, any_grid},
+    // 8 x 8 sums a lane; half a block of scales a tile keeps it within 48 KiB.
+    {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

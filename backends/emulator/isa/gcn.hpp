@@ -9,7 +9,6 @@ namespace anywarp::gcn {
 u32 perm(u32 high, u32 low, u32 selector);
 u32 pk_add_f16(u32 a, u32 b);
 u32 pk_mul_f16(u32 a, u32 b);
-inline void keep_order() {}
 
 template <int control>
 u32 dpp(u32 value) {

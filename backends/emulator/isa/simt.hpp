@@ -39,6 +39,10 @@ template <class T>
 void store_global(void* address, const T& value) {
   emulator::store_global(address, &value, sizeof(T));
 }
+template <class Function>
+void keep_in_place(int /*step*/, Function function) {
+  function();
+}
 inline Chunk load_streaming(const void* address) { return load_global<Chunk>(address); }
 
 u32 shuffle(u32 value, int from_lane);

@@ -21,9 +21,6 @@ AW_DEVICE u32 pk_mul_f16(u32 a, u32 b) {
   return bit_cast<u32>(bit_cast<Vector<_Float16, 2>>(a) * bit_cast<Vector<_Float16, 2>>(b));
 }
 
-/// The compiler moves no instruction across this.
-AW_DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
-
 /// A move within each row of 16 lanes, which costs no LDS access.
 template <int control>
 AW_DEVICE u32 dpp(u32 value) {

@@ -42,6 +42,12 @@ constexpr int occupancy_bound(int threads, int blocks) { return (threads / 64 * 
 // Builtins, so that our kernels need none of ROCm's device libraries.
 __device__ __forceinline__ unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 __device__ __forceinline__ unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+template <class Function>
+__device__ __forceinline__ void keep_in_place(int /*step*/, Function function) {
+  __builtin_amdgcn_sched_barrier(0);
+  function();
+  __builtin_amdgcn_sched_barrier(0);
+}
 __device__ __forceinline__ void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
