@@ -105,7 +105,7 @@ runtime::DeviceScope::DeviceScope(Device device) {
 runtime::DeviceScope::~DeviceScope() {
   try {
     if (restore_ >= 0) exchange_device(restore_);
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // A device that fails here fails the next call too, which can report it.
   }
 }

@@ -35,9 +35,11 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   for (; step + stages - 1 < whole; ++step, advance()) {
     Queue::template wait<stages - 2>();
     simt::barrier();
-    (sources.arrive(), ...);
     // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight.
-    simt::keep_in_place(step, [&] { (sources.start(filling, step + stages - 1), ...); });
+    simt::keep_in_place(step, [&] {
+      (sources.arrive(), ...);
+      (sources.start(filling, step + stages - 1), ...);
+    });
     Queue::commit();
     multiply(ready);
     simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });

@@ -40,7 +40,8 @@ AW_DEVICE void multiply_slabs(Sums<Atom, row_atoms, col_atoms>& sums, const Byte
     decltype(widen(0U, 0U)) a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
-      a[r / Atom::a_rows][r % Atom::a_rows] = widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab), half, widen);
+      a[r / Atom::a_rows][r % Atom::a_rows] =
+          widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab), half, widen);
     }
     multiply_atoms(sums, a, [&](int j) { return b_of(j, slab, half); });
   };

@@ -49,8 +49,7 @@ bool is_quickest(const ScaledTile& tile, const Operands& op, const DeviceInfo& d
 }
 
 std::string name_of(const ScaledTile& tile) {
-  const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width) +
-                           ".m" + std::to_string(tile.mode);
+  const std::string name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.parts * tile.width);
   if (tile.sharing == Sharing::k) return name + ".split_" + std::to_string(tile.cluster);
   return tile.sharing == Sharing::weights ? name + ".pair" : name;
 }
@@ -61,15 +60,13 @@ void launch(const Operands& op, const LaunchContext& context) {
   constexpr ScaledTile tile = Kernel::config;
   const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
   const i64 resident = context.device.multiprocessors / tile.cluster;
-  HopperArguments arguments{
-      sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
-      sm90::map_matrices(op.b, Kernel::box_rows),
-      {},
-      Problem::of(op),
-      static_cast<int>(tile.sharing == Sharing::k ? tiles
-                                                  : lesser(tiles * (op.m() > tile.rows ? tile.parts : 1), resident)),
-      op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
-      op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows};
+  HopperArguments arguments{sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
+                            sm90::map_matrices(op.b, Kernel::box_rows),
+                            {},
+                            Problem::of(op),
+                            static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
+                            op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
+                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows};
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);

@@ -164,20 +164,7 @@ struct HopperKernel {
   static AW_DEVICE void multiply(Sums (&sums)[parts], Ring& ring, int steps, int column, int warp) {
     AW_ROLLED
     for (int step = 0; step < steps; ++step, ring.advance()) {
-      if (!(config.mode & 1)) ring.wait_filled();
-      u32 ra[4][4];
-      if (config.mode & 2) {
-        AW_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const Chunk c = ptx::ldmatrix_x4<false>(
-              ring.stage() * stage_bytes +
-              (sm90::box_offset(16 * warp + tile::lane_index() % 16, tile::lane_index() / 16) ^ 32 * i));
-          ra[i][0] = c.word[0];
-          ra[i][1] = c.word[1];
-          ra[i][2] = c.word[2];
-          ra[i][3] = c.word[3];
-        }
-      }
+      ring.wait_filled();
       const int notes = notes_base + ring.stage() * note_bytes;
       const int own_scale = notes + 4 * (16 * warp + tile::lane_index() / 4);
       const float2 a_scales{simt::load_shared<float>(own_scale), simt::load_shared<float>(own_scale + 32)};
@@ -190,18 +177,8 @@ struct HopperKernel {
         sm90::pin(block);
         sm90::begin_products();
         AW_UNROLL
-        for (int k = 0; k < scale_block; k += 32) {
-          if (config.mode & 2)
-            sm90::multiply_fp8(block, ra[k / 32], b.advanced(k), k > 0);
-          else
-            sm90::multiply_fp8(block, a.advanced(k), b.advanced(k), k > 0);
-        }
+        for (int k = 0; k < scale_block; k += 32) sm90::multiply_fp8(block, a.advanced(k), b.advanced(k), k > 0);
         sm90::commit_products();
-        if ((config.mode & 1) && part == live_parts - 1) {
-          Ring next = ring;
-          next.advance();
-          if (step + 1 < steps) next.wait_filled();
-        }
         sm90::wait_products<0>();
         sm90::pin(block);
         if (part == live_parts - 1) paired ? ring.release_to_pair(ring.stage()) : ring.release(ring.stage());

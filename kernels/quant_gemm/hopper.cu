@@ -261,7 +261,7 @@ template <int preset>
 Variant hopper_variant() {
   static constexpr const WarpgroupTile& config = presets::quant_gemm_native[preset];
   Variant variant;
-  variant.name = "native." + block_name(config.block) + ".s" + std::to_string(config.stages);
+  variant.name = "native." + block_name(config.block);
   variant.shared_bytes = HopperKernel<BF16, preset>::shared_bytes;
   variant.declines = [](const QuantGemm& op) {
     return sm90::can_map(op.x) && sm90::can_map(op.w)

@@ -35,11 +35,6 @@ inline constexpr GemmTile fp8_gemm[] = {
 inline constexpr WarpgroupTile quant_gemm_native[] = {
     // Widening is the limit here, and three warpgroups hide its latency better than two.
     {{16, 192, 256}, 3, 4, 16, fills_card},
-    {{16, 192, 128}, 3, 4, 16, fills_card},
-    {{16, 128, 256}, 2, 5, 16, fills_card},
-    {{16, 128, 256}, 2, 3, 16, fills_card},
-    {{16, 128, 512}, 2, 2, 16, fills_card},
-    {{16, 256, 128}, 4, 4, 16, fills_card},
     // Taller tiles re-read the tokens less, but lose more to their shorter rings.
     {{64, 192, 128}, 3, 5, 64, fills_card},
     // Each widened weight serves 128 tokens.
@@ -52,11 +47,7 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 inline constexpr ScaledTile fp8_gemm_native[] = {
     // Without multicast these would be 10% to 20% slower, held back by the L2.
     {128, 128, 2, 4, 1, pair, 2, 770},
-    {128, 128, 2, 4, 1, pair, 2, 771, 1},
-    {128, 128, 2, 4, 1, pair, 2, 772, 2},
-    {128, 128, 2, 4, 1, pair, 2, 773, 3},
     {128, 192, 1, 4, 1, pair, 2, 600},
-    {128, 192, 1, 4, 1, pair, 2, 601, 1},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
     {128, 128, 2, 4, 1, alone, 1, 850},
     {128, 192, 1, 4, 1, alone, 1, 660},

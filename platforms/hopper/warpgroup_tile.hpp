@@ -26,7 +26,6 @@ struct ScaledTile {
   Sharing sharing;
   int cluster;
   int step_ns;  // Measured for one block of K; the estimates that choose a preset rest on it.
-  int mode = 0;
 };
 
 namespace presets {

@@ -72,20 +72,6 @@ AW_DEVICE void pin(u32 (&registers)[count]) {
                  : "l"(a.descriptor), "l"(b.descriptor), "r"(accumulate ? 1 : 0));                            \
   }
 
-#define AW_DEFINE_FP8_RS(width, i0, i1, i2, i3, i4)                                                            \
-  AW_DEVICE void multiply_fp8(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b, bool accumulate) { \
-    if (accumulate)                                                                                            \
-      asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {" AW_NAMES_##width           \
-                   "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1;"                           \
-                   : AW_SUMS_##width                                                                           \
-                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor));                           \
-    else                                                                                                       \
-      asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {" AW_NAMES_##width           \
-                   "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 0, 1, 1;"                           \
-                   : AW_SUMS_##width                                                                           \
-                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor));                           \
-  }
-AW_FOR_EACH_WGMMA_WIDTH(AW_DEFINE_FP8_RS)
 AW_FOR_EACH_WGMMA_WIDTH(AW_DEFINE_WGMMA)
 AW_FOR_EACH_WGMMA_WIDTH(AW_DEFINE_FP8_WGMMA)
 

@@ -122,8 +122,8 @@ Family family_of(Fp8Form form, std::vector<Case> cases) {
   cases.push_back(named("threads_and_streams", form, {groups, 3, 24, 144}, nullptr, {8, 1}));
   cases.push_back(named("no_rows", form, {groups, 0, 8, 16}));
   cases.push_back(named("no_depth", form, {groups, 2, 8, 0}));
-  cases.push_back(large(named("pipeline_races", form, {groups, 600, 8200, 528}, nullptr,
-                              {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
+  cases.push_back(large(
+      named("pipeline_races", form, {groups, 9, 80000, 528}, nullptr, {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(form, seed));
   Family family{std::move(cases), {"m", "n", "k"}};
   if (form != dense) family.shape_keys.insert(family.shape_keys.begin(), "g");
