@@ -23,3 +23,6 @@ add_custom_target(anywarp_commit BYPRODUCTS "${ANYWARP_GENERATED}/commit.cpp"
                           -P "${ANYWARP_ROOT}/cmake/commit.cmake")
 target_sources(anywarp_bench PRIVATE "${ANYWARP_GENERATED}/commit.cpp")
 add_dependencies(anywarp_bench anywarp_commit)
+
+# Makes a message about a wrong value say where in the file it is.
+target_compile_definitions(anywarp_bench PUBLIC JSON_DIAGNOSTICS=1)

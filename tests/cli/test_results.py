@@ -119,6 +119,7 @@ class Report(CommandTest):
                 "'status' not found",
                 json.dumps(results("cpu", "hardware", checks=[{"op": "", "case": "", "variant": ""}])),
             ),
+            ("(/device) type must be string", json.dumps(results("cpu", "hardware", device=5))),
             ("must be above 0", json.dumps(results("cpu", "hardware", timings=[timing("tile.a", 0, True)]))),
         ]:
             with self.subTest(words):
