@@ -35,11 +35,17 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   for (; step + stages - 1 < whole; ++step, advance()) {
     Queue::template wait<stages - 2>();
     simt::barrier();
-    // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight.
-    simt::keep_in_place(step, [&] {
+    const auto start_next = [&] {
       (sources.arrive(), ...);
       (sources.start(filling, step + stages - 1), ...);
-    });
+    };
+    // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight. Beside
+    // asynchronous copies, streamed loads stay where they are, and the fence would make the products wait for them.
+    if constexpr (Queue::max_stages > 2 && stages == 2) {
+      start_next();
+    } else {
+      simt::keep_in_place(step, start_next);
+    }
     Queue::commit();
     multiply(ready);
     simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
