@@ -24,5 +24,6 @@ add_custom_target(anywarp_commit BYPRODUCTS "${ANYWARP_GENERATED}/commit.cpp"
 target_sources(anywarp_bench PRIVATE "${ANYWARP_GENERATED}/commit.cpp")
 add_dependencies(anywarp_bench anywarp_commit)
 
-# Makes a message about a wrong value say where in the file it is.
+# Makes a message about a wrong value say where in the file it is. GCC 12 then misreads the library's union.
 target_compile_definitions(anywarp_bench PUBLIC JSON_DIAGNOSTICS=1)
+target_compile_options(anywarp_bench PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
