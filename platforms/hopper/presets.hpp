@@ -33,7 +33,7 @@ inline constexpr GemmTile fp8_gemm[] = {
 
 // Columns: block {m, n, k}, consumers, stages, largest M, grid.
 inline constexpr WarpgroupTile quant_gemm_native[] = {
-    // Widening is the limit here, and three warpgroups hide its latency better than two.
+    // Widening is the limit here, so each scheduler gets three warps to hide its latency.
     {{16, 192, 256}, 3, 4, 16, fills_card},
     // Taller tiles re-read the tokens less, but lose more to their shorter rings.
     {{64, 192, 128}, 3, 5, 64, fills_card},

@@ -25,7 +25,7 @@ struct ScaledTile {
   int staged_parts;  // Of the output, in shared memory.
   Sharing sharing;
   int cluster;
-  int step_ns;  // Measured for one block of K; the estimates that choose a preset rest on it.
+  int step_ns;  // For one block of K, fitted to timings on an H100. Presets are chosen by it.
 };
 
 namespace presets {
