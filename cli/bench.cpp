@@ -17,6 +17,7 @@ using conformance::Case;
 std::vector<Case> cases_of(const BenchOptions& options) {
   if (options.shapes.empty()) return conformance::cases_to_time(options.op, options.suite);
   std::vector<Case> cases;
+  cases.reserve(options.shapes.size());
   for (const std::string& shape : options.shapes) cases.push_back(conformance::case_of_shape(options.op, shape));
   return cases;
 }

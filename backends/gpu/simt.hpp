@@ -71,7 +71,7 @@ void launch(const Stream& stream, i64 blocks, const Arguments& arguments) {
                 std::to_string(vendor::max_blocks(Kernel::threads)) + "; split it");
   }
   allow_shared_memory<Kernel, Arguments>(stream.device().index);
-  void* pointers[] = {const_cast<Arguments*>(&arguments)};
+  void* pointers[] = {static_cast<void*>(const_cast<Arguments*>(&arguments))};
   runtime::check(AW_GPU(LaunchKernel)(reinterpret_cast<const void*>(&entry<Kernel, Arguments>),
                                       dim3(static_cast<unsigned>(blocks)), dim3(Kernel::threads), pointers,
                                       Kernel::shared_bytes, static_cast<AW_GPU(Stream_t)>(stream.native())),

@@ -216,6 +216,7 @@ struct HopperKernel {
       const int offset = output_base + warp / k_parts * Output::warp_bytes + slot * Output::slot_bytes;
       slot = (slot + 1) % config.staged_parts;
       p.out_type == DType::bf16 ? Output::template store<BF16>(sums, first, offset)
+                                // NOLINTNEXTLINE(misc-redundant-expression): the types differ.
                                 : Output::template store<F16>(sums, first, offset);
       return;
     }
