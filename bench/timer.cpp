@@ -72,7 +72,7 @@ ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream))
   std::vector<const TensorParameter*> inputs;
   std::size_t input_bytes = 0;
   for (const TensorParameter& parameter : call.operation().tensors) {
-    if (parameter.role == Role::output || parameter.of(call.op()).elements() == 0) continue;
+    if (parameter.is_output() || parameter.of(call.op()).elements() == 0) continue;
     inputs.push_back(&parameter);
     input_bytes += span_bytes(parameter.of(call.op()));
   }

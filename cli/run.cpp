@@ -55,7 +55,7 @@ int run(const RunOptions& options) {
     const auto entry = stored.find(parameter.name);
     Buffer buffer = entry != stored.end() ? read_tensor(file, entry->second, device) : zeroed(tensor);
     tensor = Tensor(buffer.data(), tensor.dtype(), tensor.shape(), device);
-    (parameter.role == Role::output ? outputs : inputs)[parameter.name] = {tensor, std::move(buffer)};
+    (parameter.is_written(call.op()) ? outputs : inputs)[parameter.name] = {tensor, std::move(buffer)};
   }
   detail::validate(operation, call.op());
 

@@ -1,1 +1,1 @@
-anywarp_add_part(anywarp_core arguments.cpp buffer.cpp call.cpp device.cpp plan.cpp selection.cpp stream.cpp tensor.cpp)
+anywarp_add_part(anywarp_core arguments.cpp buffer.cpp call.cpp device.cpp parameters.cpp plan.cpp selection.cpp stream.cpp tensor.cpp)

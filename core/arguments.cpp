@@ -9,41 +9,42 @@
 namespace anywarp {
 namespace {
 
-/// A tensor's bytes as runs of `width` that start every `pitch`, from `first` to `end`.
-struct Footprint {
+/// A tensor's bytes from `first` to `end`, leaving out the axes that step by multiples of `period`, if there is one.
+struct Span {
   std::int64_t first;
   std::int64_t end;
-  std::int64_t width;
-  std::int64_t pitch;  // 0 for a single run.
 };
 
-Footprint footprint(const Tensor& tensor) {
+Span span_of(const Tensor& tensor, std::int64_t period) {
   const std::int64_t size = size_of(tensor.dtype());
   const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()));
-  Footprint bytes{address, address + size, size, 0};
-  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-    const std::int64_t reach = (tensor.shape(axis) - 1) * tensor.stride(axis) * size;
-    if (reach == 0) continue;
-    (reach < 0 ? bytes.first : bytes.end) += reach;
-    // Only the outermost axis is kept as a pitch; gaps inside it count as covered.
-    if (bytes.pitch != 0) bytes.width = bytes.end - bytes.first - std::abs(reach);
-    bytes.pitch = std::abs(tensor.stride(axis)) * size;
+  Span bytes{address, address + size};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const std::int64_t pitch = tensor.stride(axis) * size;
+    if (period == 0 || pitch % period != 0) (pitch < 0 ? bytes.first : bytes.end) += (tensor.shape(axis) - 1) * pitch;
   }
   return bytes;
 }
 
-// Exact for disjoint ranges and for column slices of one matrix. Other interleavings count as overlapping.
+/// Whether the two take different parts of each step along one of a's axes, as slices of one tensor do.
+bool interleaved(const Tensor& a, const Tensor& b) {
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    const std::int64_t period = std::abs(a.stride(axis)) * size_of(a.dtype());
+    if (period == 0) continue;
+    const Span p = span_of(a, period);
+    const Span q = span_of(b, period);
+    const std::int64_t gap = ((q.first - p.first) % period + period) % period;
+    if (gap >= p.end - p.first && gap + q.end - q.first <= period) return true;
+  }
+  return false;
+}
+
+// Exact for disjoint ranges and for slices of one tensor along one axis. Other interleavings count as overlapping.
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (a.elements() == 0 || b.elements() == 0) return false;
-  Footprint p = footprint(a);
-  Footprint q = footprint(b);
-  if (p.end <= q.first || q.end <= p.first) return false;
-  const std::int64_t pitch = std::max(p.pitch, q.pitch);
-  if (pitch == 0) return true;
-  if (p.pitch != pitch) p.width = p.end - p.first;
-  if (q.pitch != pitch) q.width = q.end - q.first;
-  const std::int64_t gap = ((q.first - p.first) % pitch + pitch) % pitch;
-  return gap < p.width || gap + q.width > pitch;
+  const Span p = span_of(a, 0);
+  const Span q = span_of(b, 0);
+  return p.end > q.first && q.end > p.first && !interleaved(a, b) && !interleaved(b, a);
 }
 
 bool overlaps_itself(const Tensor& tensor) {
@@ -109,7 +110,7 @@ const Argument& Argument::has_contiguous_rows() const {
 
 void check_inputs_present(const Operation& operation, const void* op) {
   for (const TensorParameter& parameter : operation.tensors) {
-    if (parameter.role == Role::input && !parameter.of(op).present()) {
+    if ((parameter.role == Role::input || parameter.role == Role::updated) && !parameter.of(op).present()) {
       fail("{}: the input {} is missing", operation.name, parameter.name);
     }
   }
@@ -121,18 +122,19 @@ Device check_arguments(const Operation& operation, const void* op) {
   const Device device = first.of(op).device();
   for (const TensorParameter& parameter : operation.tensors) {
     const Tensor& tensor = parameter.of(op);
-    if (parameter.role == Role::output) {
-      if (!tensor.present()) fail("{}: the output {} is missing", operation.name, parameter.name);
-      if (overlaps_itself(tensor)) {
+    if (parameter.role == Role::output && !tensor.present()) {
+      fail("{}: the output {} is missing", operation.name, parameter.name);
+    }
+    if (parameter.is_written(op) && overlaps_itself(tensor)) {
         fail("{}: {} has shape {} and strides {}; an output's elements must not overlap", operation.name,
              parameter.name, to_string(tensor.shape()), to_string(tensor.strides()));
-      }
     }
     if (tensor.present() && tensor.device() != device) {
       fail("{}: {} is on {} and {} is on {}; all tensors must be on one device", operation.name, parameter.name,
            to_string(tensor.device()), first.name, to_string(device));
     }
   }
+  for (const Attribute& attribute : operation.attributes) attribute.check(operation.name, op);
   operation.check(OpRef{op});
   return device;
 }
@@ -145,7 +147,7 @@ void check_pointers(const Operation& operation, const void* op) {
     if (reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) {
       fail("{}: {} is not aligned to its {}-byte elements", operation.name, parameter.name, size_of(tensor.dtype()));
     }
-    if (parameter.role != Role::output) continue;
+    if (!parameter.is_written(op)) continue;
     for (const TensorParameter& other : operation.tensors) {
       if (&other != &parameter && may_overlap(tensor, other.of(op))) {
         fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name, other.name);
@@ -162,10 +164,10 @@ void check_within_plan(const Operation& operation, const void* planned, const vo
            parameter.rows != Rows::fixed ? ", or fewer rows" : "");
     }
   }
-  for (const IntParameter& attribute : operation.attributes) {
-    if (!attribute.is_hint && attribute.of(op) != attribute.of(planned)) {
-      fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name, attribute.of(op),
-           attribute.of(planned));
+  for (const Attribute& attribute : operation.attributes) {
+    if (!attribute.may_change && attribute.value(op) != attribute.value(planned)) {
+      fail("{}: {} is {}, but was planned as {}; make a new plan", operation.name, attribute.name, attribute.text(op),
+           attribute.text(planned));
     }
   }
 }
@@ -189,11 +191,16 @@ Tensor with_groups(const Tensor& matrix) {
 std::vector<std::int32_t> read_indices(const Tensor& indices) {
   std::vector<std::int32_t> values(indices.elements());
   if (values.empty()) return values;
-  if (indices.device().is_gpu()) {
-    const runtime::DeviceScope scope(indices.device());
-    runtime::copy(values.data(), indices.data(), 4 * values.size());
-  } else {
-    std::copy_n(static_cast<const std::int32_t*>(indices.data()), values.size(), values.begin());
+  const runtime::DeviceScope scope(indices.device());
+  const bool has_gaps = indices.rank() == 2 && indices.stride(0) != indices.shape(1);
+  const std::int64_t run = has_gaps ? indices.shape(1) : indices.elements();
+  for (std::int64_t row = 0; row * run < indices.elements(); ++row) {
+    const auto* first = static_cast<const std::int32_t*>(indices.data()) + row * indices.stride(0);
+    if (indices.device().is_gpu()) {
+      runtime::copy(&values[row * run], first, 4 * run);
+    } else {
+      std::copy_n(first, run, &values[row * run]);
+    }
   }
   return values;
 }

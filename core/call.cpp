@@ -1,7 +1,5 @@
 #include "core/call.hpp"
 
-#include <charconv>
-
 #include "core/arguments.hpp"
 #include "core/fail.hpp"
 
@@ -25,19 +23,14 @@ const TensorParameter& Call::parameter(std::string_view name) const {
 }
 
 void Call::set_attribute(std::string_view name, std::string_view value) {
-  int& field = find(*operation_, operation_->attributes, "attribute", name).of(op_.get());
-  const char* end = value.data() + value.size();
-  const auto [stop, status] = std::from_chars(value.data(), end, field);
-  if (status != std::errc() || stop != end) {
-    fail("{}: {} is \"{}\"; it must be a 32-bit integer", operation_->name, name, value);
-  }
+  find(*operation_, operation_->attributes, "attribute", name).parse(operation_->name, value, op_.get());
 }
 
 void Call::add_default_outputs() {
   check_inputs_present(*operation_, op());
   for (const TensorParameter& parameter : operation_->tensors) {
     Tensor& tensor = parameter.of(op_.get());
-    if (parameter.role == Role::output && !tensor.present()) {
+    if (parameter.is_output() && !tensor.present()) {
       tensor = operation_->default_output(OpRef{op()}, parameter.name);
     }
   }

@@ -24,7 +24,7 @@ class Call {
   Tensor& tensor(std::string_view name) { return parameter(name).of(op_.get()); }
   void set_attribute(std::string_view name, std::string_view value);
 
-  /// Gives each absent output its default type and shape, and a null pointer.
+  /// Gives each absent output, optional ones too, its default type and shape, and a null pointer.
   void add_default_outputs();
 
   detail::AnyPlan plan(const PlanOptions& options = {}) const { return {*operation_, op(), options}; }

@@ -10,20 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include "core/parameters.hpp"
 #include "core/platform.hpp"
 
 namespace anywarp {
-
-/// An operation's struct with its type erased. It converts back on the way into a callback, so callbacks are
-/// written against the real type.
-struct OpRef {
-  const void* op;
-
-  template <class Op>
-  operator const Op&() const {
-    return *static_cast<const Op*>(op);
-  }
-};
 
 struct LaunchContext {
   const Stream& stream;
@@ -35,7 +25,10 @@ struct LaunchContext {
 struct Variant {
   std::string name;  // tier.parameters
   Device::Kind runs_on = Device::Kind::gpu;
-  std::size_t shared_bytes = 0;
+  std::size_t shared_bytes = 0;  // The least that it needs.
+
+  /// For a variant whose need depends on the problem.
+  std::function<std::size_t(OpRef)> shared_bytes_for;
   /// Why it cannot compute this problem, or null. Every `run` asks, so it must be quick.
   std::function<const char*(OpRef)> declines;
   /// Whether it is a good default for a problem that it can compute.
@@ -45,36 +38,12 @@ struct Variant {
   std::function<void(Device)> prepare;
   std::function<void(OpRef, const LaunchContext&)> launch;
 
+  std::size_t shared_bytes_of(const void* op) const {
+    return shared_bytes_for ? shared_bytes_for(OpRef{op}) : shared_bytes;
+  }
   std::string_view tier() const { return std::string_view(name).substr(0, name.find('.')); }
   /// By its full name or its tier's. An empty request names every variant.
   bool is_named(std::string_view request) const { return request.empty() || request == name || request == tier(); }
-};
-
-enum class Role { input, optional_input, output };
-
-/// Whether `run` may be given fewer rows than `plan` was: a shorter first axis, or a shorter second one in a tensor
-/// whose first counts groups.
-enum class Rows { fixed, up_to_planned, up_to_planned_in_groups };
-
-struct TensorParameter {
-  const char* name;
-  std::size_t offset;  // Within the operation's struct.
-  Role role;
-  Rows rows = Rows::fixed;
-
-  const Tensor& of(const void* op) const {
-    return *reinterpret_cast<const Tensor*>(static_cast<const char*>(op) + offset);
-  }
-  Tensor& of(void* op) const { return *reinterpret_cast<Tensor*>(static_cast<char*>(op) + offset); }
-};
-
-struct IntParameter {
-  const char* name;
-  std::size_t offset;
-  bool is_hint = false;  // Only `plan` reads a hint, so `run` may be given another.
-
-  int of(const void* op) const { return *reinterpret_cast<const int*>(static_cast<const char*>(op) + offset); }
-  int& of(void* op) const { return *reinterpret_cast<int*>(static_cast<char*>(op) + offset); }
 };
 
 namespace detail {
@@ -82,7 +51,7 @@ namespace detail {
 struct Operation {
   const char* name = "";
   std::vector<TensorParameter> tensors;  // The first is never optional.
-  std::vector<IntParameter> attributes;
+  std::vector<Attribute> attributes;
   /// A copy of a struct, or a default one for null.
   std::shared_ptr<void> (*clone)(const void* op) = nullptr;
   /// Types, shapes and strides. `check_arguments` does what all operations have in common.

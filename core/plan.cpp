@@ -33,7 +33,7 @@ void check_workspace(const Operation& operation, Workspace given, std::size_t ne
 
 bool writes_nothing(const Operation& operation, const void* op) {
   return std::none_of(operation.tensors.begin(), operation.tensors.end(), [&](const TensorParameter& parameter) {
-    return parameter.role == Role::output && parameter.of(op).elements() > 0;
+    return parameter.is_written(op) && parameter.of(op).elements() > 0;
   });
 }
 
@@ -84,7 +84,7 @@ void AnyPlan::run(const void* op, const Stream& stream, Workspace workspace) con
   const DeviceInfo& info = usable_device(device);
   const runtime::DeviceScope scope(device);
   for (const Variant* variant : state_->variants) {
-    if (variant->shared_bytes > info.shared_bytes) continue;  // Another card than the planned one.
+    if (variant->shared_bytes_of(op) > info.shared_bytes) continue;  // Another card than the planned one.
     if (variant->declines && variant->declines(OpRef{op}) != nullptr) continue;
     variant->launch(OpRef{op}, LaunchContext{stream, info, workspace});
     return;

@@ -14,14 +14,14 @@ bool logging() {
   return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
 }
 
-std::string device_obstacle(const Variant& variant, Device device, const PlanOptions& options) {
+std::string device_obstacle(const Variant& variant, const void* op, Device device, const PlanOptions& options) {
   if (variant.runs_on != device.kind) {
     return fmt::format("it takes {} tensors, and these are on {}", device.is_gpu() ? "host" : "GPU", to_string(device));
   }
   std::size_t allowed = usable_device(device).shared_bytes;
   if (options.shared_memory_limit > 0) allowed = std::min(allowed, options.shared_memory_limit);
-  if (variant.shared_bytes > allowed) {
-    return fmt::format("it needs {} bytes of shared memory, and {} are allowed", variant.shared_bytes, allowed);
+  if (const std::size_t needed = variant.shared_bytes_of(op); needed > allowed) {
+    return fmt::format("it needs {} bytes of shared memory, and {} are allowed", needed, allowed);
   }
   return {};
 }
@@ -67,7 +67,7 @@ std::vector<const Variant*> find_variants(const Operation& operation, std::strin
 }
 
 std::string obstacle(const Variant& variant, const void* op, Device device, const PlanOptions& options) {
-  if (std::string reason = device_obstacle(variant, device, options); !reason.empty()) return reason;
+  if (std::string reason = device_obstacle(variant, op, device, options); !reason.empty()) return reason;
   const char* reason = variant.declines ? variant.declines(OpRef{op}) : nullptr;
   return reason != nullptr ? reason : "";
 }
@@ -78,7 +78,7 @@ std::vector<const Variant*> select_variants(const Operation& operation, const vo
   std::vector<const Variant*> order{&choose(operation, op, device, options)};
   for (const bool suited : {true, false}) {
     for (const Variant& variant : operation.variants) {
-      if (&variant != order.front() && device_obstacle(variant, device, options).empty() &&
+      if (&variant != order.front() && device_obstacle(variant, op, device, options).empty() &&
           suits(variant, op, device) == suited) {
         order.push_back(&variant);
       }

@@ -162,7 +162,7 @@ void adapt(std::function<Result(OpRef, More...)>& callback) {
 }
 
 template <class Op>
-Operation describe(const std::vector<TensorParameter>& indices, const std::vector<IntParameter>& attributes) {
+Operation describe(const std::vector<TensorParameter>& indices, const std::vector<Attribute>& attributes) {
   constexpr Rows rows = Traits<Op>::form == Form::masked ? Rows::up_to_planned_in_groups : Rows::up_to_planned;
   Operation operation{Traits<Op>::name,
                       {{"a", offsetof(Op, a), Role::input, rows},
@@ -204,7 +204,7 @@ const Operation& fp8_gemm_contiguous_operation() {
 const Operation& fp8_gemm_masked_operation() {
   using Op = Fp8GemmMasked;
   static const Operation operation = describe<Op>({{"masked_m", offsetof(Op, masked_m), Role::input}},
-                                                  {{"expected_m", offsetof(Op, expected_m), /*is_hint=*/true}});
+                                                  {Attribute::hint("expected_m", offsetof(Op, expected_m))});
   return operation;
 }
 

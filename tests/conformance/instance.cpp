@@ -19,7 +19,7 @@ Instance::Instance(const Operation& operation, Problem problem, Device device)
 }
 
 bool Instance::is_output(std::size_t index) const {
-  return call_.parameter(problem_.operands[index].name).role == Role::output;
+  return call_.parameter(problem_.operands[index].name).is_written(call_.op());
 }
 
 void Instance::load(Problem problem) {
