@@ -4,6 +4,7 @@
 
 #include <anywarp/dtype.hpp>
 #include <cstdint>
+#include <type_traits>
 
 #if defined(__HIP__)
 #define AW_SHARED_CODE __attribute__((host, device, always_inline)) inline
@@ -58,6 +59,10 @@ struct Fp8Fnuz {
 /// 16 bytes: the widest load of every platform.
 struct __attribute__((aligned(16), may_alias)) Chunk {
   u32 word[4];
+};
+
+struct __attribute__((aligned(8), may_alias)) FloatPair {
+  float first, second;
 };
 
 template <class To, class From>
@@ -181,6 +186,22 @@ AW_SHARED_CODE Fp8 narrow<Fp8>(float value) {
   const u32 small = bit_cast<u32>(bit_cast<float>(magnitude) + 0x1p14F) - 0x46800000U;
   const u32 bits = magnitude > 0x7f800000U ? 0x7fU : magnitude < 0x3c800000U ? small : normal;
   return {static_cast<u8>(bits | (bit_cast<u32>(value) >> 24 & 0x80U))};
+}
+
+/// Two floats as the two halves of a word.
+template <class T>
+AW_SHARED_CODE u32 narrow_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  u32 word;
+  if constexpr (std::is_same_v<T, F16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+#else
+  return narrow<T>(low).bits | u32{narrow<T>(high).bits} << 16;
+#endif
 }
 
 /// Four floats as the four bytes of a word.

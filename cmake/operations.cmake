@@ -1,7 +1,8 @@
 # A folder of kernels/ holds one operation, or several that share their kernels. Sets ANYWARP_OPERATIONS and
 # ANYWARP_KERNEL_FOLDERS, and lists the operations in operations.inc for the registries.
 
-set(known quant_gemm quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked fp8_to_fnuz)
+set(known quant_gemm quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked fp8_to_fnuz
+          paged_attention encoder_attention kv_append)
 
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
@@ -10,6 +11,7 @@ else()
   set(ANYWARP_OPERATIONS ${known})
 endif()
 list(TRANSFORM ANYWARP_OPERATIONS REPLACE "^fp8_gemm_.*" fp8_gemm OUTPUT_VARIABLE ANYWARP_KERNEL_FOLDERS)
+list(TRANSFORM ANYWARP_KERNEL_FOLDERS REPLACE "^.*_attention$" attention)
 list(REMOVE_DUPLICATES ANYWARP_KERNEL_FOLDERS)
 
 set(listing "")

@@ -63,7 +63,10 @@ struct Atom {
   static AW_DEVICE constexpr int c_slot(int /*value*/) { return 0; }
   static AW_DEVICE int c_row(int lane, int /*slot*/) { return lane & 15; }
   static AW_DEVICE int c_col(int lane, int value) { return 4 * (lane >> 4) + value; }
-  static AW_DEVICE int carried_k(int lane, int index) { return cols * (index / 4) + c_col(lane, index % 4); }
+  /// A lane carries four columns of each of two atoms, and they meet eight successive values of k.
+  static AW_SHARED_CODE constexpr int carried_key(int column) {
+    return (column & ~28) | (column & 12) << 1 | (column & 16) >> 2;
+  }
 
   template <class T>
   static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
@@ -78,7 +81,7 @@ struct Atom {
     AW_UNROLL
     for (int w = 0; w < 4; ++w) {
       const float* pair = c[w / 2] + 2 * (w % 2);
-      a[0].word[w] = narrow<T>(pair[0]).bits | u32{narrow<T>(pair[1]).bits} << 16;
+      a[0].word[w] = narrow_pair<T>(pair[0], pair[1]);
     }
   }
 };

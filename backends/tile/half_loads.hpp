@@ -25,21 +25,10 @@ AW_DEVICE Operand<T> load_b(int lane, const Tile& tile, int row, int chunk) {
   }
 }
 
-/// A B operand from a tile whose rows run along k, in the order of k that `Atom::carry` gives.
+/// A B operand from a tile whose rows run along k. Only a backend with matrix loads has it.
 template <class Atom, class T, class Tile>
 AW_DEVICE Operand<T> load_b_transposed(int lane, const Tile& tile, int k, int col) {
-  if constexpr (Atom::has_matrix_loads) {
-    return Atom::template load_b_transposed<T>(lane, tile, k, col);
-  } else {
-    const int own_col = col + Atom::b_row(lane);
-    Chunk gathered{};
-    AW_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      const int offset = tile.offset(k + Atom::carried_k(lane, i), own_col / 8) + own_col % 8 * 2;
-      gathered.word[i / 2] |= u32{simt::load_shared<u16>(offset)} << (i % 2 * 16);
-    }
-    return operand_from_halves<T>(gathered);
-  }
+  return Atom::template load_b_transposed<T>(lane, tile, k, col);
 }
 
 }  // namespace anywarp::tile

@@ -111,35 +111,67 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
   }
 }
 
-/// sums += a · bᵀ for two tiles of halves, over their whole width. T is a type that the unit takes.
-template <class T, int row_atoms, int col_atoms, class TileA, class TileB>
+/// sums += a · bᵀ for two tiles of halves, over `chunks` of their width. T is a type that the unit takes.
+template <class T, int chunks, int row_atoms, int col_atoms, class TileA, class TileB>
 AW_DEVICE void multiply_halves(Sums<Atom, row_atoms, col_atoms>& sums, const TileA& a_tile, int a_row,
-                               const TileB& b_tile, int b_row) {
+                               const TileB& b_tile, int b_row, int first_chunk = 0) {
   const int lane = lane_index();
-  AW_UNROLL
-  for (int chunk = 0; chunk < TileA::chunks; chunk += Atom::k_groups) {
+  const auto multiply_step = [&](int chunk) {
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int i = 0; i < row_atoms; ++i) load_a<Atom>(lane, a_tile, a_row + i * Atom::rows, chunk, a[i]);
     multiply_atoms(sums, a, [&](int j) { return load_b<Atom, T>(lane, b_tile, b_row + j * Atom::cols, chunk); });
+  };
+  if constexpr (multiplies_floats) {
+    AW_ROLLED
+    for (int chunk = 0; chunk < chunks; chunk += Atom::k_groups) multiply_step(first_chunk + chunk);
+  } else {
+    AW_UNROLL
+    for (int chunk = 0; chunk < chunks; chunk += Atom::k_groups) multiply_step(first_chunk + chunk);
   }
 }
 
-/// sums += weights · values, as attention's second product: `weights` are rounded to T in their registers, and
-/// `values` has one row for each of their columns.
-template <class T, int row_atoms, int col_atoms, int k_atoms, class Tile>
+/// How many atoms of sums side by side make one operand.
+inline constexpr int carried_atoms = 8 * Atom::k_groups / Atom::cols;
+
+/// sums += weights · values, as attention's second product. The weights are rounded to T in their registers, and their
+/// column c meets k = `Atom::carried_key(c)`. `value_of(k, column)` loads a B operand.
+template <class T, int row_atoms, int col_atoms, int k_atoms, class ValueOf>
 AW_DEVICE void multiply_carried(Sums<Atom, row_atoms, col_atoms>& sums, const Sums<Atom, row_atoms, k_atoms>& weights,
-                                const Tile& values) {
-  constexpr int atoms_an_operand = 8 * Atom::k_groups / Atom::cols;
-  static_assert(k_atoms % atoms_an_operand == 0);
-  const int lane = lane_index();
+                                ValueOf value_of) {
+  static_assert(k_atoms % carried_atoms == 0);
   AW_UNROLL
-  for (int first = 0; first < k_atoms; first += atoms_an_operand) {
+  for (int first = 0; first < k_atoms; first += carried_atoms) {
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
-    for (int i = 0; i < row_atoms; ++i) Atom::carry(lane, &weights.atom[i][first], a[i]);
-    multiply_atoms(sums, a,
-                   [&](int j) { return load_b_transposed<Atom, T>(lane, values, first * Atom::cols, j * Atom::cols); });
+    for (int i = 0; i < row_atoms; ++i) Atom::carry(lane_index(), &weights.atom[i][first], a[i]);
+    multiply_atoms(sums, a, [&](int j) { return value_of(first * Atom::cols, j * Atom::cols); });
+  }
+}
+
+/// The same, with each column of the product multiplied by `factor(column)`. It goes an atom at a time, which saves a
+/// second set of sums.
+template <class T, int row_atoms, int col_atoms, int k_atoms, class ValueOf, class Factor>
+AW_DEVICE void multiply_carried_scaled(Sums<Atom, row_atoms, col_atoms>& sums,
+                                       const Sums<Atom, row_atoms, k_atoms>& weights, ValueOf value_of, Factor factor) {
+  constexpr int steps = k_atoms / carried_atoms;
+  Operand<T> a[steps][row_atoms][Atom::a_rows];
+  AW_UNROLL
+  for (int i = 0; i < steps * row_atoms; ++i) {
+    Atom::carry(lane_index(), &weights.atom[i % row_atoms][i / row_atoms * carried_atoms], a[i / row_atoms][i % row_atoms]);
+  }
+  AW_UNROLL
+  for (int j = 0; j < col_atoms; ++j) {
+    Sums<Atom, row_atoms, 1> product;
+    AW_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      multiply_atoms(product, a[step], [&](int /*only*/) { return value_of(step * 8 * Atom::k_groups, j * Atom::cols); });
+    }
+    AW_UNROLL
+    for (int r = 0; r < product.registers; ++r) {
+      const int v = r % Atom::values;
+      sums.atom[r / Atom::values][j][v] += product.atom[r / Atom::values][0][v] * factor(j * Atom::cols + Atom::c_col(lane_index(), v));
+    }
   }
 }
 

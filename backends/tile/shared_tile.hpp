@@ -25,21 +25,37 @@ struct SharedTile {
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
 };
 
-/// A block's copy of successive K tiles of some rows into shared memory. Dead rows become zeros.
-/// Neighbouring threads take neighbouring chunks of a row.
-template <class Tile, int threads, int element_bytes>
-class TileCopy {
- public:
+/// Which chunks of a tile a thread looks after. Neighbouring threads take neighbouring chunks of a row.
+template <class Tile, int threads>
+struct TileShare {
   static constexpr int row_step = threads / Tile::chunks;
   static constexpr int passes = ceil_div(Tile::rows, row_step);
   static_assert(threads % Tile::chunks == 0, "a pass of the block covers whole rows");
-
-  AW_DEVICE explicit TileCopy(const GlobalRows& source) : source_(source.from(first_row())) {}
 
   static AW_DEVICE int first_row() { return static_cast<int>(static_cast<u32>(simt::thread_index()) / Tile::chunks); }
   static AW_DEVICE int chunk() { return simt::thread_index() & (Tile::chunks - 1); }
   static AW_DEVICE int row(int pass) { return first_row() + pass * row_step; }
   static AW_DEVICE bool takes_part(int pass) { return (pass + 1) * row_step <= Tile::rows || row(pass) < Tile::rows; }
+
+  /// Calls `function(pass, row)` for each of them.
+  template <class Function>
+  static AW_DEVICE void for_each_pass(Function function) {
+    AW_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      if (takes_part(pass)) function(pass, row(pass));
+    }
+  }
+};
+
+/// A block's copy of successive K tiles of some rows into shared memory. Dead rows become zeros.
+template <class Tile, int threads, int element_bytes>
+class TileCopy : public TileShare<Tile, threads> {
+  using Share = TileShare<Tile, threads>;
+
+ public:
+  using Share::chunk, Share::passes, Share::row, Share::row_step, Share::takes_part;
+
+  AW_DEVICE explicit TileCopy(const GlobalRows& source) : source_(source.from(Share::first_row())) {}
 
   /// For whole tiles of rows that are aligned to 16 bytes.
   AW_DEVICE void start(const Tile& tile, int step) {

@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "backends/tile/shared_tile.hpp"
+#include "backends/tile/rescale.hpp"
 
 namespace anywarp::tile {
 
@@ -32,13 +32,11 @@ class StagedRows {
   int base_;
 };
 
-/// bf16 for a unit that takes only f16. Each row of each K tile is multiplied by the power of two that brings its
-/// largest finite value to [2^14, 2^15); `factor` undoes that on the products.
+/// bf16 for a unit that takes only f16, rescaled for each K tile. `factor` undoes that on the products.
 template <int rows, int depth, int threads, int stages>
 class RescaledRows : public StagedRows<rows, depth, 2, threads, stages> {
   using Base = StagedRows<rows, depth, 2, threads, stages>;
   using typename Base::Copy;
-  static_assert(Base::Tile::chunks <= lanes, "one warp holds a whole row");
 
  public:
   static constexpr int shared_bytes = Base::shared_bytes + ceil_div(stages * rows * 4, 16) * 16;
@@ -64,25 +62,7 @@ class RescaledRows : public StagedRows<rows, depth, 2, threads, stages> {
   }
 
   AW_DEVICE void store(int stage, int pass, const Chunk& values) const {
-    // Below 15 the factor would not be a normal float, and the row's subnormals already fit.
-    u32 exponent = 15;
-    AW_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      const u32 own = values.word[i / 2] >> (7 + 16 * (i % 2)) & 0xffU;
-      exponent = greater(exponent, own == 0xffU ? 0U : own);
-    }
-    exponent = reduce_lanes<Base::Tile::chunks - 1>(exponent, Max{});
-    if (!Copy::takes_part(pass)) return;
-
-    const auto up = bit_cast<float>((268 - exponent) << 23);
-    Chunk scaled;
-    AW_UNROLL
-    for (int w = 0; w < 4; ++w) {
-      scaled.word[w] = narrow<F16>(element<BF16>(values, 2 * w) * up).bits |
-                       u32{narrow<F16>(element<BF16>(values, 2 * w + 1) * up).bits} << 16;
-    }
-    simt::store_shared(this->tile(stage).offset(Copy::row(pass), Copy::chunk()), scaled);
-    if (Copy::chunk() == 0) simt::store_shared(factor_offset(stage, Copy::row(pass)), (exponent - 14) << 23);
+    store_rescaled<threads>(this->tile(stage), factor_offset(stage, 0), pass, values);
   }
 };
 

@@ -31,6 +31,20 @@ struct Sums {
     }
   }
 
+  /// Calls `function(column, left, right)` for the same, as pairs of neighbours. An atom of one value has none.
+  template <class Function>
+  AW_DEVICE void for_each_pair_in_row(int held, Function function) {
+    AW_UNROLL
+    for (int j = 0; j < col_atoms; ++j) {
+      AW_UNROLL
+      for (int v = 0; v + 1 < Atom::values; v += 2) {
+        if (Atom::c_slot(v) != held % Atom::c_rows) continue;
+        const float* pair = &atom[held / Atom::c_rows][j][v];
+        function(j * Atom::cols + Atom::c_col(lane_index(), v), pair[0], pair[1]);
+      }
+    }
+  }
+
   /// Calls `function(row, column, sum)` for each sum that this lane holds.
   template <class Function>
   AW_DEVICE void for_each(Function function) {
@@ -67,7 +81,7 @@ struct Sums {
         return 4 * ((((from - 1) * tiles + tile) * registers + r) * lanes + lane_index());
       };
       simt::barrier();  // The operands' tiles are overwritten.
-      if (part > 0) {
+      if (part > 0 && part < parts) {
         AW_UNROLL
         for (int r = 0; r < registers; ++r) simt::store_shared(offset(part, r), at(r));
       }

@@ -51,6 +51,8 @@ struct Warp {
 
   static AW_DEVICE int lane() { return lane_index(); }
   static AW_DEVICE int least(int value) { return reduce_warp(value, Min{}); }
+  static AW_DEVICE int total(int value) { return reduce_warp(value, Sum{}); }
+  static AW_DEVICE int of_lane(int value, int lane) { return static_cast<int>(simt::shuffle(value, lane)); }
 };
 
 }  // namespace anywarp::tile

@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "core/fail.hpp"
-#include "kernels/built_variants.hpp"
+#include "kernels/shared_variants.hpp"
 #include "kernels/fp8_gemm/problem.hpp"
 
 namespace anywarp {
@@ -148,17 +148,12 @@ Tensor default_output(const Op& op, std::string_view /*output*/) {
   return {nullptr, DType::bf16, shaped(op.a, rows_of(op.a), rows_of(op.b)), op.a.device()};
 }
 
-/// A callback on the shared Operands as one on an operation's own struct.
-template <class Op, class Result, class... More>
-void adapt(std::function<Result(OpRef, More...)>& callback) {
-  if (!callback) return;
-  callback = [shared = callback](const Op& op, More... more) {
-    const Operands operands{Traits<Op>::form,        with_groups(op.a),
-                            with_groups(op.a_scale), with_groups(op.b),
-                            with_groups(op.b_scale), with_groups(op.out),
-                            Traits<Op>::indices(op), greater<i64>(Traits<Op>::group_rows(op), 1)};
-    return shared(OpRef{&operands}, more...);
-  };
+template <class Op>
+Operands operands_of(const Op& op) {
+  return {Traits<Op>::form,        with_groups(op.a),
+          with_groups(op.a_scale), with_groups(op.b),
+          with_groups(op.b_scale), with_groups(op.out),
+          Traits<Op>::indices(op), greater<i64>(Traits<Op>::group_rows(op), 1)};
 }
 
 template <class Op>
@@ -174,14 +169,8 @@ Operation describe(const std::vector<TensorParameter>& indices, const std::vecto
                       clone_op<Op>,
                       check<Op>,
                       default_output<Op>,
-                      built_variants<Operands>()};
+                      shared_variants(operands_of<Op>)};
   operation.tensors.insert(operation.tensors.end() - 1, indices.begin(), indices.end());
-  for (Variant& variant : operation.variants) {
-    adapt<Op>(variant.declines);
-    adapt<Op>(variant.suits);
-    adapt<Op>(variant.workspace_bytes);
-    adapt<Op>(variant.launch);
-  }
   if constexpr (Traits<Op>::form != Form::dense) operation.check_indices = Traits<Op>::check_indices;
   return operation;
 }

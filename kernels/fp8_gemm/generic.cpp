@@ -4,13 +4,6 @@
 namespace anywarp {
 namespace fp8_gemm {
 
-struct OneLane {
-  static constexpr int lanes = 1;
-
-  static AW_SHARED_CODE int lane() { return 0; }
-  static AW_SHARED_CODE int least(int value) { return value; }
-};
-
 /// One segment's operands. A run lies in one block of scales, and is scaled as it is widened.
 struct GenericSegment {
   const Problem& p;
@@ -56,7 +49,7 @@ struct GenericOperands {
 
   template <class Function>
   AW_SHARED_CODE void for_each_segment(int batch, int first, int count, Function function) const {
-    p.for_each_segment<PlainMemory>(batch, first, count, OneLane{}, [&](const Segment& segment) {
+    p.for_each_segment<PlainMemory>(batch, first, count, generic::OneLane{}, [&](const Segment& segment) {
       function(GenericSegment{p, segment}, segment.first, segment.end);
     });
   }

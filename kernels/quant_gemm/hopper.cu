@@ -230,7 +230,7 @@ struct HopperKernel {
       // Among streamed weights, logits that linger in the L2 cost a head at M = 64 another 4%.
       const auto policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm);
       for_each_token([&](int m, float left, float right) {
-        sm90::store_word(static_cast<T*>(p.out.data) + m * p.out.stride + n, ptx::cvt_pair<T>(left, right), policy);
+        sm90::store_word(static_cast<T*>(p.out.data) + m * p.out.stride + n, narrow_pair<T>(left, right), policy);
       });
     } else {
       for_each_token([&](int m, float left, float right) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platforms/attention_tile.hpp"
 #include "platforms/gemm_tile.hpp"
 
 namespace anywarp::presets {
@@ -29,6 +30,18 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {128, 128, 128}, {4, 2, 1}, 3, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks.
     {tiled, {32, 32, 512}, {1, 1, 4}, 2, 1, any_m, any_grid},
+};
+
+// Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
+inline constexpr AttentionTile attention[] = {
+    // Decoding: the warps share out the keys.
+    {16, 64, 2, 64, 128, 4, 16, any_grid},
+    // Decoding with heads of 256, and any problem with those under a limit of 48 KiB.
+    {16, 32, 2, 256, 256, 1, 16, any_grid},
+    // 32 rows a warp halve the reads of shared memory for each product. It takes 66 KiB.
+    {128, 64, 4, 64, 128, 2, any_m, fills_card},
+    // Whatever is too small to fill the card with that. Heads of 256 take 98 KiB.
+    {64, 64, 4, 64, 256, 2, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platforms/attention_tile.hpp"
 #include "platforms/gemm_tile.hpp"
 
 namespace anywarp::presets {
@@ -32,6 +33,16 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, 64, any_grid},
     // 8 x 8 sums a lane; half a block of scales a tile keeps it within 48 KiB.
     {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
+};
+
+// Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
+inline constexpr AttentionTile attention[] = {
+    // Decoding: a padded row costs as much as a real one, so the warps share out the keys.
+    {8, 64, warps, 64, 128, 1, 8, any_grid},
+    // The tallest tile that fits 48 KiB: each widened key or value serves three rows a lane.
+    {96, 32, warps, 64, 128, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that, and heads of 256 within 48 KiB.
+    {32, 16, warps, 64, 256, 1, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

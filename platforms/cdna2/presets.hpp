@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platforms/attention_tile.hpp"
 #include "platforms/gemm_tile.hpp"
 
 namespace anywarp::presets {
@@ -29,6 +30,16 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks for 110 compute units.
     {tiled, {32, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},
+};
+
+// Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
+inline constexpr AttentionTile attention[] = {
+    // Decoding: each wave takes one operand's depth of keys.
+    {16, 64, 2, 64, 128, 2, 16, any_grid},
+    // The queries stay in registers, and each operand from the LDS serves two products.
+    {128, 64, 4, 64, 128, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that, and heads of 256 within 48 KiB.
+    {64, 32, 4, 64, 256, 2, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platforms/attention_tile.hpp"
 #include "platforms/gemm_tile.hpp"
 #include "platforms/hopper/warpgroup_tile.hpp"
 
@@ -58,6 +59,19 @@ inline constexpr ScaledTile fp8_gemm_native[] = {
     {64, 64, 1, 12, 1, alone, 1, 200},
     {64, 128, 1, 8, 1, split_k, 2, 330},
     {64, 64, 1, 12, 1, split_k, 2, 200},
+};
+
+// Derived from the limits and from counts; not timed yet.
+// Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
+inline constexpr AttentionTile attention[] = {
+    // Decoding: the warps share out the keys, and six blocks keep 96 KiB of loads in flight.
+    {16, 64, 2, 64, 128, 6, 16, any_grid},
+    // Decoding with heads of 256, and any problem with those under a limit of 48 KiB.
+    {16, 32, 2, 256, 256, 1, 16, any_grid},
+    // 32 rows a warp halve the reads of shared memory for each product.
+    {128, 64, 4, 64, 128, 2, any_m, fills_card},
+    // Whatever is too small to fill the card with that. It fits 48 KiB up to a head size of 128.
+    {64, 64, 4, 64, 256, 2, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platforms/attention_tile.hpp"
 #include "platforms/gemm_tile.hpp"
 
 namespace anywarp::presets {
@@ -30,6 +31,18 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, fills_card},
     // 2112 rows at M = 64 still make 132 blocks.
     {tiled, {32, 32, 256}, {1, 1, 4}, 2, 2, any_m, any_grid},
+};
+
+// Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
+inline constexpr AttentionTile attention[] = {
+    // Decoding: one instruction's height of rows, and the warps share out the keys.
+    {32, 64, 4, 64, 128, 2, 32, any_grid},
+    // A lane holds a whole row of sums, so 32 keys are all that the registers have room for. Within 49 KiB.
+    {128, 32, 4, 64, 128, 2, any_m, fills_card},
+    // Whatever is too small to fill the card with that.
+    {64, 32, 4, 64, 128, 2, any_m, any_grid},
+    // Heads of 256, within 48 KiB. Their sums do not fit the registers.
+    {32, 16, 2, 256, 256, 1, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

@@ -29,7 +29,7 @@ struct OneInstruction : Block<> {
     } else if constexpr (instruction == Instruction::fma_pair) {
       out[0].word[0] = ptx::fma_pair<T>(x.word[0], x.word[1], x.word[2]);
     } else if constexpr (instruction == Instruction::cvt_pair) {
-      out[0].word[0] = ptx::cvt_pair<T>(element<T>(x, 0) * 1.001F, element<T>(x, 1) * 37.1F);
+      out[0].word[0] = narrow_pair<T>(element<T>(x, 0) * 1.001F, element<T>(x, 1) * 37.1F);
     } else if constexpr (instruction == Instruction::mma_m8n8k4) {
       float c[8];
       for (int i = 0; i < 8; ++i) c[i] = element<T>(y, i);

@@ -9,14 +9,16 @@ namespace anywarp::conformance {
 TEST_CASE("every variant passes the quick suite" * doctest::test_suite("catalogue")) {
   for (const Case& tried : cases_to_check("", Suite::quick)) {
     Trial trial(tried);
+    // One variant may decline a problem, but every tier except the native one must take it.
+    std::map<std::string, bool> served;
     for (const Variant& variant : tried.operation->variants) {
       const Verdict verdict = trial.check(variant);
       INFO(std::string(tried.operation->name), " ", tried.name, " ", variant.name, ": ", verdict.detail);
-      // Only a native kernel may decline a problem, and any other only for the room that it needs.
-      const bool may_decline =
-          variant.tier() == "native" || variant.shared_bytes > usable_device(default_device()).shared_bytes;
-      CHECK((verdict.status == Status::passed || (verdict.status == Status::declined && may_decline)));
+      CHECK((verdict.status == Status::passed || verdict.status == Status::declined));
+      served[std::string(variant.tier())] |= verdict.status == Status::passed;
     }
+    served.erase("native");
+    for (const auto& tier : served) CHECK_MESSAGE(tier.second, tried.name, " has no ", tier.first, " variant");
   }
 }
 

@@ -76,7 +76,7 @@ struct Atom : FmaRows {
   static AW_DEVICE int b_row(int lane) { return lane & 7; }
   static AW_DEVICE int k_group(int /*lane*/) { return 0; }
   static AW_DEVICE int c_col(int lane, int /*value*/) { return lane & 7; }
-  static AW_DEVICE int carried_k(int /*lane*/, int index) { return index; }
+  static AW_SHARED_CODE constexpr int carried_key(int column) { return column; }
 
   template <class T>
   static AW_DEVICE void carry(int lane, const float (*c)[values], Operand<T> (&a)[a_rows]) {

@@ -27,18 +27,6 @@ AW_DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
   return result;
 }
 
-/// Two floats rounded into one word. Needs sm_80.
-template <class T>
-AW_DEVICE u32 cvt_pair(float low, float high) {
-  u32 result;
-  if constexpr (std::is_same_v<T, F16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-  }
-  return result;
-}
-
 /// The two low e4m3fn bytes of a word as f16. Needs sm_89, and is not emulated.
 AW_DEVICE u32 cvt_fp8_pair(u32 word) {
   u32 result;

@@ -12,7 +12,7 @@ inline constexpr int lanes = 32;
 /// A pass of the banks may serve two chunks, two or four apart, of each of four rows. Those rows get 0, 3, 5 and 6.
 AW_DEVICE u32 row_swizzle(u32 row) { return (row & 1) * 3 ^ (row >> 1 & 1) * 5 ^ (row & 4); }
 
-/// The unit takes only f16, so bf16 is rescaled on its way into shared memory: see tile/sources.hpp.
+/// The unit takes only f16, so bf16 is rescaled on its way into shared memory: see tile/rescale.hpp.
 template <class T>
 using Unit = F16;
 
@@ -46,7 +46,7 @@ struct Atom : QuadPairProducts {
   static AW_DEVICE int a_row(int lane, int /*index*/) { return lane; }
   static AW_DEVICE int k_group(int /*lane*/) { return 0; }
   static AW_DEVICE int c_row(int lane, int slot) { return (lane & ~2) + 2 * slot; }
-  static AW_DEVICE int carried_k(int /*lane*/, int index) { return index; }
+  static AW_SHARED_CODE constexpr int carried_key(int column) { return column; }
 
   /// A lane holds half of its own row and half of lane l ^ 2's, so the two swap.
   template <class T>
@@ -54,8 +54,8 @@ struct Atom : QuadPairProducts {
     const bool upper = (lane & 2) != 0;
     AW_UNROLL
     for (int v = 0; v < values; v += 4) {
-      const u32 slot0 = narrow<F16>(c[0][v]).bits | u32{narrow<F16>(c[0][v + 1]).bits} << 16;
-      const u32 slot1 = narrow<F16>(c[0][v + 2]).bits | u32{narrow<F16>(c[0][v + 3]).bits} << 16;
+      const u32 slot0 = narrow_pair<F16>(c[0][v], c[0][v + 1]);
+      const u32 slot1 = narrow_pair<F16>(c[0][v + 2], c[0][v + 3]);
       const u32 received = exchange_xor<2>(upper ? slot0 : slot1);
       a[0].word[v / 2] = upper ? received : slot0;
       a[0].word[v / 2 + 1] = upper ? slot1 : received;

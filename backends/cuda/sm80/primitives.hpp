@@ -46,6 +46,7 @@ struct Atom {
   static AW_DEVICE constexpr int c_slot(int value) { return value / 2; }
   static AW_DEVICE int c_row(int lane, int slot) { return a_row(lane, slot); }
   static AW_DEVICE int c_col(int lane, int value) { return 2 * (lane & 3) + value % 2; }
+  static AW_SHARED_CODE constexpr int carried_key(int column) { return column; }
 
   template <class T>
   static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
@@ -61,8 +62,8 @@ struct Atom {
   static AW_DEVICE void carry(int /*lane*/, const float (*c)[values], Operand<T> (&a)[a_rows]) {
     AW_UNROLL
     for (int w = 0; w < 4; ++w) {
-      a[0].word[w] = ptx::cvt_pair<T>(c[w][0], c[w][1]);
-      a[1].word[w] = ptx::cvt_pair<T>(c[w][2], c[w][3]);
+      a[0].word[w] = narrow_pair<T>(c[w][0], c[w][1]);
+      a[1].word[w] = narrow_pair<T>(c[w][2], c[w][3]);
     }
   }
 

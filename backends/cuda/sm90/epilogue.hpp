@@ -29,8 +29,8 @@ struct StagedOutput {
       const float* own = sums + column / 2;
       asm volatile(
           "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
-          "r"(ptx::cvt_pair<T>(own[0], own[1])), "r"(ptx::cvt_pair<T>(own[2], own[3])),
-          "r"(ptx::cvt_pair<T>(own[4], own[5])), "r"(ptx::cvt_pair<T>(own[6], own[7]))
+          "r"(narrow_pair<T>(own[0], own[1])), "r"(narrow_pair<T>(own[2], own[3])),
+          "r"(narrow_pair<T>(own[4], own[5])), "r"(narrow_pair<T>(own[6], own[7]))
           : "memory");
     }
     publish_shared_writes();

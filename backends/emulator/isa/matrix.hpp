@@ -12,11 +12,6 @@ float half_at(const u32* words, int index) {
   return to_float(T{static_cast<u16>(words[index / 2] >> (index % 2 * 16))});
 }
 
-template <class T>
-u32 pack_halves(float low, float high) {
-  return narrow<T>(low).bits | u32{narrow<T>(high).bits} << 16;
-}
-
 /// Eight bytes to choose from, as in a permute.
 inline u32 byte_of(u32 low, u32 high, u32 index) { return (index < 4 ? low : high) >> (index % 4 * 8) & 0xffU; }
 

@@ -76,12 +76,7 @@ u32 prmt(u32 low, u32 high, u32 selector) {
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c) {
   const auto fma = [&](int i) { return half_at<T>(&a, i) * half_at<T>(&b, i) + half_at<T>(&c, i); };
-  return emulator::pack_halves<T>(fma(0), fma(1));
-}
-
-template <class T>
-u32 cvt_pair(float low, float high) {
-  return emulator::pack_halves<T>(low, high);
+  return narrow_pair<T>(fma(0), fma(1));
 }
 
 template <class T>
@@ -105,8 +100,6 @@ Chunk ldmatrix_x4(int offset) {
 
 template u32 fma_pair<F16>(u32, u32, u32);
 template u32 fma_pair<BF16>(u32, u32, u32);
-template u32 cvt_pair<F16>(float, float);
-template u32 cvt_pair<BF16>(float, float);
 template void mma_m16n8k16<F16>(float (&)[4], const u32 (&)[4], const u32 (&)[2]);
 template void mma_m16n8k16<BF16>(float (&)[4], const u32 (&)[4], const u32 (&)[2]);
 template Chunk ldmatrix_x4<false>(int);

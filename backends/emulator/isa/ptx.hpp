@@ -10,8 +10,6 @@ u32 prmt(u32 low, u32 high, u32 selector);
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);
 template <class T>
-u32 cvt_pair(float low, float high);
-template <class T>
 void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
 void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]);
 template <bool transposed>

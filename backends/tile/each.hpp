@@ -1,0 +1,23 @@
+#pragma once
+
+#include "backends/tile/global.hpp"
+
+namespace anywarp::tile {
+
+template <class Items>
+struct Each {
+  static constexpr int threads = 256, blocks_per_multiprocessor = 4, shared_bytes = 0;
+
+  static AW_DEVICE void run(const Items& items) {
+    const i64 index = i64{simt::block_index()} * threads + simt::thread_index();
+    if (index < items.count()) items.template apply<GlobalMemory>(index);
+  }
+};
+
+/// Calls `items.apply<Memory>(index)` for each index below `items.count()`, one to a thread.
+template <class Items>
+void launch_each(const Stream& stream, const Items& items) {
+  if (items.count() > 0) simt::launch<Each<Items>>(stream, ceil_div<i64>(items.count(), Each<Items>::threads), items);
+}
+
+}  // namespace anywarp::tile

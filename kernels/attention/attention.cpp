@@ -1,0 +1,293 @@
+#include <algorithm>
+#include <anywarp/encoder_attention.hpp>
+#include <anywarp/paged_attention.hpp>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/attention/problem.hpp"
+#include "kernels/paged_cache.hpp"
+#include "kernels/shared_variants.hpp"
+
+namespace anywarp {
+namespace {
+
+using attention::max_length;
+using attention::Problem;
+
+constexpr const char* paged = "paged_attention";
+constexpr const char* encoder = "encoder_attention";
+
+int extent(const Tensor& tensor, int axis) { return static_cast<int>(tensor.shape(axis)); }
+const int* indices(const Tensor& tensor) { return static_cast<const int*>(tensor.data()); }
+
+float scale_of(std::optional<float> given, int head_size) {
+  return given.value_or(static_cast<float>(1 / std::sqrt(head_size)));
+}
+
+void check_not_negative(const char* operation, const char* name, double value) {
+  if (value < 0) fail("{}: {} is {}; it must be 0 or more", operation, name, value);
+}
+
+/// Rows and tiles are counted in 32 bits.
+void check_row_count(const char* operation, const char* what, double rows) {
+  if (rows > Tensor::max_extent) fail("{}: {} is {:.0f}; it may be {} at most", operation, what, rows, Tensor::max_extent);
+}
+
+void check_queries(const PagedAttention& op) {
+  Argument(paged, "q", op.q).has_type({DType::f16, DType::bf16}).has_rank(3, "[T, Hq, D]").has_contiguous_rows();
+  check_head_size(paged, "q", op.q.shape(2));
+}
+
+void check_sequences(const PagedAttention& op) {
+  const Argument table(paged, "block_table", op.block_table);
+  table.has_type({DType::i32}).has_rank(2, "[B, max pages]").has_contiguous_rows();
+  for (const Argument& lengths : {Argument(paged, "q_start", op.q_start), Argument(paged, "seq_len", op.seq_len),
+                                  Argument(paged, "ctx_len", op.ctx_len)}) {
+    lengths.has_type({DType::i32})
+        .has_shape({op.block_table.shape(0)}, table, "one for each sequence")
+        .has_contiguous_rows();
+  }
+  check_row_count(paged, "(T + B) x Hq", static_cast<double>((op.q.shape(0) + op.block_table.shape(0)) * op.q.shape(1)));
+}
+
+void check_paged(const PagedAttention& op) {
+  check_queries(op);
+  const PagedCache cache(op);
+  cache.check(paged, "q", op.q);
+  if (cache.heads() == 0 || op.q.shape(1) % cache.heads() != 0) {
+    fail("{}: q has {} heads and k_cache has {}; the first must be a multiple of the second", paged, op.q.shape(1),
+         cache.heads());
+  }
+  if (op.k.present() != op.v.present()) fail("{}: k and v go together; give both, or neither", paged);
+  const Argument q(paged, "q", op.q);
+  const auto check_optional = [&](const char* name, const Tensor& tensor, DType dtype, const Dims& shape, const char* why) {
+    if (tensor.present()) Argument(paged, name, tensor).has_type({dtype}).has_shape(shape, q, why).has_contiguous_rows();
+  };
+  const Dims keys{op.q.shape(0), cache.heads(), op.q.shape(2)};
+  check_optional("k", op.k, op.q.dtype(), keys, "its tokens and head size, with the cache's heads");
+  check_optional("v", op.v, op.q.dtype(), keys, "its tokens and head size, with the cache's heads");
+  check_optional("alibi_slopes", op.alibi_slopes, DType::f32, {op.q.shape(1)}, "one for each head");
+  check_optional("sinks", op.sinks, DType::f32, {op.q.shape(1)}, "one for each head");
+  check_optional("out", op.out, op.q.dtype(), op.q.shape(), "the same shape");
+  check_optional("lse", op.lse, DType::f32, {op.q.shape(0), op.q.shape(1)}, "one for each token and head");
+  check_sequences(op);
+  check_not_negative(paged, "window", op.window);
+  check_not_negative(paged, "softcap", op.softcap);
+  check_not_negative(paged, "max_q_len", op.max_q_len);
+  check_not_negative(paged, "max_seq_len", op.max_seq_len);
+}
+
+Tensor paged_output(const PagedAttention& op, std::string_view output) {
+  check_queries(op);
+  return output == "lse" ? Tensor(nullptr, DType::f32, {op.q.shape(0), op.q.shape(1)}, op.q.device())
+                         : Tensor(nullptr, op.q.dtype(), op.q.shape(), op.q.device());
+}
+
+Problem paged_problem(const PagedAttention& op) {
+  const PagedCache cache(op);
+  Problem p{HeadVectors::of_tokens(op.q),
+            HeadVectors::of_tokens(op.k),
+            HeadVectors::of_tokens(op.v),
+            cache.keys(),
+            cache.values(),
+            HeadVectors::of_tokens(op.out),
+            MatrixStack::of(op.block_table),
+            op.lse.present() ? MatrixStack::of(op.lse) : MatrixStack{},
+            indices(op.q_start),
+            indices(op.seq_len),
+            indices(op.ctx_len)};
+  p.head_size = extent(op.q, 2);
+  const float scale = scale_of(op.scale, p.head_size);
+  p.scoring = {scale,
+               op.softcap,
+               op.k_scale,
+               FloatVector::of(op.alibi_slopes),
+               FloatVector::of(op.sinks),
+               std::isnormal(scale) && scale > 0 && op.softcap == 0 && op.k_scale == 1 && !op.alibi_slopes.present()};
+  p.v_scale = op.v_scale;
+  p.sequences = extent(op.block_table, 0);
+  p.tokens = extent(op.q, 0);
+  p.kv_heads = cache.heads();
+  p.group = extent(op.q, 1) / p.kv_heads;
+  p.pages = cache.pages();
+  p.page_size = cache.page_size();
+  p.table_width = extent(op.block_table, 1);
+  p.behind = op.window > 0 ? lesser(op.window - 1, max_length) : max_length;
+  p.max_tokens = op.max_q_len > 0 ? lesser(op.max_q_len, p.tokens) : p.tokens;
+  p.has_new_keys = op.k.present();
+  const i64 most_keys = lesser<i64>(p.capacity() + (p.has_new_keys ? p.max_tokens : 0), max_length);
+  p.expected_keys = static_cast<int>(op.max_seq_len > 0 ? lesser<i64>(op.max_seq_len, most_keys) : most_keys);
+  p.half = op.q.dtype();
+  p.values_run_along_tokens = cache.values_run_along_tokens();
+  return p;
+}
+
+void check_rows_are_disjoint(const std::vector<int>& starts, const std::vector<int>& counts) {
+  std::vector<std::size_t> order(starts.size());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(std::remove_if(order.begin(), order.end(), [&](std::size_t b) { return counts[b] == 0; }), order.end());
+  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return starts[a] < starts[b]; });
+  for (std::size_t i = 1; i < order.size(); ++i) {
+    const std::size_t before = order[i - 1];
+    if (starts[order[i]] < starts[before] + counts[before]) {
+      fail("{}: q_start[{}] is {}, which lies within the {} rows that sequence {} has from row {}", paged, order[i],
+           starts[order[i]], counts[before], before, starts[before]);
+    }
+  }
+}
+
+void check_paged_indices(const PagedAttention& op) {
+  const Problem p = paged_problem(op);
+  const std::vector<int> starts = read_indices(op.q_start);
+  const std::vector<int> lengths = read_indices(op.seq_len);
+  const std::vector<int> prefixes = read_indices(op.ctx_len);
+  const std::vector<int> table = read_indices(op.block_table);
+  std::vector<int> counts(p.sequences);
+  for (int b = 0; b < p.sequences; ++b) {
+    if (lengths[b] < 0 || lengths[b] > max_length) {
+      fail("{}: seq_len[{}] is {}; it must be from 0 to {}", paged, b, lengths[b], max_length);
+    }
+    if (prefixes[b] < 0 || prefixes[b] > lengths[b]) {
+      fail("{}: ctx_len[{}] is {}; it must be from 0 to its seq_len, {}", paged, b, prefixes[b], lengths[b]);
+    }
+    counts[b] = lengths[b] - prefixes[b];
+    if (counts[b] == 0) continue;
+    if (starts[b] < 0 || counts[b] > p.tokens - starts[b]) {
+      fail("{}: q_start[{}] is {}; its {} new tokens must lie within q's {} rows", paged, b, starts[b], counts[b], p.tokens);
+    }
+    if (counts[b] > p.max_tokens) {
+      fail("{}: seq_len[{}] gives {} new tokens, but max_q_len promises {} at most", paged, b, counts[b], op.max_q_len);
+    }
+    const int cached = p.has_new_keys ? prefixes[b] : lengths[b];
+    if (cached > p.capacity()) {
+      fail("{}: {}[{}] is {}; block_table and the cache hold {} tokens a sequence", paged,
+           p.has_new_keys ? "ctx_len" : "seq_len", b, cached, p.capacity());
+    }
+    const int first_seen = greater(prefixes[b] - p.behind, 0);
+    for (int entry = first_seen / p.page_size; first_seen < cached && entry <= (cached - 1) / p.page_size; ++entry) {
+      const int page = table[i64{b} * p.table_width + entry];
+      if (page < 0 || page >= p.pages) {
+        fail("{}: block_table[{}, {}] is {}; the cache has {} pages", paged, b, entry, page, p.pages);
+      }
+    }
+  }
+  check_rows_are_disjoint(starts, counts);
+}
+
+Tensor encoder_output(const EncoderAttention& op, std::string_view /*output*/) {
+  const Argument qkv(encoder, "qkv", op.qkv);
+  qkv.has_type({DType::f16, DType::bf16}).has_rank(5, "[B, L, 3, H, D]").has_contiguous_rows();
+  if (op.qkv.shape(2) != 3 || op.qkv.shape(1) > max_length) {
+    fail("{}: qkv has shape {}; it must be [B, L, 3, H, D], with L at most {}", encoder, to_string(op.qkv.shape()),
+         max_length);
+  }
+  check_head_size(encoder, "qkv", op.qkv.shape(4));
+  check_row_count(encoder, "B x L x H", static_cast<double>(op.qkv.shape(0) * op.qkv.shape(1)) * extent(op.qkv, 3));
+  return {nullptr, op.qkv.dtype(), {op.qkv.shape(0), op.qkv.shape(1), op.qkv.shape(3) * op.qkv.shape(4)}, op.qkv.device()};
+}
+
+void check_encoder(const EncoderAttention& op) {
+  const Argument qkv(encoder, "qkv", op.qkv);
+  Argument(encoder, "out", op.out)
+      .has_shape(encoder_output(op, "out").shape(), qkv, "[B, L, H x D]")
+      .has_type({op.qkv.dtype()})
+      .has_contiguous_rows();
+  Argument(encoder, "lens", op.lens)
+      .has_type({DType::i32})
+      .has_shape({op.qkv.shape(0)}, qkv, "one for each sequence")
+      .has_contiguous_rows();
+  check_not_negative(encoder, "window", op.window);
+}
+
+Problem encoder_problem(const EncoderAttention& op) {
+  Problem p{};
+  p.head_size = extent(op.qkv, 4);
+  p.q = p.k = p.v = HeadVectors::of(op.qkv, {0, 1, 3, 4});
+  if (p.q.data != nullptr) {  // A plan may be made without pointers.
+    p.k.data += 2 * op.qkv.stride(2);
+    p.v.data += 4 * op.qkv.stride(2);
+  }
+  p.out = HeadVectors::of(op.out, {0, 1, -1, 2});
+  p.out.head_pitch = 2 * i64{p.head_size};
+  p.seq_len = indices(op.lens);
+  const float scale = scale_of(op.scale, p.head_size);
+  p.scoring = {scale, 0, 1, {}, {}, std::isnormal(scale) && scale > 0};
+  p.v_scale = 1;
+  p.sequences = extent(op.qkv, 0);
+  p.tokens = p.max_tokens = p.expected_keys = extent(op.qkv, 1);
+  p.kv_heads = extent(op.qkv, 3);
+  p.group = p.page_size = 1;
+  p.behind = p.ahead = op.window > 0 ? lesser(op.window, max_length) : max_length;
+  p.half = op.qkv.dtype();
+  p.encoder = p.has_new_keys = true;
+  return p;
+}
+
+void check_encoder_indices(const EncoderAttention& op) {
+  const std::vector<int> lengths = read_indices(op.lens);
+  for (std::size_t b = 0; b < lengths.size(); ++b) {
+    if (lengths[b] < 0 || lengths[b] > op.qkv.shape(1)) {
+      fail("{}: lens[{}] is {}; it must be from 0 to L = {}", encoder, b, lengths[b], op.qkv.shape(1));
+    }
+  }
+}
+
+}  // namespace
+
+const Operation& paged_attention_operation() {
+  using Op = PagedAttention;
+  using Type = Attribute::Type;
+  constexpr Rows fewer = Rows::up_to_planned;
+  static const Operation operation{
+      paged,
+      {{"q", offsetof(Op, q), Role::input, fewer},
+       {"k", offsetof(Op, k), Role::optional_input, fewer},
+       {"v", offsetof(Op, v), Role::optional_input, fewer},
+       {"k_cache", offsetof(Op, k_cache), Role::input},
+       {"v_cache", offsetof(Op, v_cache), Role::input},
+       {"block_table", offsetof(Op, block_table), Role::input, fewer},
+       {"q_start", offsetof(Op, q_start), Role::input, fewer},
+       {"seq_len", offsetof(Op, seq_len), Role::input, fewer},
+       {"ctx_len", offsetof(Op, ctx_len), Role::input, fewer},
+       {"alibi_slopes", offsetof(Op, alibi_slopes), Role::optional_input},
+       {"sinks", offsetof(Op, sinks), Role::optional_input},
+       {"out", offsetof(Op, out), Role::output, fewer},
+       {"lse", offsetof(Op, lse), Role::optional_output, fewer}},
+      {layout_attribute(offsetof(Op, layout)),
+       {"scale", offsetof(Op, scale), Type::optional_real},
+       {"window", offsetof(Op, window)},
+       {"softcap", offsetof(Op, softcap), Type::real},
+       {"k_scale", offsetof(Op, k_scale), Type::real},
+       {"v_scale", offsetof(Op, v_scale), Type::real},
+       Attribute::hint("max_q_len", offsetof(Op, max_q_len)),
+       Attribute::hint("max_seq_len", offsetof(Op, max_seq_len))},
+      clone_op<Op>,
+      check_paged,
+      paged_output,
+      shared_variants(paged_problem),
+      check_paged_indices,
+  };
+  return operation;
+}
+
+const Operation& encoder_attention_operation() {
+  using Op = EncoderAttention;
+  static const Operation operation{
+      encoder,
+      {{"qkv", offsetof(Op, qkv), Role::input, Rows::up_to_planned},
+       {"lens", offsetof(Op, lens), Role::input, Rows::up_to_planned},
+       {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
+      {{"scale", offsetof(Op, scale), Attribute::Type::optional_real}, {"window", offsetof(Op, window)}},
+      clone_op<Op>,
+      check_encoder,
+      encoder_output,
+      shared_variants(encoder_problem),
+      check_encoder_indices,
+  };
+  return operation;
+}
+
+const Operation& PagedAttention::operation() { return paged_attention_operation(); }
+const Operation& EncoderAttention::operation() { return encoder_attention_operation(); }
+
+}  // namespace anywarp

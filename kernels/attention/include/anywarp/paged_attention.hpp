@@ -1,0 +1,45 @@
+#pragma once
+
+#include <anywarp/cache_layout.hpp>
+#include <anywarp/plan.hpp>
+#include <optional>
+
+namespace anywarp {
+
+/// Causal attention of each sequence's new tokens over its cached prefix and themselves: prefill, chunked prefill,
+/// verification and decode, mixed in one batch. The cache is never written.
+///
+/// New token i has position p = ctx_len + i. It sees key j when j <= p and, with a window, p - j < window. The score
+/// is s = scale · q·k, then softcap · tanh(s / softcap), then plus slope · (j - p). A sink is one more logit in the
+/// denominator. Slots and table entries that no token sees may hold anything, and rows of no sequence are untouched.
+///
+/// The lengths are read on the device. A sequence whose lengths are out of range is skipped, and a page id is clamped;
+/// `validate` names either. A sequence may have 2^30 tokens. A plan takes any T and B up to the planned ones.
+struct PagedAttention {
+  Tensor q;             ///< [T, Hq, D], f16 or bf16. Hq is a multiple of Hkv, and D a multiple of 8 up to 256.
+  Tensor k;             ///< Optional. [T, Hkv, D]: the new tokens. Without it they are already in the cache.
+  Tensor v;             ///< With k.
+  Tensor k_cache;       ///< As `layout` says, in q's type or fp8.
+  Tensor v_cache;       ///< In k_cache's type.
+  Tensor block_table;   ///< [B, max pages], i32. Sequences may share pages.
+  Tensor q_start;       ///< [B], i32: each sequence's first row of q.
+  Tensor seq_len;       ///< [B], i32: its prefix and new tokens.
+  Tensor ctx_len;       ///< [B], i32: its prefix.
+  Tensor alibi_slopes;  ///< Optional. [Hq], f32.
+  Tensor sinks;         ///< Optional. [Hq], f32.
+  Tensor out;           ///< As q.
+  Tensor lse;           ///< Optional output. [T, Hq], f32: the natural log of the softmax's denominator.
+
+  CacheLayout layout = CacheLayout::split;
+  std::optional<float> scale;  ///< 1 / sqrt(D) when absent.
+  int window = 0;              ///< 0 for none.
+  float softcap = 0;           ///< 0 for none.
+  float k_scale = 1;           ///< Multiplies an fp8 cache's keys.
+  float v_scale = 1;           ///< Multiplies its values.
+  int max_q_len = 0;           ///< No sequence has more new tokens; 0 for T. It may differ from the plan's.
+  int max_seq_len = 0;         ///< A hint for speed alone; 0 for all that the table holds. It may differ too.
+
+  static const detail::Operation& operation();
+};
+
+}  // namespace anywarp

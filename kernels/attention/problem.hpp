@@ -1,0 +1,75 @@
+#pragma once
+
+// Both attentions as the kernels of every tier see them. The encoder has no cache, and its tokens also look ahead.
+
+#include "backends/maths.hpp"
+#include "kernels/head_vectors.hpp"
+
+namespace anywarp::attention {
+
+/// Positions and windows stay within this, so that their sums fit 32 bits.
+inline constexpr int max_length = 1 << 30;
+
+struct Sequence {
+  int index;
+  int page;    // Of q, k, v and out: the encoder's batch entry.
+  int first;   // The slot of its first new token in those.
+  int prefix;  // The position of that token.
+  int tokens;
+  int padded_tokens;  // The encoder writes zeros from `tokens` up to these.
+};
+
+/// How a product of q and k becomes a score.
+struct Scoring {
+  float scale, softcap, k_scale;
+  FloatVector slopes, sinks;
+  /// Whether a positive scale is all there is. Products then stand for their scores, and the softmax applies it.
+  bool plain;
+
+  /// What takes a difference of scores to a power of two.
+  AW_SHARED_CODE float rate() const { return plain ? scale * log2_e : log2_e; }
+
+  /// The score before ALiBi, where it is not plain.
+  AW_SHARED_CODE float scaled(float product, bool cached) const { return product * (cached ? scale * k_scale : scale); }
+  AW_SHARED_CODE float capped(float score) const { return softcap * hyperbolic_tangent(score * (1 / softcap)); }
+};
+
+struct Problem {
+  HeadVectors q, k, v, k_cache, v_cache, out;
+  MatrixStack block_table, lse;
+  const int* q_start;
+  const int* seq_len;  // The encoder's `lens`.
+  const int* ctx_len;
+  Scoring scoring;
+  float v_scale;
+  int sequences;
+  int tokens;  // T, or the encoder's L.
+  int kv_heads, group, head_size;
+  int pages, page_size, table_width;
+  int behind, ahead;  // How far from its own position a token sees.
+  int max_tokens;     // Of one sequence.
+  int expected_keys;  // Of the longest. For speed alone.
+  DType half;
+  bool encoder;
+  bool has_new_keys;
+  bool values_run_along_tokens;  // In the cache: see PagedCache.
+
+  /// Has no tokens if its lengths are out of range.
+  template <class Memory>
+  AW_SHARED_CODE Sequence sequence(int index) const {
+    const int length = Memory::template load<int>(seq_len + index);
+    if (encoder) return {index, index, 0, 0, greater(lesser(length, tokens), 0), tokens};
+    const int first = Memory::template load<int>(q_start + index);
+    const int prefix = Memory::template load<int>(ctx_len + index);
+    const bool sound = prefix >= 0 && prefix <= length && length <= max_length && first >= 0 &&
+                       length - prefix <= tokens - first && (has_new_keys ? prefix : length) <= capacity();
+    return sound ? Sequence{index, 0, first, prefix, length - prefix, length - prefix} : Sequence{};
+  }
+
+  /// The most cached tokens that a sequence can have.
+  AW_SHARED_CODE i64 capacity() const { return pages > 0 ? i64{table_width} * page_size : 0; }
+
+  AW_SHARED_CODE int pieces() const { return head_size / 8; }
+};
+
+}  // namespace anywarp::attention

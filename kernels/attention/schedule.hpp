@@ -1,0 +1,212 @@
+#pragma once
+
+// How attention is shared out. A tile's rows are tokens times the query heads of one KV head, so that those read the
+// cache once. A *unit* is one tile over one part of its keys, in blocks that the mask does not wholly hide.
+
+#include "kernels/attention/problem.hpp"
+
+namespace anywarp::attention {
+
+struct KeyBlock {
+  int first;       // The position of its first key.
+  int begin, end;  // Of the keys that the tile sees. Any others may be dead.
+  bool cached;     // A block is wholly in the cache, or wholly new.
+
+  /// The position of key `index`, or of the nearest that is live. Loading that in its place needs no predicate.
+  AW_SHARED_CODE int nearest_live(int index) const { return greater(lesser(first + index, end - 1), begin); }
+  AW_SHARED_CODE bool is_live(int index) const { return first + index >= begin && first + index < end; }
+  AW_SHARED_CODE bool all_live(int count) const { return begin == first && end - first == count; }
+};
+
+/// Indices into a block of keys.
+struct KeyRange {
+  int begin, end;
+
+  AW_SHARED_CODE bool holds(int index) const { return index >= begin && index < end; }
+};
+
+struct Unit {
+  Sequence sequence;
+  int head;         // Of the KV heads.
+  int first_row;    // Among its sequence's.
+  int rows;         // Those that are written. None if the unit has nothing to do.
+  int live_rows;    // Those of them that have a query.
+  int part, parts;  // `parts` counts only those that have keys.
+  int first_block, end_block;
+  int begin, end;  // The keys that any of its rows sees.
+  int cached_end, cached_blocks;
+
+  /// Cached blocks start on multiples of 16, and so keep step with pages of that size.
+  AW_SHARED_CODE KeyBlock block(int index, int keys) const {
+    const bool cached = index < cached_blocks;
+    const int first = cached ? (begin & ~15) + index * keys : greater(begin, cached_end) + (index - cached_blocks) * keys;
+    return {first, greater(first, begin), lesser(first + keys, cached ? cached_end : end), cached};
+  }
+
+  /// The token of a row, among its sequence's. A row without a query repeats the last that has one.
+  AW_SHARED_CODE int token(const Problem& p, int row) const { return (first_row + lesser(row, live_rows - 1)) / p.group; }
+  AW_SHARED_CODE int position(const Problem& p, int row) const { return sequence.prefix + token(p, row); }
+  AW_SHARED_CODE int query_head(const Problem& p, int row) const { return head * p.group + (first_row + row) % p.group; }
+
+  AW_SHARED_CODE const char* query(const Problem& p, int row) const {
+    return p.q.at(sequence.page, sequence.first + token(p, row), query_head(p, lesser(row, live_rows - 1)));
+  }
+};
+
+/// The keys of a block that the token at `position` sees.
+AW_SHARED_CODE KeyRange visible_keys(const Problem& p, const KeyBlock& block, int position) {
+  return {greater(block.begin, position - p.behind) - block.first,
+          lesser(block.end - 1, position + p.ahead) + 1 - block.first};
+}
+
+/// The table's entry for a live position, or the page of the new keys.
+template <class Memory>
+AW_SHARED_CODE int page_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position) {
+  if (!block.cached) return unit.sequence.page;
+  return Memory::template load<int>(p.block_table.at(0, unit.sequence.index, position / p.page_size));
+}
+
+struct KeyAddresses {
+  const char* key;
+  const char* value;
+};
+
+AW_SHARED_CODE KeyAddresses addresses_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position,
+                                         int page) {
+  if (!block.cached) {
+    const int slot = unit.sequence.first + (position - unit.sequence.prefix);
+    return {p.k.at(page, slot, unit.head), p.v.at(page, slot, unit.head)};
+  }
+  const auto inside = static_cast<int>(lesser<u32>(page, p.pages - 1));
+  return {p.k_cache.at(inside, position % p.page_size, unit.head),
+          p.v_cache.at(inside, position % p.page_size, unit.head)};
+}
+
+/// The launch's shape, which the host chooses without knowing the lengths.
+struct Schedule {
+  static constexpr int max_parts = 64;
+  /// The rows that the workspace holds, over all parts. A problem with more than half of them fills any card unsplit.
+  static constexpr int max_partial_rows = 32768;
+
+  int tile_rows, block_keys;
+  int tiles;  // An upper bound.
+  int parts;
+  float* partials;
+
+  /// `resident` is how many units the device runs at once.
+  static Schedule of(const Problem& p, int tile_rows, int block_keys, int resident, void* workspace) {
+    const i64 rows = i64{p.tokens} * p.group;
+    const i64 earlier_tiles = p.sequences * (ceil_div<i64>(i64{p.max_tokens} * p.group, tile_rows) - 1);
+    const i64 tiles = p.sequences + (p.encoder ? earlier_tiles : lesser(earlier_tiles, rows / tile_rows));
+    const i64 likely_units = greater<i64>(p.sequences, ceil_div<i64>(rows, tile_rows)) * p.kv_heads;
+    const int blocks = ceil_div(lesser(p.expected_keys, p.behind + ceil_div(tile_rows, p.group)), block_keys);
+    // In blocks of keys: a unit takes about two to start and end, and the merge three and a little for each part.
+    const auto cost = [&](int parts) {
+      return 16 * ceil_div<i64>(likely_units * parts, resident) * (ceil_div(blocks, parts) + 2) +
+             (parts > 1 ? 48 + parts : 0);
+    };
+    int best = 1;
+    for (int parts = 2, most = lesser(most_parts(p), blocks); parts <= most; ++parts) {
+      if (cost(parts) < cost(best)) best = parts;
+    }
+    return {tile_rows, block_keys, static_cast<int>(tiles), best, static_cast<float*>(workspace)};
+  }
+
+  /// A row of the workspace holds its peak and its sum, and from 16 bytes on its weighted values.
+  static AW_SHARED_CODE int partial_floats(const Problem& p) { return 4 + p.head_size; }
+
+  /// Also enough for any smaller problem.
+  static std::size_t workspace_bytes(const Problem& p) {
+    if (p.encoder) return 0;
+    return sizeof(float) * partial_floats(p) * lesser<i64>(max_parts * output_rows(p), max_partial_rows);
+  }
+
+  AW_SHARED_CODE i64 units(const Problem& p) const { return i64{tiles} * parts * p.kv_heads; }
+
+  /// By a whole `Warp`. Heads come fastest, then parts; the tiles with the most keys come first.
+  template <class Memory, class Warp>
+  AW_SHARED_CODE Unit unit(const Problem& p, int index) const {
+    return unit<Memory, Warp>(p, index / p.kv_heads / parts, index % p.kv_heads, index / p.kv_heads % parts);
+  }
+
+  template <class Memory, class Warp>
+  AW_SHARED_CODE Unit unit(const Problem& p, int tile, int head, int part) const {
+    Unit unit{};
+    const Place place = find<Memory, Warp>(p, tile);
+    if (place.sequence == p.sequences) return unit;
+    const Sequence sequence = p.sequence<Memory>(place.sequence);
+    const int own_tile = p.encoder ? place.tile : tiles_of(p, sequence) - 1 - place.tile;
+    if (own_tile < 0) return unit;
+    unit = {sequence, head, own_tile * tile_rows};
+    unit.rows = lesser(tile_rows, sequence.padded_tokens * p.group - unit.first_row);
+    unit.live_rows = greater(lesser(tile_rows, sequence.tokens * p.group - unit.first_row), 0);
+    unit.part = part;
+    unit.parts = 1;
+    if (unit.live_rows == 0) return unit;
+
+    const int length = sequence.prefix + sequence.tokens;
+    unit.begin = greater(unit.position(p, 0) - p.behind, 0);
+    unit.end = lesser(unit.position(p, tile_rows) + p.ahead, length - 1) + 1;
+    unit.cached_end = p.has_new_keys ? sequence.prefix : unit.end;
+    unit.cached_blocks = unit.begin < unit.cached_end ? ceil_div(unit.cached_end - (unit.begin & ~15), block_keys) : 0;
+    const int blocks = unit.cached_blocks + ceil_div(unit.end - greater(unit.begin, unit.cached_end), block_keys);
+    const int each = ceil_div(blocks, parts);
+    unit.parts = ceil_div(blocks, each);
+    unit.first_block = part * each;
+    unit.end_block = lesser(unit.first_block + each, blocks);
+    if (part >= unit.parts) unit.rows = 0;
+    return unit;
+  }
+
+  AW_SHARED_CODE float* partial(const Problem& p, const Unit& unit, int row, int part) const {
+    const int token = part * p.tokens + unit.sequence.first + unit.token(p, row);
+    return partials + (token * p.kv_heads * p.group + unit.query_head(p, row)) * partial_floats(p);
+  }
+
+ private:
+  struct Place {
+    int sequence;
+    int tile;  // Back from its sequence's last, except in the encoder.
+  };
+
+  static i64 output_rows(const Problem& p) { return i64{p.tokens} * p.kv_heads * p.group; }
+  static int most_parts(const Problem& p) {
+    return p.encoder ? 1 : static_cast<int>(lesser<i64>(max_parts, max_partial_rows / output_rows(p)));
+  }
+
+  AW_SHARED_CODE int tiles_of(const Problem& p, const Sequence& sequence) const {
+    return ceil_div(sequence.tokens * p.group, tile_rows);
+  }
+
+  /// The first tiles are each sequence's last, so that decoding needs no search.
+  template <class Memory, class Warp>
+  AW_SHARED_CODE Place find(const Problem& p, int tile) const {
+    if (p.encoder) return {tile % p.sequences, tile / p.sequences};
+    if (tile < p.sequences) return {tile, 0};
+    int left = tile - p.sequences;
+    for (int first = 0; first < p.sequences; first += Warp::lanes) {
+      const int own = first + Warp::lane();
+      const int earlier = own < p.sequences ? greater(tiles_of(p, p.sequence<Memory>(own)) - 1, 0) : 0;
+      // Capped, so that lengths that overlap cannot overflow the total.
+      const i64 total = Warp::total(lesser(earlier, 1 << 24));
+      if (total <= left && total < 1 << 24) {
+        left -= static_cast<int>(total);
+        continue;
+      }
+      for (int lane = 0; lane < Warp::lanes; ++lane) {
+        const int count = Warp::of_lane(earlier, lane);
+        if (left < count) return {first + lane, left + 1};
+        left -= count;
+      }
+    }
+    return {p.sequences, 0};
+  }
+};
+
+/// What every kernel takes.
+struct Arguments {
+  Problem problem;
+  Schedule schedule;
+};
+
+}  // namespace anywarp::attention

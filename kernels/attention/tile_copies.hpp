@@ -1,0 +1,218 @@
+#pragma once
+
+// How queries, keys and values reach shared memory. Chunks of halves are copied between `start` and `finish`, while
+// the products run. Anything else (fp8, misaligned vectors) is gathered and widened in `finish`.
+
+#include "backends/tile/shared_tile.hpp"
+#include "kernels/attention/schedule.hpp"
+
+namespace anywarp::attention {
+
+/// The addresses of two blocks' keys and values, so that the page table is read once for each key.
+template <int keys, int threads>
+class KeyTable {
+ public:
+  // Padded, so that every second, fourth or eighth entry lie in different banks.
+  static constexpr int list_bytes = 8 * (keys + keys / 16), shared_bytes = 4 * list_bytes;
+
+  AW_DEVICE explicit KeyTable(int base) : base_(base) {}
+
+  AW_DEVICE void start(const Problem& p, const Unit& unit, const KeyBlock& block) {
+    for_each_own([&](int pass, int key) { pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key)); });
+  }
+
+  AW_DEVICE void finish(const Problem& p, const Unit& unit, const KeyBlock& block, int index) const {
+    for_each_own([&](int pass, int key) {
+      const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
+      simt::store_shared(offset(index, 0, key), addresses.key);
+      simt::store_shared(offset(index, 1, key), addresses.value);
+    });
+  }
+
+  /// Of block `index`.
+  AW_DEVICE const char* key(int index, int key) const { return simt::load_shared<const char*>(offset(index, 0, key)); }
+  AW_DEVICE const char* value(int index, int key) const { return simt::load_shared<const char*>(offset(index, 1, key)); }
+
+ private:
+  static constexpr int passes = ceil_div(keys, threads);
+
+  template <class Function>
+  static AW_DEVICE void for_each_own(Function function) {
+    AW_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      const int key = pass * threads + simt::thread_index();
+      if (keys % threads == 0 || key < keys) function(pass, key);
+    }
+  }
+
+  AW_DEVICE int offset(int index, int list, u32 key) const {
+    return base_ + ((index & 1) * 2 + list) * list_bytes + static_cast<int>(8 * (key + key / 16));
+  }
+
+  int base_;
+  int pages_[passes] = {};
+};
+
+/// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
+template <class T, class Tile, int threads>
+struct VectorRows : tile::TileShare<Tile, threads> {
+  using Share = tile::TileShare<Tile, threads>;
+
+  template <class Copies, class VectorOf>
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+    if (!format.has_half_chunks()) return;
+    const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
+    Share::for_each_pass([&](int pass, int row) {
+      copies.start(pass, tile.offset(row, Share::chunk()), vector_of(row) + own, Share::chunk() < pieces);
+    });
+  }
+
+  template <class Copies, class VectorOf>
+  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+    if (format.has_half_chunks()) {
+      Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
+      return;
+    }
+    AW_ROLLED
+    for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
+      simt::store_shared(tile.offset(row, Share::chunk()),
+                         Share::chunk() < pieces ? format.load<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
+    }
+  }
+};
+
+/// A block's values. The tile has a row for each element of the head when the cache already lies that way, or when
+/// the backend cannot transpose as it loads; otherwise it has a row for each key.
+///
+/// Dead values become zeros: they may hold NaN, and 0 · NaN is NaN, so masking the scores is not enough.
+template <class T, int head, int keys, int threads>
+class ValueCopy {
+ public:
+  using ByKey = tile::SharedTile<keys, 2 * head>;
+  using ByElement = tile::SharedTile<head, 2 * keys>;
+
+  AW_DEVICE ValueCopy(const Problem& p, const KeyBlock& block, int base)
+      : format_(block.cached ? p.v_cache.format : p.v.format),
+        block_(block),
+        pieces_(p.pieces()),
+        base_(base),
+        along_tokens_(block.cached && p.values_run_along_tokens) {}
+
+  AW_DEVICE bool by_element() const { return transposes || along_tokens_; }
+
+  template <class ValueOf>
+  AW_DEVICE void start(ValueOf value_of) {
+    if (along_tokens_) {
+      // The entry is for the nearest live key, which lies in the same chunk if any does.
+      const int key = 8 * Across::chunk();
+      const char* first = value_of(key) - 2 * (block_.nearest_live(key) & 7);
+      Across::for_each_pass([&](int pass, int row) {
+        const char* address = first + lesser(row, 8 * pieces_ - 1) * format_.element_pitch;
+        copies_.start(pass, ByElement{base_}.offset(row, Across::chunk()), address, true);
+      });
+    } else if constexpr (!transposes) {
+      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of);
+    } else if (format_.has_half_chunks()) {
+      AW_UNROLL
+      for (int i = 0; i < run * run_passes; ++i) {
+        const i64 own = lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
+        copies_.start(i, 0, value_of(first_of_run() + i % run) + own, true);
+      }
+    }
+  }
+
+  template <class ValueOf>
+  AW_DEVICE void finish(ValueOf value_of) {
+    Copies::template wait<0>();
+    if (along_tokens_) {
+      Across::for_each_pass([&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
+      if (!block_.all_live(keys)) zero_dead_columns();
+    } else if constexpr (!transposes) {
+      Along::finish(copies_, ByKey{base_}, format_, pieces_, value_of);
+      if (!block_.all_live(keys)) zero_dead_rows();
+    } else if (format_.has_half_chunks()) {
+      AW_UNROLL
+      for (int pass = 0; pass < run_passes; ++pass) store_transposed(pass, copies_.held + run * pass);
+    } else {
+      AW_ROLLED
+      for (int pass = 0; pass < run_passes; ++pass) {
+        Chunk gathered[run];
+        AW_UNROLL
+        for (int i = 0; i < run; ++i) {
+          gathered[i] = format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i), lesser(run_chunk(pass), pieces_ - 1));
+        }
+        store_transposed(pass, gathered);
+      }
+    }
+  }
+
+ private:
+  using Along = VectorRows<T, ByKey, threads>;
+  using Across = tile::TileShare<ByElement, threads>;
+  static constexpr bool transposes = !tile::Atom::has_matrix_loads;
+
+  // To transpose, a thread takes one chunk of each of a run of keys. Neighbours take neighbouring runs, and so store
+  // along a row of the tile.
+  static constexpr int run = keys >= 64 && Along::passes >= 4 ? 4 : 2, runs = keys / run;
+  static constexpr int run_passes = ceil_div(runs * ByKey::chunks, threads);
+  static_assert(!transposes || threads % runs == 0);
+  using Copies = tile::Copies<greater(Across::passes, transposes ? run * run_passes : Along::passes)>;
+
+  static AW_DEVICE int first_of_run() { return (simt::thread_index() & (runs - 1)) * run; }
+  static AW_DEVICE int run_chunk(int pass) { return static_cast<int>(static_cast<u32>(pass * threads + simt::thread_index()) / runs); }
+
+  AW_DEVICE void store_transposed(int pass, Chunk* chunks) const {
+    if (runs * ByKey::chunks % threads != 0 && run_chunk(pass) >= ByKey::chunks) return;
+    if (!block_.all_live(keys)) {
+      AW_UNROLL
+      for (int i = 0; i < 4 * run; ++i) chunks[i / 4].word[i % 4] &= block_.is_live(first_of_run() + i / 4) ? ~0U : 0U;
+    }
+    // Rows of 64 bytes fill half the banks, so the lanes of the next chunk start on the other half.
+    const int flip = keys == 32 ? run_chunk(pass) & 1 : 0;
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const auto pair = [&](int key) {
+        return pick_halves(chunks[key].word[i / 2], chunks[key + 1].word[i / 2], (i ^ flip) & 1);
+      };
+      const int offset = ByElement{base_}.offset(8 * run_chunk(pass) + (i ^ flip), first_of_run() / 8) + first_of_run() % 8 * 2;
+      if constexpr (run == 2) {
+        simt::store_shared(offset, pair(0));
+      } else {
+        simt::store_shared(offset, pair(0) | std::uint64_t{pair(2)} << 32);
+      }
+    }
+  }
+
+  /// The low or the high half of each word.
+  static AW_DEVICE u32 pick_halves(u32 first, u32 second, int high) {
+    return high != 0 ? first >> 16 | (second & 0xffff0000U) : (first & 0xffffU) | second << 16;
+  }
+
+  AW_DEVICE void zero_dead_rows() const {
+    AW_ROLLED
+    for (int row = Along::first_row(); row < keys; row += Along::row_step) {
+      if (!block_.is_live(row)) simt::store_shared(ByKey{base_}.offset(row, Along::chunk()), Chunk{});
+    }
+  }
+
+  AW_DEVICE void zero_dead_columns() const {
+    AW_ROLLED
+    for (int row = Across::first_row(); row < head; row += Across::row_step) {
+      Chunk chunk = ByElement{base_}.load(row, Across::chunk());
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        if (!block_.is_live(8 * Across::chunk() + i)) chunk.word[i / 2] &= 0xffff0000U >> (i % 2 * 16);
+      }
+      simt::store_shared(ByElement{base_}.offset(row, Across::chunk()), chunk);
+    }
+  }
+
+  Copies copies_;
+  VectorFormat format_;
+  KeyBlock block_;
+  int pieces_;
+  int base_;
+  bool along_tokens_;
+};
+
+}  // namespace anywarp::attention

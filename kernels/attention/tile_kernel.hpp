@@ -1,0 +1,243 @@
+#pragma once
+
+// One block a unit, with one tile each of keys and values: the values arrive while the keys are multiplied, and the
+// next keys while the values are.
+
+#include "backends/tile/products.hpp"
+#include "backends/tile/rescale.hpp"
+#include "kernels/attention/softmax.hpp"
+#include "kernels/attention/tile_copies.hpp"
+#include "platforms/attention_tile.hpp"
+
+namespace anywarp::attention {
+
+/// How `Preset::config` is shared out among warps and laid out in shared memory, with the head padded to `head`.
+template <class Preset, int head>
+struct TileLayout {
+  using Atom = tile::Atom;
+  static constexpr AttentionTile config = Preset::config;
+  static constexpr int threads = config.warps * tile::lanes, operand_depth = 8 * Atom::k_groups;
+
+  // A preset that is smaller than one product is padded. Warps that outnumber its row atoms share out its keys, and
+  // any beyond those only copy.
+  static constexpr int rows = greater(config.rows, +Atom::rows), keys = greater(config.keys, operand_depth);
+  static constexpr int row_warps = lesser(config.warps, rows / Atom::rows);
+  static constexpr int key_warps = lesser(config.warps / row_warps, keys / operand_depth);
+  static constexpr int warp_rows = rows / row_warps, warp_keys = keys / key_warps;
+  static constexpr int row_atoms = warp_rows / Atom::rows;
+  static_assert(rows % (row_warps * Atom::rows) == 0 && keys % (key_warps * operand_depth) == 0);
+
+  using Scores = tile::Sums<Atom, row_atoms, warp_keys / Atom::cols>;
+  using Output = tile::Sums<Atom, row_atoms, head / Atom::cols>;
+  using QueryTile = tile::SharedTile<rows, 2 * head>;
+  using KeyTile = tile::SharedTile<keys, 2 * head>;
+  using Table = KeyTable<keys, threads>;
+
+  /// Queries that take few registers stay in them, and leave their tile to the values.
+  static constexpr bool holds_queries = !tile::multiplies_floats && warp_rows * head / 2 / tile::lanes <= 32;
+  static constexpr bool may_rescale = !std::is_same_v<tile::Unit<BF16>, BF16>;
+
+  static constexpr int value_base = KeyTile::bytes, query_base = holds_queries ? value_base : 2 * KeyTile::bytes;
+  static constexpr int table_base = greater(2 * KeyTile::bytes, query_base + QueryTile::bytes);
+  static constexpr int query_factors = table_base + Table::shared_bytes, key_factors = query_factors + 4 * rows,
+                       value_factors = key_factors + 4 * keys;
+  static constexpr int join_base = Output::merge_bytes(key_warps, row_warps);
+  static constexpr int shared_bytes = greater(may_rescale ? value_factors + 4 * head : query_factors, join_base + 8 * key_warps * rows);
+};
+
+template <class T, class Preset, int head>
+class TileKernel {
+  using Layout = TileLayout<Preset, head>;
+  using Atom = tile::Atom;
+  using Half = tile::Unit<T>;
+  using Scores = typename Layout::Scores;
+  using Output = typename Layout::Output;
+  using QueryTile = typename Layout::QueryTile;
+  using KeyTile = typename Layout::KeyTile;
+  using Weights = Softmax<Half, Layout::row_atoms>;
+  static constexpr bool rescaled = !std::is_same_v<Half, T>;
+
+ public:
+  static constexpr int threads = Layout::threads, shared_bytes = Layout::shared_bytes;
+  // A wider head than the preset is meant for has twice the sums.
+  static constexpr int blocks_per_multiprocessor = head > 128 ? 1 : Layout::config.blocks_per_multiprocessor;
+
+  static AW_DEVICE void run(const Arguments& a) {
+    const Unit unit = a.schedule.unit<tile::GlobalMemory, tile::Warp>(a.problem, simt::block_index());
+    if (unit.rows == 0) return;
+    TileKernel kernel(a.problem, unit);
+    if (unit.first_block < unit.end_block) kernel.attend();
+    kernel.store(a);
+  }
+
+ private:
+  using Keys = VectorRows<T, KeyTile, threads>;
+  using Values = ValueCopy<T, head, Layout::keys, threads>;
+  using Queue = tile::Copies<1>;
+
+  AW_DEVICE TileKernel(const Problem& p, const Unit& unit) : p_(p), unit_(unit), softmax_(p, unit, first_row()) {}
+
+  static AW_DEVICE int first_row() { return (tile::warp_index() % Layout::row_warps) * Layout::warp_rows; }
+  static AW_DEVICE int key_part() { return Layout::row_warps == Layout::config.warps ? 0 : tile::warp_index() / Layout::row_warps; }
+  static AW_DEVICE int first_key() { return key_part() * Layout::warp_keys; }
+  static AW_DEVICE bool multiplies() { return Layout::row_warps * Layout::key_warps == Layout::config.warps || key_part() < Layout::key_warps; }
+
+  AW_DEVICE KeyBlock block_at(int index) const { return unit_.block(index, Layout::config.keys); }
+
+  AW_DEVICE void attend() {
+    load_queries();
+    AW_ROLLED
+    for (int index = unit_.first_block; index < unit_.end_block; ++index) {
+      const KeyBlock block = block_at(index);
+      const bool has_next = index + 1 < unit_.end_block;
+      const auto value_of = [&](int key) { return table_.value(index, key); };
+      Queue::template wait<0>();
+      simt::barrier();
+      rescale(KeyTile{0}, Layout::key_factors);
+
+      Values values(p_, block, Layout::value_base);
+      simt::keep_in_place(index, [&] {
+        values.start(value_of);
+        if (has_next) table_.start(p_, unit_, block_at(index + 1));
+      });
+      Queue::commit();
+      Scores scores;
+      if (multiplies()) weigh(block, scores);
+      simt::keep_in_place(index + 1, [&] {
+        values.finish(value_of);
+        if (has_next) table_.finish(p_, unit_, block_at(index + 1), index + 1);
+      });
+      simt::barrier();
+      rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
+
+      copy_keys(index + 1, has_next, [&] {
+        if (multiplies()) add_values(scores, values.by_element());
+      });
+      if (p_.v_scale != 1 && index == lesser(unit_.cached_blocks, unit_.end_block) - 1) {
+        output_.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= p_.v_scale; });
+      }
+    }
+  }
+
+  /// Copies block `index`'s keys, if they are `wanted`, around `meanwhile`.
+  template <class Function>
+  AW_DEVICE void copy_keys(int index, bool wanted, Function meanwhile) {
+    const VectorFormat format = index < unit_.cached_blocks ? p_.k_cache.format : p_.k.format;
+    const auto key_of = [&](int row) { return table_.key(index, Atom::carried_key(row)); };
+    tile::Copies<Keys::passes> copies;
+    simt::keep_in_place(index, [&] {
+      if (wanted) Keys::start(copies, KeyTile{0}, format, p_.pieces(), key_of);
+    });
+    Queue::commit();
+    meanwhile();
+    simt::keep_in_place(index + 1, [&] {
+      if (wanted) Keys::finish(copies, KeyTile{0}, format, p_.pieces(), key_of);
+    });
+  }
+
+  /// And the first keys.
+  AW_DEVICE void load_queries() {
+    using Queries = VectorRows<T, QueryTile, threads>;
+    const QueryTile tile{Layout::query_base};
+    const auto query_of = [&](int row) { return unit_.query(p_, row); };
+    tile::Copies<Queries::passes> copies;
+    table_.start(p_, unit_, block_at(unit_.first_block));
+    Queries::start(copies, tile, p_.q.format, p_.pieces(), query_of);
+    table_.finish(p_, unit_, block_at(unit_.first_block), unit_.first_block);
+    simt::barrier();
+    copy_keys(unit_.first_block, true, [&] { Queries::finish(copies, tile, p_.q.format, p_.pieces(), query_of); });
+    if constexpr (Layout::holds_queries || rescaled) {
+      Queue::template wait<0>();
+      simt::barrier();
+      rescale(tile, Layout::query_factors);
+    }
+    if constexpr (Layout::holds_queries) {
+      AW_UNROLL
+      for (int step = 0; step < held_steps; ++step) {
+        AW_UNROLL
+        for (int i = 0; i < Layout::row_atoms; ++i) {
+          tile::load_a<Atom>(tile::lane_index(), tile, first_row() + i * Atom::rows, step * Atom::k_groups, queries_[step][i]);
+        }
+      }
+    }
+  }
+
+  /// For bf16 on a unit that takes only f16.
+  template <class Tile>
+  static AW_DEVICE void rescale(const Tile& tile, int factors) {
+    if constexpr (rescaled) {
+      tile::rescale_in_place<threads>(tile, factors);
+      simt::barrier();
+    }
+  }
+
+  AW_DEVICE void weigh(const KeyBlock& block, Scores& scores) {
+    if constexpr (Layout::holds_queries) {
+      AW_UNROLL
+      for (int step = 0; step < held_steps; ++step) {
+        tile::multiply_atoms(scores, queries_[step], [&](int j) {
+          return tile::load_b<Atom, Half>(tile::lane_index(), KeyTile{0}, first_key() + j * Atom::cols, step * Atom::k_groups);
+        });
+      }
+    } else {
+      tile::multiply_halves<Half, head / 8>(scores, QueryTile{Layout::query_base}, first_row(), KeyTile{0}, first_key());
+    }
+    if constexpr (rescaled) {
+      scores.for_each([&](int row, int col, float& sum) {
+        sum *= simt::load_shared<float>(Layout::query_factors + 4 * (first_row() + row)) *
+               simt::load_shared<float>(Layout::key_factors + 4 * (first_key() + col));
+      });
+    }
+    softmax_.score(p_, unit_, block, first_key(), scores, [](int col) { return Atom::carried_key(col); });
+    softmax_.absorb(scores, p_.scoring.rate());
+    softmax_.shrink(output_);
+  }
+
+  AW_DEVICE void add_values(const Scores& weights, bool by_element) {
+    const typename Values::ByElement elements{Layout::value_base};
+    const auto from_elements = [&](int key, int col) {
+      return tile::load_b<Atom, Half>(tile::lane_index(), elements, col, (first_key() + key) / 8);
+    };
+    if constexpr (rescaled) {
+      tile::multiply_carried_scaled<Half>(output_, weights, from_elements, [&](int col) {
+        return simt::load_shared<float>(Layout::value_factors + 4 * col) * Weights::unlift;
+      });
+    } else if (by_element) {
+      tile::multiply_carried<Half>(output_, weights, from_elements);
+    } else if constexpr (Atom::has_matrix_loads) {
+      tile::multiply_carried<Half>(output_, weights, [&](int key, int col) {
+        return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base}, first_key() + key, col);
+      });
+    }
+  }
+
+  AW_DEVICE void store(const Arguments& a) {
+    softmax_.total_lanes();
+    if constexpr (Layout::key_warps > 1) {
+      simt::barrier();  // The tiles are overwritten.
+      softmax_.template join<Layout::key_warps, Layout::rows>(key_part(), Layout::join_base, p_.scoring.rate());
+      softmax_.shrink(output_);
+      if (!output_.template merge_k_parts<Layout::key_warps, Layout::row_warps>(key_part(), tile::warp_index() % Layout::row_warps)) return;
+    }
+    if (key_part() == 0) softmax_.template store<T>(a, unit_, output_, rescaled ? 1 : Weights::unlift);
+  }
+
+  static constexpr int held_steps = Layout::holds_queries ? head / Layout::operand_depth : 1;
+
+  const Problem& p_;
+  const Unit& unit_;
+  typename Layout::Table table_{Layout::table_base};
+  tile::Operand<Half> queries_[held_steps][Layout::row_atoms][Atom::a_rows];
+  Weights softmax_;
+  Output output_;
+};
+
+struct MergeKernel {
+  static constexpr int threads = Merge::block_items, blocks_per_multiprocessor = 4, shared_bytes = 0;
+
+  static AW_DEVICE void run(const Arguments& a) {
+    Merge::run<tile::GlobalMemory, tile::Warp>(a, simt::block_index(), simt::thread_index(), threads);
+  }
+};
+
+}  // namespace anywarp::attention

@@ -1,0 +1,106 @@
+#pragma once
+
+// One description for every tensor that holds a vector for each token and head: q, k, v, out and each cache layout.
+
+#include "backends/views.hpp"
+#include "core/arguments.hpp"
+
+namespace anywarp {
+
+/// Where the elements of one vector lie. Kernels move them in pieces of eight.
+struct VectorFormat {
+  i64 chunk_pitch;    // Bytes from 16 bytes' worth of elements to the next.
+  i64 element_pitch;  // Bytes between the elements of those.
+  bool fp8;
+  bool packed;  // Whether each piece is contiguous, and aligned to its own size.
+
+  /// Whether a piece can be copied as it is.
+  AW_SHARED_CODE bool has_half_chunks() const { return packed && !fp8; }
+
+  AW_SHARED_CODE i64 offset(int piece) const {
+    return fp8 ? piece / 2 * chunk_pitch + piece % 2 * 8 * element_pitch : piece * chunk_pitch;
+  }
+
+  /// A piece as halves of type T, which hold every fp8 value exactly.
+  template <class T, class Memory>
+  AW_SHARED_CODE Chunk load(const char* vector, int piece) const {
+    const char* first = vector + offset(piece);
+    if (has_half_chunks()) return Memory::template load<Chunk>(first);
+    Chunk halves{};
+    auto bytes = packed ? Memory::template load<std::uint64_t>(first) : 0;
+    AW_ROLLED
+    for (int pair = 0; pair < 4; ++pair, bytes >>= 16, first += 2 * element_pitch) {
+      const auto half = [&](int i) -> u32 {
+        if (!fp8) return Memory::template load<u16>(first + i * element_pitch);
+        const u8 bits = packed ? static_cast<u8>(bytes >> (8 * i)) : Memory::template load<u8>(first + i * element_pitch);
+        return narrow<T>(to_float(Fp8{bits})).bits;
+      };
+      halves = {{halves.word[1], halves.word[2], halves.word[3], half(0) | half(1) << 16}};
+    }
+    return halves;
+  }
+
+  /// Stores a piece of halves, which for fp8 are first divided by `scale`.
+  template <class T, class Memory>
+  AW_SHARED_CODE void store(char* vector, int piece, const Chunk& halves, float scale) const {
+    char* first = vector + offset(piece);
+    if (has_half_chunks()) {
+      Memory::store(first, halves);
+    } else if (!fp8) {
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        Memory::store(first + i * element_pitch, static_cast<u16>(halves.word[i / 2] >> (i % 2 * 16)));
+      }
+    } else {
+      float values[8];
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) values[i] = element<T>(halves, i) / scale;
+      const std::uint64_t bytes = narrow_to_fp8_word(values) | std::uint64_t{narrow_to_fp8_word(values + 4)} << 32;
+      if (packed) return Memory::store(first, bytes);
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) Memory::store(first + i * element_pitch, static_cast<u8>(bytes >> (8 * i)));
+    }
+  }
+};
+
+/// A *page* is a cache's page or an encoder's batch entry, and a *slot* is a token within it.
+struct HeadVectors {
+  char* data;
+  i64 page_pitch, slot_pitch, head_pitch;
+  VectorFormat format;
+
+  /// Which of a tensor's axes count what; -1 for none. Without `chunk`, the `element` axis runs along the whole vector.
+  struct Axes {
+    int page, slot, head, element;
+    int chunk = -1;
+  };
+
+  static HeadVectors of(const Tensor& tensor, Axes axes) {
+    if (!tensor.present()) return {};
+    const int size = size_of(tensor.dtype());
+    const auto pitch = [&](int axis) { return axis < 0 ? 0 : tensor.stride(axis) * size; };
+    return {static_cast<char*>(tensor.data()),
+            pitch(axes.page),
+            pitch(axes.slot),
+            pitch(axes.head),
+            {axes.chunk < 0 ? 16 / size * pitch(axes.element) : pitch(axes.chunk), pitch(axes.element), size == 1,
+             axes.element == tensor.rank() - 1 && rows_aligned(tensor, 8 * size)}};
+  }
+
+  /// [T, H, D].
+  static HeadVectors of_tokens(const Tensor& tensor) { return of(tensor, {-1, 0, 1, 2}); }
+
+  AW_SHARED_CODE char* at(int page, int slot, int head) const {
+    return data + page * page_pitch + slot * slot_pitch + head * head_pitch;
+  }
+};
+
+inline constexpr int max_head_size = 256;
+
+inline void check_head_size(const char* operation, const char* name, i64 size) {
+  if (size > 0 && size <= max_head_size && size % 8 == 0) return;
+  throw Error(std::string(operation) + ": " + name + " has a head size of " + std::to_string(size) +
+              "; it must be a multiple of 8, from 8 to " + std::to_string(max_head_size));
+}
+
+}  // namespace anywarp

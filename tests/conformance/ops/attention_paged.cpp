@@ -1,0 +1,253 @@
+#include "tests/conformance/ops/attention_paged.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/fail.hpp"
+#include "tests/conformance/ops/attention_reference.hpp"
+#include "tests/conformance/ops/cache_shape.hpp"
+#include "tests/conformance/random.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+constexpr double untouched = 7, fp8_k_scale = 0.75, fp8_v_scale = 1.5;
+
+struct PagedData {
+  PagedSetup s;
+  CacheShape cache;
+  Array q, k, v, k_cache, v_cache, table, q_start, seq_len, ctx_len, slopes, sinks;
+
+  explicit PagedData(PagedSetup setup);
+
+  i64 batch() const { return static_cast<i64>(s.sequences.size()); }
+  i64 first_seen(i64 position) const { return s.window > 0 ? std::max<i64>(position - s.window + 1, 0) : 0; }
+  i64 cached(i64 b) const { return s.sequences[b].prefix + (s.new_keys ? 0 : s.sequences[b].tokens); }
+  static i64 at(const Array& indices, i64 index) { return static_cast<i64>(indices.get(index)); }
+  i64 row_of(i64 b, i64 position) const { return at(q_start, b) + position - s.sequences[b].prefix; }
+
+  i64 slot_of(i64 b, i64 position) const {
+    const i64 page = at(table, b * s.table_width + position / s.page);
+    return (page >= 0 && page < cache.pages ? page : cache.pages - 1) * s.page + position % s.page;
+  }
+
+  /// A sequence whose lengths were spoiled is skipped.
+  bool is_sound(i64 b) const {
+    const PagedSetup::Lengths& own = s.sequences[b];
+    return at(ctx_len, b) == own.prefix && at(seq_len, b) == own.prefix + own.tokens && at(q_start, b) >= 0 &&
+           at(q_start, b) + own.tokens <= s.rows;
+  }
+
+  void deal_pages();
+  void draw(char tensor, i64 b, i64 position) const;
+  void read(bool values, i64 b, i64 position, i64 head, double* vector) const;
+  Array first_contents(DType dtype, const Dims& shape) const;
+  Expectations reference() const;
+};
+
+PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
+  const auto indices = [&](auto value) {
+    return Array::generate(DType::i32, {batch()}, [&](i64 b) { return static_cast<double>(value(s.sequences[b], b)); });
+  };
+  // Later sequences take earlier rows.
+  std::vector<i64> starts(batch());
+  i64 rows = 0;
+  for (i64 b = batch() - 1; b >= 0; --b) {
+    starts[b] = rows + s.gap;
+    rows = starts[b] + s.sequences[b].tokens;
+    s.table_width = std::max(s.table_width, (cached(b) + s.page - 1) / s.page);
+  }
+  s.rows = std::max(s.rows, rows);
+  q_start = indices([&](auto /*own*/, i64 b) { return starts[b]; });
+  seq_len = indices([](auto own, i64 /*b*/) { return own.prefix + own.tokens; });
+  ctx_len = indices([](auto own, i64 /*b*/) { return own.prefix; });
+  deal_pages();
+
+  q = all_nan(s.half, {s.rows, s.heads, s.head_size});
+  k = all_nan(s.half, {s.new_keys ? s.rows : 0, s.kv_heads, s.head_size});
+  v = k.clone();
+  k_cache = all_nan(cache.dtype, cache.shape(false));
+  // A huge cache is its own values, which halves the memory that it needs here.
+  v_cache = s.layout == "nhd" && k_cache.bytes() > 2048 * MiB ? k_cache : all_nan(cache.dtype, cache.shape(true));
+  for (i64 b = 0; b < batch(); ++b) {
+    const auto [prefix, tokens] = s.sequences[b];
+    const i64 first = first_seen(prefix);
+    parallel_ranges(tokens > 0 ? prefix + tokens - first : 0, 256, [&, b, prefix = prefix](i64 begin, i64 end) {
+      for (i64 position = first + begin; position < first + end; ++position) {
+        if (position >= prefix) draw('q', b, position);
+        draw('k', b, position);
+        draw('v', b, position);
+      }
+    });
+  }
+  if (s.alibi) slopes = Array::generate(DType::f32, {s.heads}, [](i64 h) { return std::exp2(-1 - static_cast<double>(h % 8)); });
+  if (s.sinks) sinks = normal_array(DType::f32, {s.heads}, s.seed + 50, 3);
+  if (!s.spoil) return;
+  s.spoil("block_table", table);
+  s.spoil("q_start", q_start);
+  s.spoil("seq_len", seq_len);
+  s.spoil("ctx_len", ctx_len);
+}
+
+void PagedData::deal_pages() {
+  table = Array::generate(DType::i32, {batch(), s.table_width}, [](i64 i) { return i % 2 == 0 ? 2000000000 : -77; });
+  std::vector<i64> entries;
+  for (i64 b = 0; b < batch(); ++b) {
+    const i64 first = first_seen(s.sequences[b].prefix);
+    if (s.sequences[b].tokens == 0 || first >= cached(b)) continue;
+    for (i64 entry = first / s.page; entry * s.page < cached(b); ++entry) entries.push_back(b * s.table_width + entry);
+  }
+  Dice dice(s.seed);
+  const auto used = static_cast<i64>(entries.size());
+  for (i64 i = used - 1; i > 0; --i) std::swap(entries[i], entries[dice.between(0, i)]);
+  // The last page is dead.
+  cache = {s.layout, s.fp8 ? DType::fp8 : s.half, std::max(s.pages, used + 1), s.page, s.kv_heads, s.head_size};
+  for (i64 i = 0; i < used; ++i) table.set(entries[i], static_cast<double>(cache.pages - 2 - i));
+  for (i64 b = 1; s.shares_first_page && b < batch(); ++b) table.set(b * s.table_width, table.get(0));
+}
+
+void PagedData::draw(char tensor, i64 b, i64 position) const {
+  const i64 heads = tensor == 'q' ? s.heads : s.kv_heads;
+  const i64 count = heads * s.head_size;
+  std::vector<double> values(count);
+  draw_normal((s.seed << 32) + 256 * b + tensor, position * count, count, 1, values.data());
+  for (i64 i = 0; s.value && i < count; ++i) {
+    values[i] = s.value({tensor, b, position, i / s.head_size, i % s.head_size, values[i]});
+  }
+  if (tensor == 'q' || position >= cached(b)) {
+    (tensor == 'q' ? q : tensor == 'k' ? k : v).write(row_of(b, position) * count, count, values.data());
+    return;
+  }
+  const i64 slot = slot_of(b, position);
+  const i64 run = s.layout != "split" ? s.head_size : tensor == 'k' ? cache.x() : 1;
+  for (i64 i = 0; i < count; i += run) {
+    (tensor == 'k' ? k_cache : v_cache).write(cache.index(tensor == 'v', slot, i / s.head_size, i % s.head_size), run, &values[i]);
+  }
+}
+
+void PagedData::read(bool values, i64 b, i64 position, i64 head, double* vector) const {
+  if (position >= cached(b)) {
+    (values ? v : k).read((row_of(b, position) * s.kv_heads + head) * s.head_size, s.head_size, vector);
+    return;
+  }
+  const i64 slot = slot_of(b, position);
+  const i64 run = s.layout != "split" ? s.head_size : values ? 1 : cache.x();
+  for (i64 d = 0; d < s.head_size; d += run) (values ? v_cache : k_cache).read(cache.index(values, slot, head, d), run, vector + d);
+  for (i64 d = 0; s.fp8 && d < s.head_size; ++d) vector[d] *= values ? fp8_v_scale : fp8_k_scale;
+}
+
+/// Poison in the rows of sequences, and a mark in the others.
+Array PagedData::first_contents(DType dtype, const Dims& shape) const {
+  Array array = Array::filled(dtype, shape, untouched);
+  const std::size_t row_bytes = array.bytes() / std::max<i64>(s.rows, 1);
+  for (i64 b = 0; b < batch(); ++b) {
+    if (is_sound(b)) std::memset(array.data() + at(q_start, b) * row_bytes, 0xff, s.sequences[b].tokens * row_bytes);
+  }
+  return array;
+}
+
+Expectations PagedData::reference() const {
+  // A CPU build has no second variant to check the rest against.
+  const bool sampled = s.work().flops > 2e10 && batch() == 1 && !s.lse && build().platform.has_gpu();
+  std::vector<i64> rows;
+  for (i64 row = 0; row < s.rows; ++row) {
+    if (!sampled || row < 8 || row >= s.rows - 8 || row % (s.rows / 32 + 1) == 0) rows.push_back(row);
+  }
+  const auto blank = [&](i64 width) {
+    return Expected{std::vector<double>(rows.size() * width, untouched), std::vector<float>(rows.size() * width)};
+  };
+  Expected out = blank(s.heads * s.head_size);
+  Expected lse = blank(s.heads);
+  const i64 group = s.heads / s.kv_heads;
+  parallel_ranges(batch() * s.kv_heads, 1, [&](i64 index, i64 /*end*/) {
+    const i64 b = index / s.kv_heads;
+    const i64 kv_head = index % s.kv_heads;
+    if (!is_sound(b)) return;
+    AttentionHead head{s.half,
+                       s.head_size,
+                       s.scale.value_or(1 / std::sqrt(s.head_size)),
+                       s.softcap,
+                       [&](i64 source, double* vector) { q.read(source * s.head_size, s.head_size, vector); },
+                       [&](i64 position, double* vector) { read(false, b, position, kv_head, vector); },
+                       [&](i64 position, double* vector) { read(true, b, position, kv_head, vector); }};
+    const i64 start = at(q_start, b);
+    for (auto row = std::lower_bound(rows.begin(), rows.end(), start); row != rows.end() && *row < start + s.sequences[b].tokens; ++row) {
+      const i64 position = s.sequences[b].prefix + *row - start;
+      for (i64 h = kv_head * group; h < (kv_head + 1) * group; ++h) {
+        head.queries.push_back({position, first_seen(position), position + 1, s.alibi ? slopes.get(h) : 0,
+                                s.sinks ? std::optional(sinks.get(h)) : std::nullopt, *row * s.heads + h,
+                                (row - rows.begin()) * s.heads + h});
+      }
+    }
+    head.attend(out, s.lse ? &lse : nullptr);
+  });
+  if (sampled) {
+    const i64 width = s.heads * s.head_size;
+    for (std::size_t i = 0; i < out.value.size(); ++i) out.sampled.push_back(rows[i / width] * width + static_cast<i64>(i) % width);
+    // Σ|weight · value| is taken as the values' deviation; over more than a few keys it is 0.8 of that.
+    out.row_slack = [slack = rounded_operand_tolerance(s.half), size = s.head_size](i64 /*row*/, float* slacks) {
+      std::fill_n(slacks, size, slack);
+    };
+  }
+  Expectations expected;
+  expected["out"] = std::move(out);
+  expected["lse"] = std::move(lse);
+  return expected;
+}
+
+}  // namespace
+
+Problem PagedSetup::problem() const {
+  const auto data = std::make_shared<const PagedData>(*this);
+  Problem made;
+  Dice dice(seed);
+  const auto add = [&](const char* name, const Array& values, bool strided = true) {
+    if (!values.present()) return;
+    made.operands.push_back(Operand::input(name, values, grain > 0 && strided ? random_placement(dice, values.shape(), grain) : Placement{}));
+  };
+  add("q", data->q);
+  add("k", new_keys ? data->k : Array());
+  add("v", new_keys ? data->v : Array());
+  add("k_cache", data->k_cache);
+  add("v_cache", data->v_cache);
+  add("block_table", data->table);
+  add("q_start", data->q_start, false);
+  add("seq_len", data->seq_len, false);
+  add("ctx_len", data->ctx_len, false);
+  add("alibi_slopes", data->slopes, false);
+  add("sinks", data->sinks, false);
+  add("out", data->first_contents(half, data->q.shape()));
+  add("lse", lse ? data->first_contents(DType::f32, {data->s.rows, heads}) : Array());
+
+  const auto set = [&](const char* name, auto given) { made.attributes.emplace_back(name, fmt::format("{}", given)); };
+  set("layout", layout);
+  set("window", window);
+  set("softcap", softcap);
+  if (scale) set("scale", *scale);
+  if (fp8) {
+    set("k_scale", fp8_k_scale);
+    set("v_scale", fp8_v_scale);
+  }
+  if (gives_bounds) {
+    Lengths most{0, 0};
+    for (const Lengths& own : sequences) most = {std::max(most.prefix, own.prefix), std::max(most.tokens, own.tokens)};
+    set("max_q_len", most.tokens);
+    set("max_seq_len", most.prefix + most.tokens);
+  }
+  made.reference = [data] { return data->reference(); };
+  return made;
+}
+
+Work PagedSetup::work() const {
+  double pairs = 0;
+  double vectors = 0;
+  for (const auto [prefix, tokens] : sequences) {
+    const i64 reach = window > 0 ? window : prefix + tokens;
+    for (i64 i = 0; i < tokens; ++i) pairs += static_cast<double>(std::min(prefix + i + 1, reach));
+    vectors += static_cast<double>(tokens * heads + (std::min(prefix, reach - 1) + tokens) * kv_heads);
+  }
+  return {4 * vectors * static_cast<double>(head_size), 4 * pairs * static_cast<double>(heads * head_size)};
+}
+
+}  // namespace anywarp::conformance

@@ -1,0 +1,47 @@
+#pragma once
+
+// paged_attention's data. Pages are always shuffled, and whatever is dead holds NaN or a wild id.
+
+#include <optional>
+
+#include "tests/conformance/case.hpp"
+
+namespace anywarp::conformance {
+
+struct PagedSetup {
+  struct Lengths {
+    i64 prefix, tokens;
+  };
+  /// Which of 'q', 'k' or 'v', and where. `value` is what was drawn.
+  struct Element {
+    char tensor;
+    i64 sequence, position, head, d;
+    double value;
+  };
+
+  std::vector<Lengths> sequences;
+  std::string layout = "split";
+  DType half = DType::f16;
+  i64 heads = 4, kv_heads = 2, head_size = 64, page = 16;
+  bool new_keys = true;  // Whether they come in k and v.
+  bool fp8 = false, alibi = false, sinks = false, lse = true;
+  bool gives_bounds = false;  // max_q_len and max_seq_len.
+  bool shares_first_page = false;
+  i64 window = 0;
+  double softcap = 0;
+  std::optional<double> scale;
+  i64 gap = 0;          // Rows of no sequence, before each.
+  i64 rows = 0;         // Of q, if more than the sequences need.
+  i64 table_width = 0;  // Likewise.
+  i64 pages = 0;        // Likewise. The last ones are used.
+  i64 grain = 0;        // Above 0: random strides, in multiples of this.
+  std::uint64_t seed = 1;
+  std::function<double(const Element&)> value;
+  /// Changes the indices once the data is made: block_table, q_start, seq_len and ctx_len.
+  std::function<void(const std::string& name, const Array& indices)> spoil;
+
+  Problem problem() const;
+  Work work() const;
+};
+
+}  // namespace anywarp::conformance
