@@ -55,6 +55,10 @@ AW_SHARED_CODE float power_of_two(float x) {
 AW_SHARED_CODE float reciprocal(float x) {
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_rcpf(x);
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700 && !defined(__clang__)
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
 #elif defined(__CUDA_ARCH__)
   return __fdividef(1, x);
 #else
@@ -82,7 +86,8 @@ AW_SHARED_CODE float hyperbolic_tangent(float x) {
   // Near zero the quotient would cancel, and the series takes over.
   const float s = x * x;
   const float series = x + x * s * (-1.0F / 3 + s * (2.0F / 15 + s * (-17.0F / 315 + s * (62.0F / 2835))));
-  return s < 0.09F ? series : 1 - 2 * reciprocal(1 + power_of_two(2 * log2_e * x));
+  const float quotient = 1 - 2 * reciprocal(1 + power_of_two(2 * log2_e * x));
+  return s < 0.09F ? series : quotient;
 }
 
 }  // namespace anywarp

@@ -2,7 +2,7 @@
 # ANYWARP_KERNEL_FOLDERS, and lists the operations in operations.inc for the registries.
 
 set(known quant_gemm quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked fp8_to_fnuz
-          paged_attention encoder_attention kv_append)
+          paged_attention encoder_attention kv_append linear gated_linear add_norm rope)
 
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
@@ -12,6 +12,7 @@ else()
 endif()
 list(TRANSFORM ANYWARP_OPERATIONS REPLACE "^fp8_gemm_.*" fp8_gemm OUTPUT_VARIABLE ANYWARP_KERNEL_FOLDERS)
 list(TRANSFORM ANYWARP_KERNEL_FOLDERS REPLACE "^.*_attention$" attention)
+list(TRANSFORM ANYWARP_KERNEL_FOLDERS REPLACE "^gated_linear$" linear)
 list(REMOVE_DUPLICATES ANYWARP_KERNEL_FOLDERS)
 
 set(listing "")

@@ -6,7 +6,7 @@
 
 namespace anywarp {
 
-/// How a GEMM of the tile tier with 8-bit weights shares `Preset::config` out among its warps. The weights are the
+/// How a GEMM of the tile tier shares `Preset::config` out among its warps. The weights are the
 /// matrix unit's A operand and the tokens its B, since B is the narrow side of every unit.
 template <class Preset>
 struct GemmLayout {
@@ -19,11 +19,11 @@ struct GemmLayout {
 
   using Atom = std::conditional_t<streams, tile::StreamAtom, tile::Atom>;
   static constexpr int slabs = warp_k / (16 * Atom::k_groups);
-  static_assert(warp_n % Atom::rows == 0 && warp_m % Atom::cols == 0 && warp_k % (16 * Atom::k_groups) == 0);
+  static_assert(warp_n % Atom::rows == 0 && warp_m % Atom::cols == 0 && warp_k % (8 * Atom::k_groups) == 0);
   static_assert(!streams || stages == 2, "registers hold one K tile ahead");
 
   using Sums = tile::Sums<Atom, warp_n / Atom::rows, warp_m / Atom::cols>;
-  using Weights = std::conditional_t<streams, tile::StreamedBytes<Atom, Sums::row_atoms, slabs, bk>,
+  using Weights = std::conditional_t<streams, tile::StreamedBytes<Atom, Sums::row_atoms, greater(slabs, 1), bk>,
                                      tile::StagedBytes<Atom, bn, bk, threads, stages>>;
   static constexpr int merge_bytes = Sums::merge_bytes(warps_k, warps_m* warps_n);
 
@@ -34,8 +34,11 @@ struct GemmLayout {
   int first_token = warp_tile / warps_n * warp_m;
   int first_k = k_part * warp_k;
 
-  /// At the start of shared memory.
-  AW_DEVICE Weights weights(const GlobalRows& rows) const { return {rows, 0, first_row, first_k / 16}; }
+  /// 8-bit weights, at the start of shared memory.
+  AW_DEVICE Weights weights(const GlobalRows& rows) const {
+    static_assert(warp_k % (16 * Atom::k_groups) == 0);
+    return {rows, 0, first_row, first_k / 16};
+  }
 
   /// Totals over the warps that split K. Returns whether this lane is the one to store them.
   AW_DEVICE bool merge(Sums& sums) const {

@@ -17,6 +17,11 @@ struct VectorFormat {
   /// Whether a piece can be copied as it is.
   AW_SHARED_CODE bool has_half_chunks() const { return packed && !fp8; }
 
+  /// By value: a choice between two of a kernel's arguments by reference would copy them all to the stack.
+  static AW_SHARED_CODE VectorFormat either(bool first, VectorFormat a, VectorFormat b) {
+    return {first ? a.chunk_pitch : b.chunk_pitch, first ? a.element_pitch : b.element_pitch, first ? a.fp8 : b.fp8, first ? a.packed : b.packed};
+  }
+
   AW_SHARED_CODE i64 offset(int piece) const {
     return fp8 ? piece / 2 * chunk_pitch + piece % 2 * 8 * element_pitch : piece * chunk_pitch;
   }
@@ -89,6 +94,11 @@ struct HeadVectors {
 
   /// [T, H, D].
   static HeadVectors of_tokens(const Tensor& tensor) { return of(tensor, {-1, 0, 1, 2}); }
+
+  static AW_SHARED_CODE HeadVectors either(bool first, HeadVectors a, HeadVectors b) {
+    return {first ? a.data : b.data, first ? a.page_pitch : b.page_pitch, first ? a.slot_pitch : b.slot_pitch,
+            first ? a.head_pitch : b.head_pitch, VectorFormat::either(first, a.format, b.format)};
+  }
 
   AW_SHARED_CODE char* at(int page, int slot, int head) const {
     return data + page * page_pitch + slot * slot_pitch + head * head_pitch;

@@ -36,7 +36,7 @@ AW_DEVICE void store_shared(int offset, const T& value) {
 }
 template <class T>
 AW_DEVICE T load_global(const void* address) {
-  return *static_cast<const T*>(address);
+  return vendor::load_global<T>(address);
 }
 template <class T>
 AW_DEVICE void store_global(void* address, const T& value) {

@@ -37,10 +37,10 @@ struct StreamedProduct {
           Kokkos::Sum<Sums>(sums));
       Kokkos::single(Kokkos::PerThread(team), [&] {
         AW_UNROLL
-        for (int i = 0; i < rows * tokens; ++i) {
+        for (int i = 0; i < rows * tokens; i += Segment::stored_together) {
           const int m = first_m + i / rows;
           const int n = first_n + i % rows;
-          if (m < end_m && n < operands.n()) segment.store(m, n, sums.value[i]);
+          if (m < end_m && n < operands.n()) segment.store(m, n, &sums.value[i]);
         }
       });
     }

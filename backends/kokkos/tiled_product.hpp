@@ -9,7 +9,8 @@ namespace anywarp::generic {
 ///
 /// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count,
 /// function)`, which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment
-/// has `load_a` and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sum)`.
+/// has `load_a` and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sums)`, which
+/// takes the sums of `stored_together` columns, 1 or 2, of which the first is live.
 template <class Operands>
 struct TiledProduct {
   static constexpr int side = 128, depth = 32;
@@ -74,10 +75,10 @@ struct TiledProduct {
     }
     for_each_patch([&](int own, int row, int patch_col) {
       AW_UNROLL
-      for (int i = 0; i < patch_m * patch_n; ++i) {
+      for (int i = 0; i < patch_m * patch_n; i += Segment::stored_together) {
         const int m = first_m + row + i / patch_n;
         const int n = first_n + column(patch_col, i % patch_n);
-        if (m < end_m && n < operands.n()) segment.store(m, n, float_at(sums[own][i / patch_n], i % patch_n));
+        if (m < end_m && n < operands.n()) segment.store(m, n, &float_at(sums[own][i / patch_n], i % patch_n));
       }
     });
   }

@@ -111,16 +111,15 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
   }
 }
 
-/// sums += a · bᵀ for two tiles of halves, over `chunks` of their width. T is a type that the unit takes.
-template <class T, int chunks, int row_atoms, int col_atoms, class TileA, class TileB>
-AW_DEVICE void multiply_halves(Sums<Atom, row_atoms, col_atoms>& sums, const TileA& a_tile, int a_row,
-                               const TileB& b_tile, int b_row, int first_chunk = 0) {
-  const int lane = lane_index();
+/// sums += a · bᵀ over `chunks` of a tile of halves. `load(atom, chunk, operands)` loads a's. T is a type that the unit
+/// takes.
+template <class T, int chunks, int row_atoms, int col_atoms, class LoadA, class TileB>
+AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA load, const TileB& b_tile, int b_row, int first_chunk) {
   const auto multiply_step = [&](int chunk) {
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
-    for (int i = 0; i < row_atoms; ++i) load_a<Atom>(lane, a_tile, a_row + i * Atom::rows, chunk, a[i]);
-    multiply_atoms(sums, a, [&](int j) { return load_b<Atom, T>(lane, b_tile, b_row + j * Atom::cols, chunk); });
+    for (int i = 0; i < row_atoms; ++i) load(i, chunk, a[i]);
+    multiply_atoms(sums, a, [&](int j) { return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk); });
   };
   if constexpr (multiplies_floats) {
     AW_ROLLED
@@ -131,48 +130,78 @@ AW_DEVICE void multiply_halves(Sums<Atom, row_atoms, col_atoms>& sums, const Til
   }
 }
 
-/// How many atoms of sums side by side make one operand.
-inline constexpr int carried_atoms = 8 * Atom::k_groups / Atom::cols;
-
-/// sums += weights · values, as attention's second product. The weights are rounded to T in their registers, and their
-/// column c meets k = `Atom::carried_key(c)`. `value_of(k, column)` loads a B operand.
-template <class T, int row_atoms, int col_atoms, int k_atoms, class ValueOf>
-AW_DEVICE void multiply_carried(Sums<Atom, row_atoms, col_atoms>& sums, const Sums<Atom, row_atoms, k_atoms>& weights,
-                                ValueOf value_of) {
-  static_assert(k_atoms % carried_atoms == 0);
-  AW_UNROLL
-  for (int first = 0; first < k_atoms; first += carried_atoms) {
-    Operand<T> a[row_atoms][Atom::a_rows];
-    AW_UNROLL
-    for (int i = 0; i < row_atoms; ++i) Atom::carry(lane_index(), &weights.atom[i][first], a[i]);
-    multiply_atoms(sums, a, [&](int j) { return value_of(first * Atom::cols, j * Atom::cols); });
-  }
+/// The same over the whole width of two tiles.
+template <class T, class Target, class TileA, class TileB>
+AW_DEVICE void multiply_halves(Target& sums, const TileA& a_tile, int a_row, const TileB& b_tile, int b_row) {
+  const auto load = [&](int i, int chunk, auto& a) { load_a<Atom>(lane_index(), a_tile, a_row + i * Atom::rows, chunk, a); };
+  multiply_by_halves<T, TileA::chunks>(sums, load, b_tile, b_row, 0);
 }
 
-/// The same, with each column of the product multiplied by `factor(column)`. It goes an atom at a time, which saves a
-/// second set of sums.
-template <class T, int row_atoms, int col_atoms, int k_atoms, class ValueOf, class Factor>
-AW_DEVICE void multiply_carried_scaled(Sums<Atom, row_atoms, col_atoms>& sums,
-                                       const Sums<Atom, row_atoms, k_atoms>& weights, ValueOf value_of, Factor factor) {
-  constexpr int steps = k_atoms / carried_atoms;
-  Operand<T> a[steps][row_atoms][Atom::a_rows];
-  AW_UNROLL
-  for (int i = 0; i < steps * row_atoms; ++i) {
-    Atom::carry(lane_index(), &weights.atom[i % row_atoms][i / row_atoms * carried_atoms], a[i / row_atoms][i % row_atoms]);
+/// Sums as the A operands of a next product, as attention's weights are. Their column c meets k =
+/// `Atom::carried_key(c)`. They are rounded to T at once, which halves their registers; floats for FMAs wait, since
+/// each lane then holds a whole row.
+template <class T, int row_atoms, int k_atoms>
+class Carried {
+ public:
+  static constexpr int depth = 8 * Atom::k_groups, step_atoms = depth / Atom::cols, steps = k_atoms / step_atoms;
+  static_assert(k_atoms % step_atoms == 0);
+  using Step = Operand<T>[row_atoms][Atom::a_rows];
+
+  AW_DEVICE void take(const Sums<Atom, row_atoms, k_atoms>& sums) {
+    if constexpr (multiplies_floats) {
+      held_ = sums;
+    } else {
+      AW_UNROLL
+      for (int step = 0; step < steps; ++step) carry(sums, step, held_[step]);
+    }
   }
-  AW_UNROLL
-  for (int j = 0; j < col_atoms; ++j) {
-    Sums<Atom, row_atoms, 1> product;
+
+  /// sums += this · values, where `value_of(k, column)` loads a B operand.
+  template <int col_atoms, class ValueOf>
+  AW_DEVICE void multiply(Sums<Atom, row_atoms, col_atoms>& sums, ValueOf value_of) const {
     AW_UNROLL
     for (int step = 0; step < steps; ++step) {
-      multiply_atoms(product, a[step], [&](int /*only*/) { return value_of(step * 8 * Atom::k_groups, j * Atom::cols); });
-    }
-    AW_UNROLL
-    for (int r = 0; r < product.registers; ++r) {
-      const int v = r % Atom::values;
-      sums.atom[r / Atom::values][j][v] += product.atom[r / Atom::values][0][v] * factor(j * Atom::cols + Atom::c_col(lane_index(), v));
+      if constexpr (multiplies_floats) {
+        Step a;
+        carry(held_, step, a);
+        // A column at a time: compilers would otherwise widen many at once, and spill.
+        AW_UNROLL
+        for (int j = 0; j < col_atoms; ++j) {
+          simt::keep_in_place(j, [&] {
+            const Operand<T> b = value_of(step * depth, j * Atom::cols);
+            AW_UNROLL
+            for (int i = 0; i < row_atoms; ++i) Atom::multiply(sums.atom[i][j], a[i], b);
+          });
+        }
+      } else {
+        multiply_atoms(sums, held_[step], [&](int j) { return value_of(step * depth, j * Atom::cols); });
+      }
     }
   }
-}
+
+  /// The same, with each column of the product multiplied by `factor(column)`. It goes an atom at a time, which saves
+  /// a second set of sums.
+  template <int col_atoms, class ValueOf, class Factor>
+  AW_DEVICE void multiply_scaled(Sums<Atom, row_atoms, col_atoms>& sums, ValueOf value_of, Factor factor) const {
+    AW_UNROLL
+    for (int j = 0; j < col_atoms; ++j) {
+      Sums<Atom, row_atoms, 1> product;
+      multiply(product, [&](int k, int /*only*/) { return value_of(k, j * Atom::cols); });
+      AW_UNROLL
+      for (int r = 0; r < product.registers; ++r) {
+        const int v = r % Atom::values;
+        sums.atom[r / Atom::values][j][v] += product.atom[r / Atom::values][0][v] * factor(j * Atom::cols + Atom::c_col(lane_index(), v));
+      }
+    }
+  }
+
+ private:
+  static AW_DEVICE void carry(const Sums<Atom, row_atoms, k_atoms>& sums, int step, Step& a) {
+    AW_UNROLL
+    for (int i = 0; i < row_atoms; ++i) Atom::carry(lane_index(), &sums.atom[i][step * step_atoms], a[i]);
+  }
+
+  std::conditional_t<multiplies_floats, Sums<Atom, row_atoms, k_atoms>, Step[steps]> held_ = {};
+};
 
 }  // namespace anywarp::tile

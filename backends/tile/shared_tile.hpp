@@ -25,6 +25,30 @@ struct SharedTile {
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
 };
 
+/// A struct in shared memory, in chunks. Those that its reader does not use are never loaded.
+template <class T>
+struct SharedRecord {
+  static constexpr int chunks = ceil_div<int>(sizeof(T), 16), bytes = 16 * chunks;
+
+  int base;
+
+  AW_DEVICE void store(const T& value) const {
+    Chunk parts[chunks] = {};
+    __builtin_memcpy(parts, &value, sizeof(T));
+    AW_UNROLL
+    for (int i = 0; i < chunks; ++i) simt::store_shared(base + 16 * i, parts[i]);
+  }
+
+  AW_DEVICE T load() const {
+    Chunk parts[chunks];
+    AW_UNROLL
+    for (int i = 0; i < chunks; ++i) parts[i] = simt::load_shared<Chunk>(base + 16 * i);
+    T value;
+    __builtin_memcpy(static_cast<void*>(&value), parts, sizeof(T));
+    return value;
+  }
+};
+
 /// Which chunks of a tile a thread looks after. Neighbouring threads take neighbouring chunks of a row.
 template <class Tile, int threads>
 struct TileShare {

@@ -31,6 +31,19 @@ struct Sums {
     }
   }
 
+  /// The same with each column less the lane's first, which makes it a constant.
+  template <class Function>
+  AW_DEVICE void for_each_offset_in_row(int held, Function function) {
+    AW_UNROLL
+    for (int i = 0; i < col_atoms * Atom::values; ++i) {
+      const int j = i / Atom::values;
+      const int v = i % Atom::values;
+      if (Atom::c_slot(v) == held % Atom::c_rows) function(j * Atom::cols + Atom::c_col(0, v), atom[held / Atom::c_rows][j][v]);
+    }
+  }
+
+  static AW_DEVICE int first_column() { return Atom::c_col(lane_index(), 0); }
+
   /// Calls `function(column, left, right)` for the same, as pairs of neighbours. An atom of one value has none.
   template <class Function>
   AW_DEVICE void for_each_pair_in_row(int held, Function function) {
@@ -66,9 +79,25 @@ struct Sums {
   template <class Factor>
   AW_DEVICE void add_scaled(const Sums& other, Factor factor) {
     AW_UNROLL
+    for (int r = 0; r < registers; ++r) at(r) += other.at(r) * factor(column_of(r));
+  }
+
+  /// The same with each row multiplied by `row_factor(held)` too.
+  template <class RowFactor, class Factor>
+  AW_DEVICE void add_scaled(const Sums& other, RowFactor row_factor, Factor factor) {
+    AW_UNROLL
     for (int r = 0; r < registers; ++r) {
-      const int col = r / Atom::values % col_atoms * Atom::cols + Atom::c_col(lane_index(), r % Atom::values);
-      at(r) += other.at(r) * factor(col);
+      const int held = r / Atom::values / col_atoms * Atom::c_rows + Atom::c_slot(r % Atom::values);
+      at(r) += other.at(r) * (row_factor(held) * factor(column_of(r)));
+    }
+  }
+
+  /// Multiplies this lane's part of one row by its part of another, which has the same place in its atom.
+  AW_DEVICE void multiply_rows(int held, int other) {
+    AW_UNROLL
+    for (int i = 0; i < col_atoms * Atom::values; ++i) {
+      const int v = i % Atom::values;
+      if (Atom::c_slot(v) == held % Atom::c_rows) atom[held / Atom::c_rows][i / Atom::values][v] *= atom[other / Atom::c_rows][i / Atom::values][v];
     }
   }
 
@@ -101,6 +130,7 @@ struct Sums {
   static constexpr int merge_bytes(int parts, int tiles) { return (parts - 1) * tiles * registers * lanes * 4; }
 
  private:
+  static AW_DEVICE int column_of(int r) { return r / Atom::values % col_atoms * Atom::cols + Atom::c_col(lane_index(), r % Atom::values); }
   AW_DEVICE float& at(int r) {
     return atom[r / Atom::values / col_atoms][r / Atom::values % col_atoms][r % Atom::values];
   }

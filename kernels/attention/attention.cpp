@@ -101,8 +101,8 @@ Problem paged_problem(const PagedAttention& op) {
   p.scoring = {scale,
                op.softcap,
                op.k_scale,
-               FloatVector::of(op.alibi_slopes),
-               FloatVector::of(op.sinks),
+               static_cast<const float*>(op.alibi_slopes.data()),
+               static_cast<const float*>(op.sinks.data()),
                std::isnormal(scale) && scale > 0 && op.softcap == 0 && op.k_scale == 1 && !op.alibi_slopes.present()};
   p.v_scale = op.v_scale;
   p.sequences = extent(op.block_table, 0);
@@ -126,7 +126,7 @@ void check_rows_are_disjoint(const std::vector<int>& starts, const std::vector<i
   std::vector<std::size_t> order(starts.size());
   std::iota(order.begin(), order.end(), 0);
   order.erase(std::remove_if(order.begin(), order.end(), [&](std::size_t b) { return counts[b] == 0; }), order.end());
-  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return starts[a] < starts[b]; });
+  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return starts[a] < starts[b]; });
   for (std::size_t i = 1; i < order.size(); ++i) {
     const std::size_t before = order[i - 1];
     if (starts[order[i]] < starts[before] + counts[before]) {
@@ -211,7 +211,7 @@ Problem encoder_problem(const EncoderAttention& op) {
   p.out.head_pitch = 2 * i64{p.head_size};
   p.seq_len = indices(op.lens);
   const float scale = scale_of(op.scale, p.head_size);
-  p.scoring = {scale, 0, 1, {}, {}, std::isnormal(scale) && scale > 0};
+  p.scoring = {scale, 0, 1, nullptr, nullptr, std::isnormal(scale) && scale > 0};
   p.v_scale = 1;
   p.sequences = extent(op.qkv, 0);
   p.tokens = p.max_tokens = p.expected_keys = extent(op.qkv, 1);

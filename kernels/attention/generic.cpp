@@ -116,7 +116,7 @@ struct GenericKernel {
   KOKKOS_INLINE_FUNCTION void multiply_keys(const Team& team, Scratch& scratch, const Unit& unit,
                                             const KeyBlock& block) const {
     const Problem& p = a.problem;
-    const VectorFormat format = block.cached ? p.k_cache.format : p.k.format;
+    const VectorFormat format = p.key_format(block.cached);
     Patch products[own_patches] = {};
     for (int first = 0; first < p.pieces(); first += slice_pieces) {
       share(team, side * slice_pieces, [&](int index) {
@@ -144,7 +144,7 @@ struct GenericKernel {
     float* scores = scratch.left[row];
     const int position = unit.position(a.problem, row);
     if (!scoring.plain) {
-      const float slope = scoring.slopes.at<PlainMemory>(unit.query_head(a.problem, row));
+      const float slope = scoring.slopes != nullptr ? scoring.slopes[unit.query_head(a.problem, row)] : 0;
       for (int key = 0; key < side; ++key) {
         const float score = scoring.scaled(scores[key], block.cached);
         scores[key] = (scoring.softcap > 0 ? scoring.capped(score) : score) +
@@ -183,7 +183,7 @@ struct GenericKernel {
   KOKKOS_INLINE_FUNCTION void add_values(const Team& team, Scratch& scratch, const Unit& unit, const KeyBlock& block,
                                          Patch (&output)[slices][own_patches]) const {
     const Problem& p = a.problem;
-    const VectorFormat format = block.cached ? p.v_cache.format : p.v.format;
+    const VectorFormat format = p.value_format(block.cached);
     const float scale = block.cached ? p.v_scale : 1;
     for_each_slice([&](int slice) {
       share(team, side * slice_pieces, [&](int index) {

@@ -15,7 +15,6 @@ struct KeyBlock {
   /// The position of key `index`, or of the nearest that is live. Loading that in its place needs no predicate.
   AW_SHARED_CODE int nearest_live(int index) const { return greater(lesser(first + index, end - 1), begin); }
   AW_SHARED_CODE bool is_live(int index) const { return first + index >= begin && first + index < end; }
-  AW_SHARED_CODE bool all_live(int count) const { return begin == first && end - first == count; }
 };
 
 /// Indices into a block of keys.
@@ -35,12 +34,18 @@ struct Unit {
   int first_block, end_block;
   int begin, end;  // The keys that any of its rows sees.
   int cached_end, cached_blocks;
+  int shared_begin, shared_end;  // The keys that all of its rows see.
 
   /// Cached blocks start on multiples of 16, and so keep step with pages of that size.
   AW_SHARED_CODE KeyBlock block(int index, int keys) const {
     const bool cached = index < cached_blocks;
     const int first = cached ? (begin & ~15) + index * keys : greater(begin, cached_end) + (index - cached_blocks) * keys;
-    return {first, greater(first, begin), lesser(first + keys, cached ? cached_end : end), cached};
+    return {first, greater(first, begin), lesser(first + keys, end - (cached ? end - cached_end : 0)), cached};
+  }
+
+  /// Whether any of `keys` from the block's first on is dead, or hidden from some row.
+  AW_SHARED_CODE bool needs_mask(const KeyBlock& block, int keys) const {
+    return block.first < shared_begin || block.first + keys > lesser(block.end, shared_end);
   }
 
   /// The token of a row, among its sequence's. A row without a query repeats the last that has one.
@@ -73,13 +78,10 @@ struct KeyAddresses {
 
 AW_SHARED_CODE KeyAddresses addresses_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position,
                                          int page) {
-  if (!block.cached) {
-    const int slot = unit.sequence.first + (position - unit.sequence.prefix);
-    return {p.k.at(page, slot, unit.head), p.v.at(page, slot, unit.head)};
-  }
-  const auto inside = static_cast<int>(lesser<u32>(page, p.pages - 1));
-  return {p.k_cache.at(inside, position % p.page_size, unit.head),
-          p.v_cache.at(inside, position % p.page_size, unit.head)};
+  const int inside = block.cached ? static_cast<int>(lesser<u32>(page, p.pages - 1)) : page;
+  const int slot = block.cached ? position % p.page_size : unit.sequence.first + (position - unit.sequence.prefix);
+  return {HeadVectors::either(block.cached, p.k_cache, p.k).at(inside, slot, unit.head),
+          HeadVectors::either(block.cached, p.v_cache, p.v).at(inside, slot, unit.head)};
 }
 
 /// The launch's shape, which the host chooses without knowing the lengths.
@@ -145,9 +147,13 @@ struct Schedule {
     if (unit.live_rows == 0) return unit;
 
     const int length = sequence.prefix + sequence.tokens;
-    unit.begin = greater(unit.position(p, 0) - p.behind, 0);
-    unit.end = lesser(unit.position(p, tile_rows) + p.ahead, length - 1) + 1;
-    unit.cached_end = p.has_new_keys ? sequence.prefix : unit.end;
+    const int first = unit.position(p, 0);
+    const int last = unit.position(p, tile_rows);
+    unit.begin = greater(first - p.behind, 0);
+    unit.end = lesser(last + p.ahead, length - 1) + 1;
+    unit.shared_begin = greater(last - p.behind, 0);
+    unit.shared_end = lesser(first + p.ahead, length - 1) + 1;
+    unit.cached_end = p.has_new_keys ? +sequence.prefix : +unit.end;
     unit.cached_blocks = unit.begin < unit.cached_end ? ceil_div(unit.cached_end - (unit.begin & ~15), block_keys) : 0;
     const int blocks = unit.cached_blocks + ceil_div(unit.end - greater(unit.begin, unit.cached_end), block_keys);
     const int each = ceil_div(blocks, parts);

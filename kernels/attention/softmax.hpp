@@ -2,7 +2,7 @@
 
 // The online softmax of a warp's rows, over sums in registers. The tile and the native kernels share it.
 
-#include "backends/tile/global.hpp"
+#include "backends/tile/shared_tile.hpp"
 #include "backends/tile/sums.hpp"
 #include "kernels/attention/results.hpp"
 
@@ -21,37 +21,41 @@ class Softmax {
   using Sums = tile::Sums<tile::Atom, row_atoms, col_atoms>;
 
   /// `first_row` is the warp's, within its tile.
-  AW_DEVICE Softmax(const Problem& p, const Unit& unit, int first_row) : first_row_(first_row) {
-    const bool has_queries = unit.live_rows > 0;
-    seen_by_all_ = {has_queries ? unit.position(p, first_row + row_atoms * tile::Atom::rows - 1) - p.behind : 0,
-                    has_queries ? unit.position(p, first_row) + p.ahead : 0};
+  AW_DEVICE explicit Softmax(int first_row) : first_row_(first_row) {
     AW_UNROLL
     for (Denominator& own : seen_) own = {lowest_float, 0};
   }
 
-  /// Turns the products with a block's keys, from `first_key` on, into scores. `key_of(column)` orders those keys.
-  template <int col_atoms, class KeyOf>
-  AW_DEVICE void score(const Problem& p, const Unit& unit, const KeyBlock& block, int first_key,
-                       Sums<col_atoms>& products, KeyOf key_of) const {
+  /// Turns the products with a block's keys, from `first_key` on, into scores. The unit is read from shared memory,
+  /// and only in the rare blocks that need it, which spares the others its registers.
+  template <int col_atoms>
+  AW_DEVICE void score(const Problem& p, tile::SharedRecord<Unit> record, int index, int block_keys, bool masked,
+                       int first_key, Sums<col_atoms>& products) const {
+    if (p.scoring.plain && !masked) return;
+    const Unit unit = record.load();
+    const KeyBlock block = unit.block(index, block_keys);
+    const int lane_key = first_key + tile::Atom::carried_key(products.first_column());
     if (!p.scoring.plain) {
       products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.scaled(sum, block.cached); });
       if (p.scoring.softcap > 0) products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.capped(sum); });
-      AW_UNROLL
-      for (int held = 0; held < rows; ++held) {
-        const int row = first_row_ + products.row(held);
-        const float slope = p.scoring.slopes.at<tile::GlobalMemory>(unit.query_head(p, row));
-        const auto distance = static_cast<float>(block.first + first_key - unit.position(p, row));
-        products.for_each_in_row(held, [&](int col, float& sum) { sum += slope * (distance + static_cast<float>(key_of(col))); });
-      }
     }
-    const int first = block.first + first_key;
-    const int last = first + col_atoms * tile::Atom::cols - 1;
-    if (first >= greater(block.begin, seen_by_all_.first) && last <= lesser(block.end - 1, seen_by_all_.last)) return;
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      const KeyRange all = visible_keys(p, block, unit.position(p, first_row_ + products.row(held)));
-      const KeyRange own{all.begin - first_key, all.end - first_key};
-      products.for_each_in_row(held, [&](int col, float& sum) { sum = own.holds(key_of(col)) ? sum : minus_infinity(); });
+      const int row = first_row_ + products.row(held);
+      const int position = unit.position(p, row);
+      if (p.scoring.slopes != nullptr) {
+        const auto slope = tile::GlobalMemory::load<float>(p.scoring.slopes + unit.query_head(p, row));
+        const auto distance = static_cast<float>(block.first + lane_key - position);
+        products.for_each_offset_in_row(held, [&](int col, float& sum) {
+          sum += slope * (distance + static_cast<float>(tile::Atom::carried_key(col)));
+        });
+      }
+      if (!masked) continue;
+      const KeyRange all = visible_keys(p, block, position);
+      const KeyRange own{all.begin - lane_key, all.end - lane_key};
+      products.for_each_offset_in_row(held, [&](int col, float& sum) {
+        sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity();
+      });
     }
   }
 
@@ -139,14 +143,9 @@ class Softmax {
   }
 
  private:
-  struct Positions {
-    int first, last;
-  };
-
   static AW_DEVICE bool leads() { return (tile::lane_index() & tile::Atom::row_lanes) == 0; }
 
   int first_row_;
-  Positions seen_by_all_;
   Denominator seen_[rows];
   float kept_[rows] = {};
 };

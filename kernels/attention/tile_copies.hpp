@@ -8,14 +8,23 @@
 
 namespace anywarp::attention {
 
-/// The addresses of two blocks' keys and values, so that the page table is read once for each key.
+/// What the main loop needs to know of a block.
+struct BlockNote {
+  KeyRange live;
+  int cached;
+  int masked;
+};
+
+/// The addresses of two blocks' keys and values, so that the page table is read once for each key, and their notes.
 template <int keys, int threads>
 class KeyTable {
  public:
   // Padded, so that every second, fourth or eighth entry lie in different banks.
-  static constexpr int list_bytes = 8 * (keys + keys / 16), shared_bytes = 4 * list_bytes;
+  static constexpr int list_bytes = 8 * (keys + keys / 16), notes = 4 * list_bytes, shared_bytes = notes + 32;
 
-  AW_DEVICE explicit KeyTable(int base) : base_(base) {}
+  /// Addresses are kept as distances from `origin`, a kernel's argument. A compiler would not know that a pointer from
+  /// shared memory is to global memory.
+  AW_DEVICE KeyTable(int base, const char* origin) : base_(base), origin_(origin) {}
 
   AW_DEVICE void start(const Problem& p, const Unit& unit, const KeyBlock& block) {
     for_each_own([&](int pass, int key) { pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key)); });
@@ -24,14 +33,18 @@ class KeyTable {
   AW_DEVICE void finish(const Problem& p, const Unit& unit, const KeyBlock& block, int index) const {
     for_each_own([&](int pass, int key) {
       const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
-      simt::store_shared(offset(index, 0, key), addresses.key);
-      simt::store_shared(offset(index, 1, key), addresses.value);
+      simt::store_shared(offset(index, 0, key), distance(addresses.key));
+      simt::store_shared(offset(index, 1, key), distance(addresses.value));
     });
+    if (simt::thread_index() > 0) return;
+    note(index).store({{block.begin - block.first, block.end - block.first}, block.cached, unit.needs_mask(block, keys)});
   }
 
+  AW_DEVICE tile::SharedRecord<BlockNote> note(int index) const { return {base_ + notes + 16 * (index & 1)}; }
+
   /// Of block `index`.
-  AW_DEVICE const char* key(int index, int key) const { return simt::load_shared<const char*>(offset(index, 0, key)); }
-  AW_DEVICE const char* value(int index, int key) const { return simt::load_shared<const char*>(offset(index, 1, key)); }
+  AW_DEVICE const char* key(int index, int key) const { return origin_ + simt::load_shared<i64>(offset(index, 0, key)); }
+  AW_DEVICE const char* value(int index, int key) const { return origin_ + simt::load_shared<i64>(offset(index, 1, key)); }
 
  private:
   static constexpr int passes = ceil_div(keys, threads);
@@ -49,7 +62,12 @@ class KeyTable {
     return base_ + ((index & 1) * 2 + list) * list_bytes + static_cast<int>(8 * (key + key / 16));
   }
 
+  AW_DEVICE i64 distance(const char* address) const {
+    return static_cast<i64>(reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(origin_));
+  }
+
   int base_;
+  const char* origin_;
   int pages_[passes] = {};
 };
 
@@ -62,8 +80,11 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
     if (!format.has_half_chunks()) return;
     const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
+    // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
+    const char* sources[Share::passes] = {};
+    Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
     Share::for_each_pass([&](int pass, int row) {
-      copies.start(pass, tile.offset(row, Share::chunk()), vector_of(row) + own, Share::chunk() < pieces);
+      copies.start(pass, tile.offset(row, Share::chunk()), sources[pass], Copies::max_stages == 2 || Share::chunk() < pieces);
     });
   }
 
@@ -71,7 +92,8 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
     if (format.has_half_chunks()) {
       Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
-      return;
+      // Copies through registers took no predicate, and so repeated the last piece.
+      if (Copies::max_stages > 2 || Share::chunk() < pieces) return;
     }
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
@@ -91,33 +113,41 @@ class ValueCopy {
   using ByKey = tile::SharedTile<keys, 2 * head>;
   using ByElement = tile::SharedTile<head, 2 * keys>;
 
-  AW_DEVICE ValueCopy(const Problem& p, const KeyBlock& block, int base)
-      : format_(block.cached ? p.v_cache.format : p.v.format),
-        block_(block),
+  AW_DEVICE ValueCopy(const Problem& p, const BlockNote& block, int base)
+      : format_(p.value_format(block.cached != 0)),
+        live_(block.live),
         pieces_(p.pieces()),
         base_(base),
-        along_tokens_(block.cached && p.values_run_along_tokens) {}
+        along_tokens_(block.cached != 0 && p.values_run_along_tokens) {}
 
   AW_DEVICE bool by_element() const { return transposes || along_tokens_; }
 
   template <class ValueOf>
   AW_DEVICE void start(ValueOf value_of) {
-    if (along_tokens_) {
-      // The entry is for the nearest live key, which lies in the same chunk if any does.
-      const int key = 8 * Across::chunk();
-      const char* first = value_of(key) - 2 * (block_.nearest_live(key) & 7);
-      Across::for_each_pass([&](int pass, int row) {
-        const char* address = first + lesser(row, 8 * pieces_ - 1) * format_.element_pitch;
-        copies_.start(pass, ByElement{base_}.offset(row, Across::chunk()), address, true);
-      });
-    } else if constexpr (!transposes) {
-      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of);
-    } else if (format_.has_half_chunks()) {
-      AW_UNROLL
-      for (int i = 0; i < run * run_passes; ++i) {
-        const i64 own = lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
-        copies_.start(i, 0, value_of(first_of_run() + i % run) + own, true);
+    if constexpr (transposes) {
+      if (!along_tokens_ && !format_.has_half_chunks()) return;
+      // One set of loads for both forms, with no predicate: AMD's compiler waits wherever two sets would meet.
+      const char* sources[count];
+      if (along_tokens_) {
+        const char* first = first_along_tokens(value_of);
+        AW_UNROLL
+        for (int i = 0; i < count; ++i) sources[i] = first + lesser(Across::row(i), 8 * pieces_ - 1) * format_.element_pitch;
+      } else {
+        AW_UNROLL
+        for (int i = 0; i < count; ++i) {
+          sources[i] = value_of(first_of_run() + i % run) + lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
+        }
       }
+      AW_UNROLL
+      for (int i = 0; i < count; ++i) copies_.start(i, 0, sources[i], true);
+    } else if (along_tokens_) {
+      const char* address = first_along_tokens(value_of) + Across::first_row() * format_.element_pitch;
+      Across::for_each_pass([&](int pass, int row) {
+        copies_.start(pass, ByElement{base_}.offset(row, Across::chunk()), address, row < 8 * pieces_);
+        address += Across::row_step * format_.element_pitch;
+      });
+    } else {
+      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of);
     }
   }
 
@@ -126,22 +156,21 @@ class ValueCopy {
     Copies::template wait<0>();
     if (along_tokens_) {
       Across::for_each_pass([&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
-      if (!block_.all_live(keys)) zero_dead_columns();
+      if (!all_live()) zero_dead_columns();
     } else if constexpr (!transposes) {
       Along::finish(copies_, ByKey{base_}, format_, pieces_, value_of);
-      if (!block_.all_live(keys)) zero_dead_rows();
+      if (!all_live()) zero_dead_rows();
     } else if (format_.has_half_chunks()) {
       AW_UNROLL
-      for (int pass = 0; pass < run_passes; ++pass) store_transposed(pass, copies_.held + run * pass);
+      for (int pass = 0; pass < run_passes; ++pass) {
+store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
+}
     } else {
       AW_ROLLED
       for (int pass = 0; pass < run_passes; ++pass) {
-        Chunk gathered[run];
-        AW_UNROLL
-        for (int i = 0; i < run; ++i) {
-          gathered[i] = format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i), lesser(run_chunk(pass), pieces_ - 1));
-        }
-        store_transposed(pass, gathered);
+        store_transposed(pass, [&](int i) {
+          return format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i), lesser(run_chunk(pass), pieces_ - 1));
+        });
       }
     }
   }
@@ -156,16 +185,30 @@ class ValueCopy {
   static constexpr int run = keys >= 64 && Along::passes >= 4 ? 4 : 2, runs = keys / run;
   static constexpr int run_passes = ceil_div(runs * ByKey::chunks, threads);
   static_assert(!transposes || threads % runs == 0);
-  using Copies = tile::Copies<greater(Across::passes, transposes ? run * run_passes : Along::passes)>;
+  static constexpr int count = greater(Across::passes, transposes ? run * run_passes : Along::passes);
+  using Copies = tile::Copies<count>;
+
+  /// The table's entry is for the nearest live key, which lies in this thread's chunk if any does.
+  template <class ValueOf>
+  AW_DEVICE const char* first_along_tokens(ValueOf value_of) const {
+    const int key = 8 * Across::chunk();
+    return value_of(key) - 2 * (greater(lesser(key, live_.end - 1), live_.begin) & 7);
+  }
+
+  AW_DEVICE bool all_live() const { return live_.begin == 0 && live_.end == keys; }
 
   static AW_DEVICE int first_of_run() { return (simt::thread_index() & (runs - 1)) * run; }
   static AW_DEVICE int run_chunk(int pass) { return static_cast<int>(static_cast<u32>(pass * threads + simt::thread_index()) / runs); }
 
-  AW_DEVICE void store_transposed(int pass, Chunk* chunks) const {
+  template <class ChunkOf>
+  AW_DEVICE void store_transposed(int pass, ChunkOf chunk_of) const {
     if (runs * ByKey::chunks % threads != 0 && run_chunk(pass) >= ByKey::chunks) return;
-    if (!block_.all_live(keys)) {
+    Chunk chunks[run];
+    AW_UNROLL
+    for (int i = 0; i < run; ++i) chunks[i] = chunk_of(i);
+    if (!all_live()) {
       AW_UNROLL
-      for (int i = 0; i < 4 * run; ++i) chunks[i / 4].word[i % 4] &= block_.is_live(first_of_run() + i / 4) ? ~0U : 0U;
+      for (int i = 0; i < 4 * run; ++i) chunks[i / 4].word[i % 4] &= live_.holds(first_of_run() + i / 4) ? ~0U : 0U;
     }
     // Rows of 64 bytes fill half the banks, so the lanes of the next chunk start on the other half.
     const int flip = keys == 32 ? run_chunk(pass) & 1 : 0;
@@ -191,7 +234,7 @@ class ValueCopy {
   AW_DEVICE void zero_dead_rows() const {
     AW_ROLLED
     for (int row = Along::first_row(); row < keys; row += Along::row_step) {
-      if (!block_.is_live(row)) simt::store_shared(ByKey{base_}.offset(row, Along::chunk()), Chunk{});
+      if (!live_.holds(row)) simt::store_shared(ByKey{base_}.offset(row, Along::chunk()), Chunk{});
     }
   }
 
@@ -201,7 +244,7 @@ class ValueCopy {
       Chunk chunk = ByElement{base_}.load(row, Across::chunk());
       AW_UNROLL
       for (int i = 0; i < 8; ++i) {
-        if (!block_.is_live(8 * Across::chunk() + i)) chunk.word[i / 2] &= 0xffff0000U >> (i % 2 * 16);
+        if (!live_.holds(8 * Across::chunk() + i)) chunk.word[i / 2] &= 0xffff0000U >> (i % 2 * 16);
       }
       simt::store_shared(ByElement{base_}.offset(row, Across::chunk()), chunk);
     }
@@ -209,7 +252,7 @@ class ValueCopy {
 
   Copies copies_;
   VectorFormat format_;
-  KeyBlock block_;
+  KeyRange live_;
   int pieces_;
   int base_;
   bool along_tokens_;

@@ -39,7 +39,8 @@ struct TileLayout {
 
   static constexpr int value_base = KeyTile::bytes, query_base = holds_queries ? value_base : 2 * KeyTile::bytes;
   static constexpr int table_base = greater(2 * KeyTile::bytes, query_base + QueryTile::bytes);
-  static constexpr int query_factors = table_base + Table::shared_bytes, key_factors = query_factors + 4 * rows,
+  static constexpr int unit_base = table_base + Table::shared_bytes;
+  static constexpr int query_factors = unit_base + tile::SharedRecord<Unit>::bytes, key_factors = query_factors + 4 * rows,
                        value_factors = key_factors + 4 * keys;
   static constexpr int join_base = Output::merge_bytes(key_warps, row_warps);
   static constexpr int shared_bytes = greater(may_rescale ? value_factors + 4 * head : query_factors, join_base + 8 * key_warps * rows);
@@ -54,7 +55,8 @@ class TileKernel {
   using Output = typename Layout::Output;
   using QueryTile = typename Layout::QueryTile;
   using KeyTile = typename Layout::KeyTile;
-  using Weights = Softmax<Half, Layout::row_atoms>;
+  using Rows = Softmax<Half, Layout::row_atoms>;
+  using Weights = tile::Carried<Half, Layout::row_atoms, Scores::col_atoms>;
   static constexpr bool rescaled = !std::is_same_v<Half, T>;
 
  public:
@@ -65,8 +67,14 @@ class TileKernel {
   static AW_DEVICE void run(const Arguments& a) {
     const Unit unit = a.schedule.unit<tile::GlobalMemory, tile::Warp>(a.problem, simt::block_index());
     if (unit.rows == 0) return;
-    TileKernel kernel(a.problem, unit);
-    if (unit.first_block < unit.end_block) kernel.attend();
+    if (simt::thread_index() == 0) record().store(unit);
+    TileKernel kernel(a.problem);
+    if (unit.first_block < unit.end_block) {
+      kernel.load_queries(unit);
+      kernel.attend(unit.first_block, unit.end_block);
+    } else {
+      simt::barrier();
+    }
     kernel.store(a);
   }
 
@@ -75,45 +83,48 @@ class TileKernel {
   using Values = ValueCopy<T, head, Layout::keys, threads>;
   using Queue = tile::Copies<1>;
 
-  AW_DEVICE TileKernel(const Problem& p, const Unit& unit) : p_(p), unit_(unit), softmax_(p, unit, first_row()) {}
+  AW_DEVICE explicit TileKernel(const Problem& p) : p_(p), softmax_(first_row()) {}
+
+  /// The main loop reads the unit from here when it needs it, and has the registers for its sums.
+  static AW_DEVICE tile::SharedRecord<Unit> record() { return {Layout::unit_base}; }
 
   static AW_DEVICE int first_row() { return (tile::warp_index() % Layout::row_warps) * Layout::warp_rows; }
   static AW_DEVICE int key_part() { return Layout::row_warps == Layout::config.warps ? 0 : tile::warp_index() / Layout::row_warps; }
   static AW_DEVICE int first_key() { return key_part() * Layout::warp_keys; }
   static AW_DEVICE bool multiplies() { return Layout::row_warps * Layout::key_warps == Layout::config.warps || key_part() < Layout::key_warps; }
 
-  AW_DEVICE KeyBlock block_at(int index) const { return unit_.block(index, Layout::config.keys); }
+  AW_DEVICE void start_table(const Unit& unit, int index) { table_.start(p_, unit, unit.block(index, Layout::config.keys)); }
+  AW_DEVICE void finish_table(const Unit& unit, int index) { table_.finish(p_, unit, unit.block(index, Layout::config.keys), index); }
 
-  AW_DEVICE void attend() {
-    load_queries();
+  AW_DEVICE void attend(int first, int end) {
     AW_ROLLED
-    for (int index = unit_.first_block; index < unit_.end_block; ++index) {
-      const KeyBlock block = block_at(index);
-      const bool has_next = index + 1 < unit_.end_block;
+    for (int index = first; index < end; ++index) {
+      const bool has_next = index + 1 < end;
       const auto value_of = [&](int key) { return table_.value(index, key); };
       Queue::template wait<0>();
       simt::barrier();
       rescale(KeyTile{0}, Layout::key_factors);
 
+      const BlockNote block = table_.note(index).load();
       Values values(p_, block, Layout::value_base);
       simt::keep_in_place(index, [&] {
+        if (has_next) start_table(record().load(), index + 1);
         values.start(value_of);
-        if (has_next) table_.start(p_, unit_, block_at(index + 1));
       });
       Queue::commit();
-      Scores scores;
-      if (multiplies()) weigh(block, scores);
+      Weights weights;
+      if (multiplies()) weigh(index, block.masked != 0, weights);
       simt::keep_in_place(index + 1, [&] {
+        if (has_next) finish_table(record().load(), index + 1);
         values.finish(value_of);
-        if (has_next) table_.finish(p_, unit_, block_at(index + 1), index + 1);
       });
       simt::barrier();
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
 
       copy_keys(index + 1, has_next, [&] {
-        if (multiplies()) add_values(scores, values.by_element());
+        if (multiplies()) add_values(weights, values.by_element());
       });
-      if (p_.v_scale != 1 && index == lesser(unit_.cached_blocks, unit_.end_block) - 1) {
+      if (p_.v_scale != 1 && index + 1 == lesser(record().load().cached_blocks, end)) {
         output_.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= p_.v_scale; });
       }
     }
@@ -122,30 +133,30 @@ class TileKernel {
   /// Copies block `index`'s keys, if they are `wanted`, around `meanwhile`.
   template <class Function>
   AW_DEVICE void copy_keys(int index, bool wanted, Function meanwhile) {
-    const VectorFormat format = index < unit_.cached_blocks ? p_.k_cache.format : p_.k.format;
+    const auto format = [&] { return p_.key_format(table_.note(index).load().cached != 0); };
     const auto key_of = [&](int row) { return table_.key(index, Atom::carried_key(row)); };
     tile::Copies<Keys::passes> copies;
     simt::keep_in_place(index, [&] {
-      if (wanted) Keys::start(copies, KeyTile{0}, format, p_.pieces(), key_of);
+      if (wanted) Keys::start(copies, KeyTile{0}, format(), p_.pieces(), key_of);
     });
     Queue::commit();
     meanwhile();
     simt::keep_in_place(index + 1, [&] {
-      if (wanted) Keys::finish(copies, KeyTile{0}, format, p_.pieces(), key_of);
+      if (wanted) Keys::finish(copies, KeyTile{0}, format(), p_.pieces(), key_of);
     });
   }
 
   /// And the first keys.
-  AW_DEVICE void load_queries() {
+  AW_DEVICE void load_queries(const Unit& unit) {
     using Queries = VectorRows<T, QueryTile, threads>;
     const QueryTile tile{Layout::query_base};
-    const auto query_of = [&](int row) { return unit_.query(p_, row); };
+    const auto query_of = [&](int row) { return unit.query(p_, row); };
     tile::Copies<Queries::passes> copies;
-    table_.start(p_, unit_, block_at(unit_.first_block));
+    start_table(unit, unit.first_block);
     Queries::start(copies, tile, p_.q.format, p_.pieces(), query_of);
-    table_.finish(p_, unit_, block_at(unit_.first_block), unit_.first_block);
+    finish_table(unit, unit.first_block);
     simt::barrier();
-    copy_keys(unit_.first_block, true, [&] { Queries::finish(copies, tile, p_.q.format, p_.pieces(), query_of); });
+    copy_keys(unit.first_block, true, [&] { Queries::finish(copies, tile, p_.q.format, p_.pieces(), query_of); });
     if constexpr (Layout::holds_queries || rescaled) {
       Queue::template wait<0>();
       simt::barrier();
@@ -171,7 +182,8 @@ class TileKernel {
     }
   }
 
-  AW_DEVICE void weigh(const KeyBlock& block, Scores& scores) {
+  AW_DEVICE void weigh(int index, bool masked, Weights& weights) {
+    Scores scores;
     if constexpr (Layout::holds_queries) {
       AW_UNROLL
       for (int step = 0; step < held_steps; ++step) {
@@ -180,7 +192,7 @@ class TileKernel {
         });
       }
     } else {
-      tile::multiply_halves<Half, head / 8>(scores, QueryTile{Layout::query_base}, first_row(), KeyTile{0}, first_key());
+      tile::multiply_halves<Half>(scores, QueryTile{Layout::query_base}, first_row(), KeyTile{0}, first_key());
     }
     if constexpr (rescaled) {
       scores.for_each([&](int row, int col, float& sum) {
@@ -188,30 +200,32 @@ class TileKernel {
                simt::load_shared<float>(Layout::key_factors + 4 * (first_key() + col));
       });
     }
-    softmax_.score(p_, unit_, block, first_key(), scores, [](int col) { return Atom::carried_key(col); });
+    softmax_.score(p_, record(), index, Layout::config.keys, masked, first_key(), scores);
     softmax_.absorb(scores, p_.scoring.rate());
+    weights.take(scores);
     softmax_.shrink(output_);
   }
 
-  AW_DEVICE void add_values(const Scores& weights, bool by_element) {
+  AW_DEVICE void add_values(const Weights& weights, bool by_element) {
     const typename Values::ByElement elements{Layout::value_base};
     const auto from_elements = [&](int key, int col) {
       return tile::load_b<Atom, Half>(tile::lane_index(), elements, col, (first_key() + key) / 8);
     };
     if constexpr (rescaled) {
-      tile::multiply_carried_scaled<Half>(output_, weights, from_elements, [&](int col) {
-        return simt::load_shared<float>(Layout::value_factors + 4 * col) * Weights::unlift;
+      weights.multiply_scaled(output_, from_elements, [&](int col) {
+        return simt::load_shared<float>(Layout::value_factors + 4 * col) * Rows::unlift;
       });
     } else if (by_element) {
-      tile::multiply_carried<Half>(output_, weights, from_elements);
+      weights.multiply(output_, from_elements);
     } else if constexpr (Atom::has_matrix_loads) {
-      tile::multiply_carried<Half>(output_, weights, [&](int key, int col) {
+      weights.multiply(output_, [&](int key, int col) {
         return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base}, first_key() + key, col);
       });
     }
   }
 
   AW_DEVICE void store(const Arguments& a) {
+    const Unit unit = record().load();
     softmax_.total_lanes();
     if constexpr (Layout::key_warps > 1) {
       simt::barrier();  // The tiles are overwritten.
@@ -219,16 +233,15 @@ class TileKernel {
       softmax_.shrink(output_);
       if (!output_.template merge_k_parts<Layout::key_warps, Layout::row_warps>(key_part(), tile::warp_index() % Layout::row_warps)) return;
     }
-    if (key_part() == 0) softmax_.template store<T>(a, unit_, output_, rescaled ? 1 : Weights::unlift);
+    if (key_part() == 0) softmax_.template store<T>(a, unit, output_, rescaled ? 1 : Rows::unlift);
   }
 
   static constexpr int held_steps = Layout::holds_queries ? head / Layout::operand_depth : 1;
 
   const Problem& p_;
-  const Unit& unit_;
-  typename Layout::Table table_{Layout::table_base};
+  typename Layout::Table table_{Layout::table_base, p_.q.data};
   tile::Operand<Half> queries_[held_steps][Layout::row_atoms][Atom::a_rows];
-  Weights softmax_;
+  Rows softmax_;
   Output output_;
 };
 

@@ -6,6 +6,8 @@ namespace fp8_gemm {
 
 /// One segment's operands. A run lies in one block of scales, and is scaled as it is widened.
 struct GenericSegment {
+  static constexpr int stored_together = 1;
+
   const Problem& p;
   Segment segment;
 
@@ -18,8 +20,8 @@ struct GenericSegment {
     load(p.b.at(segment.group, row), p.b_is_fnuz, p.b_scale.at(segment.group, row / scale_block, block(k)), k, values,
          whole);
   }
-  AW_SHARED_CODE void store(int m, int n, float sum) const {
-    store_as<PlainMemory>(p.out_type, p.out.at(segment.batch, m, n), sum);
+  AW_SHARED_CODE void store(int m, int n, const float* sum) const {
+    store_as<PlainMemory>(p.out_type, p.out.at(segment.batch, m, n), *sum);
   }
 
   AW_SHARED_CODE int block(int k) const { return lesser(k, p.k - 1) / scale_block; }

@@ -6,6 +6,8 @@ namespace quant_gemm {
 
 template <class T>
 struct GenericOperands {
+  static constexpr int stored_together = 1;
+
   Problem p;
 
   AW_SHARED_CODE int batches() const { return 1; }
@@ -27,8 +29,8 @@ struct GenericOperands {
   AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
     generic::load_run<std::int8_t>(p.w.row(row), k, p.k, values, whole);
   }
-  AW_SHARED_CODE void store(int m, int n, float sum) const {
-    p.out.store<T, PlainMemory>(m, n, p.affine<PlainMemory>(n)(sum));
+  AW_SHARED_CODE void store(int m, int n, const float* sum) const {
+    p.out.store<T, PlainMemory>(m, n, p.affine<PlainMemory>(n)(*sum));
   }
 };
 

@@ -44,4 +44,17 @@ inline constexpr AttentionTile attention[] = {
     {64, 64, 4, 64, 256, 2, any_m, any_grid},
 };
 
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+inline constexpr GemmTile linear[] = {
+    // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
+    {tiled, {8, 32, 256}, {1, 1, 4}, 3, 2, 8, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 3, 2, 16, any_grid},
+    // 64 x 64 a warp.
+    {tiled, {128, 256, 32}, {2, 4, 1}, 4, 1, any_m, fills_card},
+    // Two blocks a multiprocessor, so that one's stores overlap the other's products.
+    {tiled, {128, 64, 64}, {2, 2, 1}, 3, 2, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 32, 128}, {2, 1, 2}, 3, 2, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

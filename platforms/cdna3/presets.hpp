@@ -43,4 +43,14 @@ inline constexpr AttentionTile attention[] = {
     {64, 32, 4, 64, 256, 2, any_m, any_grid},
 };
 
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+inline constexpr GemmTile linear[] = {
+    // Decoding: the waves split K.
+    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1, 16, any_grid},
+    // All 64 KiB of LDS. 64 x 64 a wave spreads each read of it over four products.
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that.
+    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -64,14 +64,28 @@ inline constexpr ScaledTile fp8_gemm_native[] = {
 // Derived from the limits and from counts; not timed yet.
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding: the warps share out the keys, and six blocks keep 96 KiB of loads in flight.
-    {16, 64, 2, 64, 128, 6, 16, any_grid},
+    // Decoding: the warps share out the keys, and four blocks keep 64 KiB of loads in flight.
+    {16, 64, 2, 64, 128, 4, 16, any_grid},
     // Decoding with heads of 256, and any problem with those under a limit of 48 KiB.
     {16, 32, 2, 256, 256, 1, 16, any_grid},
     // 32 rows a warp halve the reads of shared memory for each product.
     {128, 64, 4, 64, 128, 2, any_m, fills_card},
     // Whatever is too small to fill the card with that. It fits 48 KiB up to a head size of 128.
     {64, 64, 4, 64, 256, 2, any_m, any_grid},
+};
+
+// Derived from the limits and from counts; not timed yet.
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+inline constexpr GemmTile linear[] = {
+    // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
+    {tiled, {8, 32, 256}, {1, 1, 4}, 4, 2, 8, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 4, 2, 16, any_grid},
+    // 64 x 64 a warp.
+    {tiled, {128, 256, 64}, {2, 4, 1}, 4, 1, any_m, fills_card},
+    // Two blocks a multiprocessor, so that one's stores overlap the other's products.
+    {tiled, {128, 64, 64}, {2, 2, 1}, 4, 2, any_m, fills_card},
+    // Whatever is too small to fill the card with those.
+    {tiled, {64, 32, 128}, {2, 1, 2}, 4, 2, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

@@ -36,13 +36,24 @@ inline constexpr GemmTile fp8_gemm[] = {
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
     // Decoding: one instruction's height of rows, and the warps share out the keys.
-    {32, 64, 4, 64, 128, 2, 32, any_grid},
-    // A lane holds a whole row of sums, so 32 keys are all that the registers have room for. Within 49 KiB.
-    {128, 32, 4, 64, 128, 2, any_m, fills_card},
+    {32, 32, 4, 64, 128, 2, 32, any_grid},
+    // A lane holds a whole row of sums, which leaves registers for 16 keys a warp.
+    {128, 32, 8, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that.
     {64, 32, 4, 64, 128, 2, any_m, any_grid},
     // Heads of 256, within 48 KiB. Their sums do not fit the registers.
     {32, 16, 2, 256, 256, 1, any_m, any_grid},
+};
+
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+inline constexpr GemmTile linear[] = {
+    // Decoding: the warps split K.
+    {tiled, {8, 64, 128}, {1, 1, 8}, 2, 2, 8, any_grid},
+    {tiled, {16, 64, 128}, {1, 1, 8}, 2, 1, 16, any_grid},
+    // bf16 needs a second set of sums for each K tile, which leaves registers for 32 x 64 a warp.
+    {tiled, {128, 128, 32}, {4, 2, 1}, 2, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that.
+    {tiled, {32, 64, 64}, {2, 1, 2}, 2, 2, any_m, any_grid},
 };
 
 }  // namespace anywarp::presets

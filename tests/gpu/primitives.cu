@@ -38,13 +38,15 @@ struct HalfProducts : Block<> {
     HalfSquare b(rows_at(memory, 2 * area, 2 * side), HalfSquare::shared_bytes);
     HalfSquare values(rows_at(memory, 4 * area, 2 * side), 2 * HalfSquare::shared_bytes);
     Square<tile::Atom> sums;
-    const auto multiply = [&](int stage) { tile::multiply_halves<T, side / 8>(sums, a.tile(stage), 0, b.tile(stage), 0); };
+    const auto multiply = [&](int stage) { tile::multiply_halves<T>(sums, a.tile(stage), 0, b.tile(stage), 0); };
     tile::for_each_k_tile<side, 2>(side, true, multiply, a, b, values);
     if constexpr (then == Then::store) {
       store_square(memory, sums);
     } else if constexpr (then == Then::multiply_again) {
       Square<tile::Atom> second;
-      tile::multiply_carried<T>(second, sums, [&](int k, int col) {
+      tile::Carried<T, sums.row_atoms, sums.col_atoms> carried;
+carried.take(sums);
+carried.multiply(second, [&](int k, int col) {
 return tile::load_b<tile::Atom, T>(tile::lane_index(), values.tile(0), col, k / 8);
 });
       store_square(memory, second);

@@ -48,6 +48,17 @@ __device__ __forceinline__ void keep_in_place(int /*step*/, Function function) {
   function();
   __builtin_amdgcn_sched_barrier(0);
 }
+/// Wide loads name their address space. Where the compiler cannot infer it, its loads also hold up reads of the LDS.
+template <class T>
+__device__ __forceinline__ T load_global(const void* address) {
+  if constexpr (sizeof(T) == 16) {
+    using Words = unsigned __attribute__((ext_vector_type(4), may_alias));
+    using GlobalWords = const Words __attribute__((address_space(1)));
+    return __builtin_bit_cast(T, Words(*(GlobalWords*)address));
+  } else {
+    return *static_cast<const T*>(address);
+  }
+}
 __device__ __forceinline__ void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "kernels/add_norm/problem.hpp"
+
+namespace anywarp::add_norm {
+
+/// A row of any width and alignment. Each pass reads it again, from the cache.
+///
+/// The threads that share it are a Group: `each(function)` calls `function(rank)` in each of its `size`, and
+/// `total(function)` sums the pairs that those calls return.
+template <class T, class Memory>
+class AnyRow {
+ public:
+  AW_SHARED_CODE AnyRow(const Problem& p, i64 row) : p_(p), row_(row) {}
+
+  template <class Group>
+  AW_SHARED_CODE void normalise(const Group& group) const {
+    const int pieces = ceil_div(p_.width, 8);
+    const auto for_each_piece = [&](auto function) {
+      group.each([&](int rank) {
+        for (int piece = rank; piece < pieces; piece += Group::size) function(piece);
+      });
+    };
+    if (p_.residual.data != nullptr) {
+      for_each_piece([&](int i) { store(p_.x, i, rounded_sum<T>(load(p_.x, i), load(p_.residual, i), p_.x.wide)); });
+    }
+    const Moments moments = p_.moments(
+        [&](auto term) { return group.total([&](int rank) { return sum_pieces(rank, pieces, Group::size, term); }); });
+    for_each_piece([&](int i) {
+      store(p_.out, i, result_of(moments, load(p_.x, i), load(p_.weight, i), p_.bias.data != nullptr ? load(p_.bias, i) : Piece{}));
+    });
+  }
+
+ private:
+  /// In batches, so that a long row's rounding errors grow with the root of its width.
+  template <class Term>
+  AW_SHARED_CODE FloatPair sum_pieces(int first, int end, int step, Term term) const {
+    FloatPair total{};
+    while (first < end) {
+      Piece firsts{};
+      Piece seconds{};
+      for (int count = 0; count < 64 && first < end; ++count, first += step) {
+        const Piece x = load(p_.x, first);
+        const int live = p_.width - 8 * first;
+        AW_VECTORISE
+        for (int i = 0; i < 8; ++i) {
+          const FloatPair own = term(x.value[i]);
+          firsts.value[i] += i < live ? own.first : 0;
+          seconds.value[i] += i < live ? own.second : 0;
+        }
+      }
+      total = {total.first + sum_of(firsts), total.second + sum_of(seconds)};
+    }
+    return total;
+  }
+
+  static AW_SHARED_CODE float sum_of(const Piece& piece) {
+    const float* v = piece.value;
+    return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+  }
+
+  AW_SHARED_CODE bool is_whole(int piece) const { return p_.aligned && p_.width - 8 * piece >= 8; }
+
+  AW_SHARED_CODE Piece load(const FloatRows rows, int piece) const {
+    if (is_whole(piece)) {
+      const RawPiece raw = rows.load_whole<Memory>(row_, piece);
+      return rows.wide ? raw.widened<T>(true) : raw.widened<T>(false);
+    }
+    const char* row = rows.data + row_ * rows.pitch;
+    if (!rows.wide) return RawPiece{{load_ragged<2, Memory>(row, 16 * i64{piece}, 2 * i64{p_.width})}}.template widened<T>(false);
+    return RawPiece{{load_ragged<4, Memory>(row, 32 * i64{piece}, 4 * i64{p_.width}),
+                     load_ragged<4, Memory>(row, 32 * i64{piece} + 16, 4 * i64{p_.width})}}
+        .template widened<T>(true);
+  }
+
+  AW_SHARED_CODE void store(const FloatRows rows, int index, const Piece& piece) const {
+    if (is_whole(index)) return rows.store_whole<T, Memory>(row_, index, piece);
+    const OutputMatrix row{rows.data + row_ * rows.pitch, 0, rows.wide ? DType::f32 : DType::f16};
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      if (8 * index + i < p_.width) row.store<T, Memory>(0, 8 * index + i, piece.value[i]);
+    }
+  }
+
+  const Problem& p_;
+  i64 row_;
+};
+
+}  // namespace anywarp::add_norm

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <anywarp/plan.hpp>
+
+namespace anywarp {
+
+/// `layer` subtracts the row's mean, and uses its biased variance. `rms` uses its mean square.
+enum class NormKind : int { layer, rms };
+
+/// out = normalise(x + residual) · weight + bias, in one launch, accurately whatever a row's mean or size.
+/// With a residual, x is first overwritten by the sum, rounded to its type, and that is what is normalised. Without
+/// one, x is untouched. All halves of a call have one type. A plan takes any M up to the planned one.
+struct AddNorm {
+  Tensor x;         ///< [M, D], half or f32.
+  Tensor residual;  ///< Optional. [M, D], half or x's type.
+  Tensor weight;    ///< [D], half or f32.
+  Tensor bias;      ///< Optional. [D], half or f32.
+  Tensor out;       ///< [M, D], half or f32.
+
+  NormKind kind = NormKind::layer;
+  float eps = 1e-5F;
+
+  static const detail::Operation& operation();
+};
+
+}  // namespace anywarp

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <anywarp/plan.hpp>
+
+namespace anywarp {
+
+/// Which elements make pair i: i and i + R/2, or 2i and 2i + 1.
+enum class RopeStyle : int { half, interleaved };
+
+/// Rotates q and k in place: a pair (a, b) becomes (a·cos - b·sin, b·cos + a·sin). Elements from R on are untouched.
+/// q and k may be views into one packed tensor. A position outside the table is clamped, and `validate` names it.
+/// A plan takes any T up to the planned one.
+struct Rope {
+  Tensor q;          ///< Updated. [T, Hq, D], f16 or bf16.
+  Tensor k;          ///< Updated. [T, Hk, D], in q's type.
+  Tensor cos;        ///< [P, R/2], f32, with R <= D.
+  Tensor sin;        ///< As cos.
+  Tensor positions;  ///< Optional. [T], i32: each token's row of the table. Without it, token t uses row t mod P.
+
+  RopeStyle style = RopeStyle::half;
+
+  static const detail::Operation& operation();
+};
+
+}  // namespace anywarp

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <anywarp/rope.hpp>
+
+#include "kernels/head_vectors.hpp"
+
+namespace anywarp::rope {
+
+/// An item is eight pairs of one head, of q or of k.
+template <class T>
+struct Pairs {
+  HeadVectors q, k;
+  GlobalRows cos, sin;
+  const int* positions;
+  u32 tokens, q_heads, heads, pairs, groups;
+  bool interleaved;
+  bool whole;  // Whether every item is two aligned chunks of a vector, and two of each table.
+
+  static Pairs of(const Rope& op) {
+    const auto pairs = static_cast<u32>(op.cos.shape(1));
+    bool whole = pairs % 8 == 0;
+    for (const Tensor* tensor : {&op.q, &op.k, &op.cos, &op.sin}) whole = whole && rows_aligned(*tensor, 16);
+    return {HeadVectors::of_tokens(op.q),
+            HeadVectors::of_tokens(op.k),
+            GlobalRows::of(op.cos),
+            GlobalRows::of(op.sin),
+            static_cast<const int*>(op.positions.data()),
+            static_cast<u32>(op.q.shape(0)),
+            static_cast<u32>(op.q.shape(1)),
+            static_cast<u32>(op.q.shape(1) + op.k.shape(1)),
+            pairs,
+            ceil_div(pairs, 8U),
+            op.style == RopeStyle::interleaved,
+            whole};
+  }
+
+  AW_SHARED_CODE i64 count() const { return i64{tokens} * heads * groups; }
+
+  template <class Memory>
+  AW_SHARED_CODE void apply(i64 index) const {
+    // Division in 64 bits takes a GPU several times as long.
+    const auto quotient = [](i64 a, u32 b) { return a <= i64{UINT32_MAX} ? i64{static_cast<u32>(a) / b} : a / b; };
+    const i64 vector = quotient(index, groups);
+    const i64 token = quotient(vector, heads);
+    rotate<Memory>(token, vector - token * heads, 8 * (index - vector * groups));
+  }
+
+ private:
+  template <class Memory>
+  AW_SHARED_CODE void rotate(u32 token, u32 head, u32 first) const {
+    const int row = positions != nullptr ? greater(lesser(Memory::template load<int>(positions + token), cos.live - 1), 0)
+                                         : static_cast<int>(token % cos.live);
+    const bool is_query = head < q_heads;
+    T* vector = reinterpret_cast<T*>(HeadVectors::either(is_query, q, k).at(0, static_cast<int>(token), static_cast<int>(is_query ? head : head - q_heads)));
+    const float* cosines = reinterpret_cast<const float*>(cos.row(row)) + first;
+    const float* sines = reinterpret_cast<const float*>(sin.row(row)) + first;
+    T* left = vector + (interleaved ? 2 * first : first);
+    if (whole) {
+      rotate_chunks<Memory>(left, left + (interleaved ? 8 : pairs), cosines, sines);
+      return;
+    }
+    for (u32 i = 0; i < lesser(pairs - first, 8U); ++i) {
+      T* a = left + (interleaved ? 2 * i : i);
+      T* b = a + (interleaved ? 1 : pairs);
+      const FloatPair turned = turn(to_float(Memory::template load<T>(a)), to_float(Memory::template load<T>(b)),
+                                    Memory::template load<float>(cosines + i), Memory::template load<float>(sines + i));
+      Memory::store(a, narrow<T>(turned.first));
+      Memory::store(b, narrow<T>(turned.second));
+    }
+  }
+
+  static AW_SHARED_CODE FloatPair turn(float a, float b, float c, float s) { return {a * c - b * s, b * c + a * s}; }
+
+  template <class Memory>
+  AW_SHARED_CODE void rotate_chunks(T* left, T* right, const float* cosines, const float* sines) const {
+    Chunk halves[2] = {Memory::template load<Chunk>(left), Memory::template load<Chunk>(right)};
+    const Chunk c[2] = {Memory::template load<Chunk>(cosines), Memory::template load<Chunk>(cosines + 4)};
+    const Chunk s[2] = {Memory::template load<Chunk>(sines), Memory::template load<Chunk>(sines + 4)};
+    const auto turn_pair = [&](int pair, int a, int b) {
+      return turn(element<T>(halves[a / 8], a % 8), element<T>(halves[b / 8], b % 8), element<float>(c[pair / 4], pair % 4),
+                  element<float>(s[pair / 4], pair % 4));
+    };
+    if (interleaved) {
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        const FloatPair turned = turn_pair(i, 2 * i, 2 * i + 1);
+        halves[i / 4].word[i % 4] = narrow_pair<T>(turned.first, turned.second);
+      }
+    } else {
+      AW_UNROLL
+      for (int i = 0; i < 8; i += 2) {
+        const FloatPair even = turn_pair(i, i, 8 + i);
+        const FloatPair odd = turn_pair(i + 1, i + 1, 9 + i);
+        halves[0].word[i / 2] = narrow_pair<T>(even.first, odd.first);
+        halves[1].word[i / 2] = narrow_pair<T>(even.second, odd.second);
+      }
+    }
+    Memory::store(left, halves[0]);
+    Memory::store(right, halves[1]);
+  }
+};
+
+}  // namespace anywarp::rope
