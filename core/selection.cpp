@@ -39,6 +39,7 @@ const Variant& choose(const Operation& operation, const void* op, Device device,
   };
   for (const Variant* variant : find_variants(operation, options.variant)) {
     std::string reason = obstacle(*variant, op, device, options);
+    if (reason.empty() && variant->opt_in && options.variant.empty()) reason = "it is used only on request";
     if (reason.empty()) {
       if (suits(*variant, op, device)) return chosen(*variant);
       last_able = variant;
@@ -78,7 +79,7 @@ std::vector<const Variant*> select_variants(const Operation& operation, const vo
   std::vector<const Variant*> order{&choose(operation, op, device, options)};
   for (const bool suited : {true, false}) {
     for (const Variant& variant : operation.variants) {
-      if (&variant != order.front() && device_obstacle(variant, op, device, options).empty() &&
+      if (&variant != order.front() && !variant.opt_in && device_obstacle(variant, op, device, options).empty() &&
           suits(variant, op, device) == suited) {
         order.push_back(&variant);
       }

@@ -1,4 +1,4 @@
-// Runs a block: one fibre a lane, and one warp at a time from barrier to barrier.
+// Runs a block: one fibre a lane, and one warp at a time for as long as it can go on.
 
 #include <algorithm>
 #include <array>
@@ -19,59 +19,71 @@ namespace {
 
 constexpr int max_threads = 1024, max_lanes = 64;
 
-enum class State { runnable, at_instruction, at_barrier, finished };
+enum class State { runnable, waiting, at_instruction, at_barrier, finished };
 
+/// Or a cluster of blocks, as one.
 class Block {
  public:
   int lanes = build().platform.lanes;
-  int index = 0;
+  int first_index = 0;
+  int block_threads = 0;
   int thread = 0;
 
   /// Returns the fault, if there was one.
   std::string run(const Grid& grid, int block, const std::function<void()>& lane) {
-    index = block;
+    first_index = block;
+    block_threads = grid.threads;
     lane_ = &lane;
     fault_.clear();
-    arrived_ = 0;
-    shared_memory::begin_block(grid.threads, grid.shared_bytes);
-    for (int t = 0; t < grid.threads; ++t) fibres_[t].restart(run_lane);
-
-    std::vector<int> warps(grid.threads / lanes);
+    const int threads = grid.threads * std::max(grid.cluster, 1);
+    shared_memory::begin_block(grid);
+    for (int t = 0; t < threads; ++t) fibres_[t].restart(run_lane);
+    std::vector<int> warps(threads / lanes);
     std::iota(warps.begin(), warps.end(), 0);
+    for (const int warp : warps) gatherings_[warp].arrived = 0;
     if (settings().order == WarpOrder::descending) std::reverse(warps.begin(), warps.end());
-    const auto threads_in = [&](State state) {
-      return std::count(states_.begin(), states_.begin() + grid.threads, state);
-    };
-    do {
-      std::fill_n(states_.begin(), grid.threads, State::runnable);
+
+    const auto threads_in = [&](State state) { return std::count(states_.begin(), states_.begin() + threads, state); };
+    std::fill_n(states_.begin(), threads, State::runnable);
+    for (int idle_rounds = 0; idle_rounds < 2; idle_rounds = progressed_ ? 0 : idle_rounds + 1) {
+      progressed_ = false;
       if (settings().order == WarpOrder::shuffled) std::shuffle(warps.begin(), warps.end(), random_);
       for (const int warp : warps) {
-        thread = warp * lanes;
-        scheduler_.switch_to(fibres_[thread]);
-        if (fault_.empty() && arrived_ > 0) {
-          fault_ =
-              fmt::format("only {} of the {} lanes of warp {} reached a warp-wide instruction", arrived_, lanes, warp);
-        }
+        run_warp(warp);
         if (!fault_.empty()) return fault_;
-        counters::finish_warp();
+      }
+      if (threads_in(State::finished) == threads) return {};
+      if (threads_in(State::waiting) > 0) continue;
+      if (threads_in(State::at_barrier) < threads) {
+        return fmt::format("only {} of {} threads reached a barrier", threads_in(State::at_barrier), threads);
       }
       shared_memory::pass_barrier();
-    } while (threads_in(State::at_barrier) == grid.threads);
-    if (threads_in(State::finished) == grid.threads) return {};
-    return fmt::format("only {} of {} threads reached a barrier", threads_in(State::at_barrier), grid.threads);
+      std::fill_n(states_.begin(), threads, State::runnable);
+      progressed_ = true;
+    }
+    const auto stuck = std::find(states_.begin(), states_.end(), State::waiting) - states_.begin();
+    return fmt::format("deadlock: {} threads are waiting, and thread {} for {}", threads_in(State::waiting), stuck, awaited_[stuck]);
+  }
+
+  void wait_until(const std::function<bool()>& ready, const char* what) {
+    awaited_[thread] = what;
+    while (!ready()) suspend(State::waiting);
+    progressed_ = true;
   }
 
   void collective(Instruction instruction, void* operands) {
-    if (arrived_ > 0 && instruction != instruction_)
+    Gathering& warp = gatherings_[thread / lanes];
+    if (warp.arrived > 0 && instruction != warp.instruction) {
       abandon("the lanes of a warp are at different warp-wide instructions");
-    instruction_ = instruction;
-    operands_[thread & (lanes - 1)] = operands;
-    if (++arrived_ < lanes) {
+    }
+    warp.instruction = instruction;
+    warp.operands[thread & (lanes - 1)] = operands;
+    if (++warp.arrived < lanes) {
       suspend(State::at_instruction);
       return;
     }
-    arrived_ = 0;
-    instruction(operands_.data());
+    warp.arrived = 0;
+    instruction(warp.operands.data());
     std::fill_n(states_.begin() + (thread & -lanes), lanes, State::runnable);
   }
 
@@ -103,6 +115,28 @@ class Block {
   }
 
  private:
+  /// A warp's lanes on their way into one instruction.
+  struct Gathering {
+    std::array<void*, max_lanes> operands{};
+    Instruction instruction = nullptr;
+    int arrived = 0;
+  };
+
+  /// Until none of its lanes can go on.
+  void run_warp(int warp) {
+    State* const first = &states_[warp * lanes];
+    std::replace(first, first + lanes, State::waiting, State::runnable);
+    const auto lane = static_cast<int>(std::find(first, first + lanes, State::runnable) - first);
+    if (lane == lanes) return;
+    thread = warp * lanes + lane;
+    scheduler_.switch_to(fibres_[thread]);
+    const int arrived = gatherings_[warp].arrived;
+    if (fault_.empty() && arrived > 0 && std::count(first, first + lanes, State::waiting) == 0) {
+      fault_ = fmt::format("only {} of the {} lanes of warp {} reached a warp-wide instruction", arrived, lanes, warp);
+    }
+    if (fault_.empty()) counters::finish_warp();
+  }
+
   static void run_lane() {
     (*current().lane_)();
     current().suspend(State::finished);
@@ -111,9 +145,9 @@ class Block {
   Fibre scheduler_;
   std::array<Fibre, max_threads> fibres_;
   std::array<State, max_threads> states_{};
-  std::array<void*, max_lanes> operands_{};
-  Instruction instruction_ = nullptr;
-  int arrived_ = 0;
+  std::array<const char*, max_threads> awaited_{};
+  std::array<Gathering, max_threads / 32> gatherings_;
+  bool progressed_ = false;
   const std::function<void()>* lane_ = nullptr;
   std::string fault_;
   std::minstd_rand random_;
@@ -121,7 +155,7 @@ class Block {
 
 void check_limits(const Grid& grid) {
   const Platform& platform = build().platform;
-  if (grid.threads > max_threads || grid.threads <= 0 || grid.threads % platform.lanes != 0) {
+  if (grid.threads * std::max(grid.cluster, 1) > max_threads || grid.threads <= 0 || grid.threads % platform.lanes != 0) {
     fail("emulator: a block has {} threads; {} takes whole warps of {}, up to {} threads", grid.threads, platform.name,
          platform.lanes, max_threads);
   }
@@ -151,12 +185,14 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
   check_limits(grid);
   const std::lock_guard lock(machine_mutex());
   const bool counted = settings().counted_blocks > 0;
-  const std::int64_t count = counted ? std::min<std::int64_t>(grid.blocks, settings().counted_blocks) : grid.blocks;
+  const int together = std::max(grid.cluster, 1);
+  const std::int64_t clusters = grid.blocks / together;
+  const std::int64_t count = counted ? std::min<std::int64_t>(clusters, settings().counted_blocks) : clusters;
   counters::begin_launch(grid, counted ? count : 0);
   for (std::int64_t i = 0; i < count; ++i) {
     // Blocks may run in any order too.
     const std::int64_t place = settings().order == WarpOrder::ascending ? i : count - 1 - i;
-    const auto block = static_cast<int>(place * grid.blocks / count);
+    const auto block = static_cast<int>(place * clusters / count * together);
     const std::string what = Block::current().run(grid, block, lane);
     if (!what.empty()) fail("emulator: block {}: {}", block, what);
   }
@@ -164,8 +200,11 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
 
 void fault(std::string&& what) { Block::current().abandon(std::move(what)); }
 int lanes() { return Block::current().lanes; }
-int thread_index() { return Block::current().thread; }
-int block_index() { return Block::current().index; }
+int cluster_thread() { return Block::current().thread; }
+int block_rank() { return cluster_thread() < Block::current().block_threads ? 0 : cluster_thread() / Block::current().block_threads; }
+int thread_index() { return cluster_thread() - block_rank() * Block::current().block_threads; }
+int block_index() { return Block::current().first_index + block_rank(); }
+void wait_until(const std::function<bool()>& ready, const char* what) { Block::current().wait_until(ready, what); }
 void barrier() { Block::current().suspend(State::at_barrier); }
 void collective(Instruction instruction, void* operands) { Block::current().collective(instruction, operands); }
 

@@ -14,6 +14,8 @@ struct Grid {
   std::int64_t blocks;
   int threads;
   int shared_bytes;
+  /// Above 0: the kernel orders its shared memory through Hopper's barriers, and this many blocks run together.
+  int cluster = 0;
 };
 
 /// Runs `lane` once for each thread of each block. Throws an Error that names the first fault.
@@ -28,7 +30,14 @@ std::recursive_mutex& machine_mutex();
 int lanes();
 int thread_index();
 int block_index();
+/// Within the cluster, whose threads are numbered through.
+int block_rank();
+int cluster_thread();
+/// Of the whole cluster.
 void barrier();
+
+/// Lets other warps run until `ready`. If none can either, the launch faults, and says that this waits for `what`.
+void wait_until(const std::function<bool()>& ready, const char* what);
 
 /// Waits for the whole warp, whose last lane calls `instruction` with every lane's `operands`.
 using Instruction = void (*)(void* const* operands);

@@ -9,6 +9,7 @@
 
 #include "backends/emulator/counters.hpp"
 #include "backends/emulator/machine.hpp"
+#include "backends/emulator/ordered_memory.hpp"
 #include "core/fail.hpp"
 
 namespace anywarp::emulator {
@@ -36,6 +37,7 @@ struct SharedMemory {
   std::vector<Stamp> written;
   std::vector<Stamp> read;
   std::vector<AsyncQueue> queues;
+  bool ordered = false;  // Whether ordered_memory.cpp stands in for all this.
   Stamp epoch = 0;  // Already shifted.
 } memory;
 
@@ -73,21 +75,26 @@ void claim(int offset, int bytes, Stamp mark) {
 
 }  // namespace
 
-void shared_memory::begin_block(int threads, int bytes) {
+void shared_memory::begin_block(const Grid& grid) {
+  memory.ordered = grid.cluster > 0;
+  if (memory.ordered) return ordered_memory::begin_cluster(grid);
+  const int bytes = grid.shared_bytes;
   memory.bytes.assign(bytes, 0xff);
   memory.written.assign(bytes / 2, never);
   memory.read.assign(bytes / 2, never);
-  memory.queues.resize(threads);
+  memory.queues.resize(grid.threads);
   for (AsyncQueue& queue : memory.queues) queue.copies.clear();
   memory.epoch = 1U << thread_bits;
 }
 
 void shared_memory::pass_barrier() {
+  if (memory.ordered) return ordered_memory::pass_barrier();
   memory.epoch += 1U << thread_bits;
   if (memory.epoch == (in_flight & ~thread_mask)) fail("emulator: a block may pass 2^21 barriers at most");
 }
 
 void load_shared(int offset, void* value, int bytes) {
+  if (memory.ordered) return ordered_memory::load(offset, value, bytes);
   check_address(offset, bytes);
   counters::shared_access(offset, bytes, /*store=*/false);
   const Stamp own = own_stamp();
@@ -100,6 +107,7 @@ void load_shared(int offset, void* value, int bytes) {
 }
 
 void store_shared(int offset, const void* value, int bytes) {
+  if (memory.ordered) return ordered_memory::store(offset, value, bytes);
   claim(offset, bytes, own_stamp());
   std::memcpy(&memory.bytes[offset], value, bytes);
 }

@@ -1,7 +1,6 @@
 // Only warpgroup products reach Hopper's full rate.
 
-#include "backends/cuda/sm90/barrier.hpp"
-#include "backends/cuda/sm90/wgmma.hpp"
+#include "backends/cuda/sm90/ring.hpp"
 #include "bench/probes/probes.hpp"
 
 namespace anywarp::bench::probes {

@@ -5,15 +5,13 @@
 // them in scaled.
 
 #include "backends/cuda/sm90/epilogue.hpp"
-#include "backends/cuda/sm90/launch.hpp"
-#include "backends/cuda/sm90/wgmma.hpp"
 #include "kernels/fp8_gemm/hopper_schedule.hpp"
 #include "presets.hpp"
 
 namespace anywarp::fp8_gemm {
 
 struct HopperArguments {
-  CUtensorMap a, b, out;
+  sm90::TensorMap a, b, out;
   Problem problem;
   int clusters;
   bool staged_stores;    // Whether `out` is mapped.
@@ -254,7 +252,7 @@ struct HopperKernel {
     const Merge merge(k_parts, inbox_base, ring_base + Ring::shared_bytes);
     const auto warp = static_cast<int>(simt::shuffle(tile::warp_index(), 0));
     if (simt::thread_index() == 0) {
-      for (const CUtensorMap* map : {&arguments.a, &arguments.b}) sm90::prefetch_map(*map);
+      for (const sm90::TensorMap* map : {&arguments.a, &arguments.b}) sm90::prefetch_map(*map);
       if (arguments.staged_stores) sm90::prefetch_map(arguments.out);
       if (k_parts > 1) merge.init();
       ring.init(paired ? 2 * warps : warps, /*producer_arrivals=*/1 + 32);

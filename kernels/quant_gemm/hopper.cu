@@ -2,9 +2,7 @@
 // warpgroups widen the weights in registers, as wgmma's A operand, while their previous products run.
 
 #include "backends/block_order.hpp"
-#include "backends/cuda/sm90/launch.hpp"
-#include "backends/cuda/sm90/tma.hpp"
-#include "backends/cuda/sm90/wgmma.hpp"
+#include "backends/cuda/sm90/ring.hpp"
 #include "kernels/gemm_presets.hpp"
 #include "kernels/quant_gemm/problem.hpp"
 #include "presets.hpp"
@@ -14,8 +12,8 @@ namespace anywarp {
 namespace quant_gemm {
 
 struct HopperArguments {
-  CUtensorMap x;
-  CUtensorMap w;
+  sm90::TensorMap x;
+  sm90::TensorMap w;
   Problem problem;
   int blocks;
   bool paired_stores;  // Whether `out` holds halves, in rows aligned to 4 bytes.

@@ -2,7 +2,7 @@
 
 // What a warp does with its 16 rows of a warpgroup's sums.
 
-#include "backends/cuda/sm90/tma.hpp"
+#include "backends/cuda/sm90/ring.hpp"
 
 namespace anywarp::sm90 {
 
@@ -16,7 +16,7 @@ struct StagedOutput {
 
   /// `first` is the part's first box. The warp uses its slots in turn.
   template <class T>
-  static AW_DEVICE void store(const float (&sums)[width / 2], const Box& first, int slot_offset) {
+  static AW_DEVICE void store(const float* sums, const Box& first, int slot_offset) {
     const int lane = simt::thread_index() % 32;
     if (lane == 0) wait_stores<slots - 1>();
     __syncwarp();
@@ -27,11 +27,7 @@ struct StagedOutput {
       const int chunk = column % box_columns / 8 + lane / 16;
       const int offset = slot_offset + column / box_columns * box_bytes + row * row_bytes + 16 * (chunk ^ swizzle);
       const float* own = sums + column / 2;
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
-          "r"(narrow_pair<T>(own[0], own[1])), "r"(narrow_pair<T>(own[2], own[3])),
-          "r"(narrow_pair<T>(own[4], own[5])), "r"(narrow_pair<T>(own[6], own[7]))
-          : "memory");
+      store_matrices(offset, {{narrow_pair<T>(own[0], own[1]), narrow_pair<T>(own[2], own[3]), narrow_pair<T>(own[4], own[5]), narrow_pair<T>(own[6], own[7])}});
     }
     publish_shared_writes();
     __syncwarp();
@@ -55,7 +51,7 @@ template <int registers, int warps>
 class ClusterMerge {
  public:
   static constexpr int barrier_bytes = 8 * warps, warp_bytes = 128 * registers;
-  static __host__ __device__ constexpr int inbox_bytes(int blocks) {
+  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) {
     return warps / blocks * (blocks - 1) * warp_bytes;
   }
 
@@ -77,12 +73,7 @@ class ClusterMerge {
           address_in_block(ptx::shared_address(first_letter + (rank - (rank > owner ? 1 : 0)) * warp_bytes), owner);
       const u32 barrier = address_in_block(arrived(warp).address, owner);
       AW_UNROLL
-      for (int r = 0; r < registers; r += 4) {
-        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                         to + 128 * r),
-                     "f"(sums[r]), "f"(sums[r + 1]), "f"(sums[r + 2]), "f"(sums[r + 3]), "r"(barrier)
-                     : "memory");
-      }
+      for (int r = 0; r < registers; r += 4) send_floats(to + 128 * r, sums + r, barrier);
       return false;
     }
     if (lane == 0) arrived(warp).arrive_expecting((blocks_ - 1) * warp_bytes);

@@ -2,14 +2,29 @@
 
 // Descriptors for Hopper's copy engine (TMA).
 
-#include <cuda.h>
-
 #include <anywarp/tensor.hpp>
+#include <cstdint>
 
 namespace anywarp::sm90 {
 
 /// A box's rows are this long, and its 16-byte chunks are swizzled by the row: chunk ^ (row % 8).
 inline constexpr int box_row_bytes = 128;
+
+/// The driver's CUtensorMap, or the emulator's MapShape.
+struct alignas(64) TensorMap {
+  std::uint64_t opaque[16];
+};
+
+/// A stack of matrices, innermost axis first, and the box in which it is copied.
+struct MapShape {
+  void* data;
+  std::uint64_t extents[3];
+  std::uint64_t pitches[2];  // Bytes.
+  int element_bytes, box_rows, box_bytes;
+};
+
+/// By the driver, or by the emulator.
+TensorMap encode_map(const MapShape& shape);
 
 /// Whether the copy engine can address a matrix or a stack of them: it is not empty, and its
 /// rows ascend in steps of 16 bytes.
@@ -17,6 +32,6 @@ bool can_map(const Tensor& matrices);
 
 /// Copies boxes of `box_rows` rows, at most 256, of 32, 64 or 128 bytes. What lies outside a matrix is not stored,
 /// and is loaded as zeros; but rows outside it load many times slower than rows inside.
-CUtensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes = box_row_bytes);
+TensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes = box_row_bytes);
 
 }  // namespace anywarp::sm90

@@ -6,23 +6,10 @@
 
 #include <type_traits>
 
-#include "backends/cuda/sm90/wgmma_operands.hpp"
-#include "isa/ptx.hpp"
+#include "backends/cuda/sm90/boxes.hpp"
+#include "isa/wgmma_operands.hpp"
 
 namespace anywarp::sm90 {
-
-/// Rows of an operand in a box that the copy engine wrote.
-struct SharedOperand {
-  std::uint64_t descriptor;
-
-  static AW_DEVICE SharedOperand at(int offset) {
-    constexpr std::uint64_t swizzle_128 = 1ULL << 62, eight_rows_apart = (1024ULL >> 4) << 32;
-    return {swizzle_128 | eight_rows_apart | (ptx::shared_address(offset) & 0x3ffffU) >> 4};
-  }
-  AW_DEVICE SharedOperand advanced(int bytes) const {
-    return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
-  }
-};
 
 /// Before products whose registers ordinary instructions have touched.
 AW_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -44,21 +31,47 @@ AW_DEVICE void pin(u32 (&registers)[count]) {
   for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
 }
 
-#define AW_WGMMA_REGISTERS(width, type, i0, i1, i2, i3, i4)                                              \
+/// Four 8 x 8 matrices of halves, from a warp's sums. Lane l gives the offset of row l % 8 of matrix l / 8.
+AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
+               "r"(pairs.word[0]), "r"(pairs.word[1]), "r"(pairs.word[2]), "r"(pairs.word[3])
+               : "memory");
+}
+
+#define AW_WGMMA_REGISTERS(type, width, transposed, i0, i1, i2, i3, i4)                                  \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
-               "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 0;"                      \
+               "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, " #transposed ";"        \
                : AW_SUMS_##width                                                                         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor))
 
-// sums += a · bᵀ for halves of type T, with A in registers as mma.m16n8k16 takes it.
-#define AW_DEFINE_WGMMA(width, ...)                                                       \
-  template <class T>                                                                      \
+#define AW_WGMMA_SHARED(type, width, i0, i1, i2, ...) \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2 ", 0;\n" \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
+               "}, %" #i0 ", %" #i1 ", keep, 1, 1, 0, 0; }" \
+               : AW_SUMS_##width \
+               : "l"(a.descriptor), "l"(b.descriptor), "r"(accumulate ? 1 : 0))
+
+#define AW_FOR_HALF(INSTRUCTION, ...) \
+  if constexpr (std::is_same_v<T, F16>) { \
+    INSTRUCTION("f16", __VA_ARGS__); \
+  } else { \
+    INSTRUCTION("bf16", __VA_ARGS__); \
+  }
+
+// For halves of type T: sums += a · bᵀ, and sums += a · b, with A in registers as mma.m16n8k16 takes it; and
+// sums = a · bᵀ, plus the old sums if `accumulate`, with both in shared memory.
+#define AW_DEFINE_WGMMA(width, ...) \
+  template <class T> \
   AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) { \
-    if constexpr (std::is_same_v<T, F16>) {                                               \
-      AW_WGMMA_REGISTERS(width, "f16", __VA_ARGS__);                                      \
-    } else {                                                                              \
-      AW_WGMMA_REGISTERS(width, "bf16", __VA_ARGS__);                                     \
-    }                                                                                     \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 0, __VA_ARGS__) \
+  } \
+  template <class T> \
+  AW_DEVICE void multiply_transposed(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) { \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 1, __VA_ARGS__) \
+  } \
+  template <class T> \
+  AW_DEVICE void multiply(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) { \
+    AW_FOR_HALF(AW_WGMMA_SHARED, width, __VA_ARGS__) \
   }
 
 // sums = a · bᵀ for e4m3fn, plus the old sums if `accumulate`. The unit keeps only about 14 bits of a running sum.

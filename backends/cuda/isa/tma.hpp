@@ -2,8 +2,8 @@
 
 // Copies by Hopper's copy engine. One thread issues each.
 
-#include "backends/cuda/sm90/barrier.hpp"
-#include "backends/cuda/sm90/tensor_map.hpp"
+#include "backends/cuda/sm90/boxes.hpp"
+#include "isa/mbarrier.hpp"
 
 namespace anywarp::sm90 {
 
@@ -26,15 +26,7 @@ AW_DEVICE void store_word(void* address, u32 word, CachePolicy policy) {
   asm volatile("st.global.L2::cache_hint.b32 [%0], %1, %2;" ::"l"(address), "r"(word), "l"(policy.bits) : "memory");
 }
 
-/// A box, by its first element.
-struct Box {
-  const CUtensorMap& map;
-  int row;
-  int col;
-  int group = 0;
-};
-
-/// Copies it to `offset`, a multiple of 1024, and signals `filled`.
+/// Copies a box to `offset`, a multiple of 1024, and signals `filled`.
 AW_DEVICE void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
@@ -66,9 +58,6 @@ AW_DEVICE void wait_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
-AW_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
-/// Where chunk `chunk` of row `row` lies within a box.
-AW_DEVICE int box_offset(int row, int chunk) { return row * box_row_bytes + 16 * (chunk ^ (row & 7)); }
+AW_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 }  // namespace anywarp::sm90

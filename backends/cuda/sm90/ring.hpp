@@ -1,69 +1,12 @@
 #pragma once
 
-// Hopper's barriers in shared memory, and the ring of stages that is built on them.
+// A block's producer and consumers, and the ring of stages between them.
 
-#include "isa/ptx.hpp"
+#include "isa/sm90.hpp"
 
 namespace anywarp::sm90 {
 
 inline constexpr int warpgroup_threads = 128;
-
-/// True in one lane of a whole warp, in a way that lets the compiler keep what follows in uniform registers.
-AW_DEVICE bool elect_one() {
-  u32 elected;
-  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
-  return elected != 0;
-}
-
-AW_DEVICE int rank_in_cluster() {
-  int rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
-/// The same place in the shared memory of another block of the cluster.
-AW_DEVICE u32 address_in_block(u32 address, int rank) {
-  u32 mapped;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
-  return mapped;
-}
-
-AW_DEVICE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
-}
-
-/// An asynchronous copy of 4 bytes, for what the copy engine cannot address.
-AW_DEVICE void copy_word(int offset, const void* address) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(ptx::shared_address(offset)), "l"(address) : "memory");
-}
-
-/// Completes a phase when its arrivals, and the bytes that they announced, are all in.
-struct Barrier {
-  u32 address;
-
-  AW_DEVICE void init(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
-  }
-  AW_DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
-  AW_DEVICE void arrive_expecting(int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-  }
-  /// Once this thread's `copy_word`s so far have landed.
-  AW_DEVICE void arrive_after_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
-  AW_DEVICE void arrive_in_block(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(address, rank)) : "memory");
-  }
-  AW_DEVICE void wait(u32 parity) const {
-    asm volatile(
-        "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(address),
-        "r"(parity)
-        : "memory");
-  }
-};
 
 /// A position in a ring of stages that one producer fills and several consumer warps drain. Each side steps its own.
 template <int stages>
@@ -79,7 +22,7 @@ class Ring {
       full(stage).init(producer_arrivals);
       empty(stage).init(consumer_warps);
     }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    publish_barriers();
   }
 
   AW_DEVICE int stage() const { return stage_; }
@@ -126,9 +69,6 @@ class Ring {
   u32 parity_ = 0;
 };
 
-/// By each thread that stored to shared memory, before the barrier after which wgmma or the copy engine reads it.
-AW_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 /// The same in every lane, in a way that the compiler can see, so that what follows from it is in uniform registers.
 AW_DEVICE int warpgroup_index() {
   return static_cast<int>(simt::shuffle(static_cast<u32>(simt::thread_index()) / warpgroup_threads, 0));
@@ -143,10 +83,10 @@ struct Roles {
 
   // Each side calls its own, whole.
   static AW_DEVICE void become_producer() {
-    if constexpr (hands_over) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 56 : 32));
+    if constexpr (hands_over) give_up_registers<consumers == 2 ? 56 : 32>();
   }
   static AW_DEVICE void become_consumer() {
-    if constexpr (hands_over) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 224 : 160));
+    if constexpr (hands_over) take_registers<consumers == 2 ? 224 : 160>();
   }
 };
 

@@ -1,0 +1,8 @@
+#pragma once
+
+// Hopper's own instructions, one function each and no logic. The emulator replaces this file.
+
+#include "isa/grid.hpp"
+#include "isa/mbarrier.hpp"
+#include "isa/tma.hpp"
+#include "isa/wgmma.hpp"

@@ -1,0 +1,38 @@
+#pragma once
+
+// Tiles in shared memory, as the copy engine writes them and as warpgroup products read them.
+
+#include "backends/cuda/sm90/tensor_map.hpp"
+#include "isa/ptx.hpp"
+
+namespace anywarp::sm90 {
+
+/// A box, by its first element.
+struct Box {
+  const TensorMap& map;
+  int row;
+  int col;
+  int group = 0;
+};
+
+/// Where chunk `chunk` of row `row` lies within a box.
+AW_DEVICE int box_offset(int row, int chunk) { return row * box_row_bytes + 16 * (chunk ^ (row & 7)); }
+
+/// Rows of an operand in a box that the copy engine wrote.
+struct SharedOperand {
+  std::uint64_t descriptor;
+
+  static AW_DEVICE SharedOperand at(int offset) {
+    constexpr std::uint64_t swizzle_128 = 1ULL << 62, eight_rows_apart = (1024ULL >> 4) << 32;
+    return {swizzle_128 | eight_rows_apart | (ptx::shared_address(offset) & 0x3ffffU) >> 4};
+  }
+  /// For `multiply_transposed`: boxes whose rows run along K, with each 64 columns `box_bytes` after the last.
+  static AW_DEVICE SharedOperand transposed_at(int offset, int box_bytes) {
+    return {at(offset).descriptor | static_cast<std::uint64_t>(box_bytes >> 4) << 16};
+  }
+  AW_DEVICE SharedOperand advanced(int bytes) const {
+    return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
+  }
+};
+
+}  // namespace anywarp::sm90

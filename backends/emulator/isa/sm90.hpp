@@ -1,0 +1,138 @@
+#pragma once
+
+// Stands in for backends/cuda/isa/sm90.hpp, whose files say what each does. A copy's bytes count as unwritten until
+// its barrier has been waited for, and a product or a store takes effect only when it is waited for.
+
+#include <type_traits>
+
+#include "backends/cuda/sm90/boxes.hpp"
+#include "backends/emulator/ordered_memory.hpp"
+#include "isa/ptx.hpp"
+
+namespace anywarp {
+
+// What Hopper's kernels use of CUDA's own vocabulary.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+inline void __syncwarp() { simt::shuffle(0, 0); }
+inline int __popc(u32 bits) { return __builtin_popcount(bits); }
+inline int __shfl_up_sync(u32 /*mask*/, int value, int step) {
+  const int lane = simt::thread_index() % 32;
+  return static_cast<int>(simt::shuffle(value, lane >= step ? lane - step : lane));
+}
+inline u32 __ballot_sync(u32 /*mask*/, bool vote) {
+  u32 votes = vote ? 1U << simt::thread_index() % 32 : 0;
+  for (int mask = 1; mask < 32; mask *= 2) votes |= simt::shuffle_xor(votes, mask);
+  return votes;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace sm90 {
+
+inline void let_next_kernel_start() {}
+inline void wait_for_earlier_kernels() {}
+
+template <class Kernel, class Arguments>
+void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1) {
+  emulator::enqueue(stream.native(), [blocks, arguments, cluster] {
+    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster}, [&] { Kernel::run(arguments); });
+  });
+}
+
+inline bool elect_one() { return simt::thread_index() % 32 == 0; }
+inline int rank_in_cluster() { return emulator::block_rank(); }
+inline u32 address_in_block(u32 address, int rank) { return emulator::ordered_memory::in_block(address, rank); }
+inline void cluster_barrier() { emulator::barrier(); }
+inline void publish_barriers() {}
+inline void publish_shared_writes() {}
+template <int registers>
+void give_up_registers() {}
+template <int registers>
+void take_registers() {}
+
+struct Barrier {
+  u32 address;
+
+  void init(int arrivals) const;
+  void arrive() const { arrive_expecting(0); }
+  void arrive_expecting(int bytes) const;
+  void arrive_after_copies() const;
+  void arrive_in_block(int rank) const { Barrier{address_in_block(address, rank)}.arrive(); }
+  void wait(u32 parity) const;
+
+  /// For the emulated copies: writes bytes that this barrier counts.
+  void deliver(u32 to, const void* from, int bytes) const;
+};
+
+void wait_at(int barrier, int threads);
+void arrive_at(int barrier, int threads);
+void copy_word(int offset, const void* address);
+void copy_chunk(int offset, const void* address, int bytes);
+inline void send_floats(u32 address, const float* values, u32 barrier) { Barrier{barrier}.deliver(address, values, 16); }
+
+struct CachePolicy {
+  static CachePolicy of(bool /*used_once*/) { return {}; }
+};
+
+inline void store_word(void* address, u32 word, CachePolicy /*policy*/) { simt::store_global(address, word); }
+inline void prefetch_map(const TensorMap& /*map*/) {}
+void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy);
+void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy);
+void store_box(const Box& box, int offset);
+void commit_stores();
+void finish_stores(int pending);
+template <int pending>
+void wait_stores() {
+  finish_stores(pending);
+}
+
+struct Product {
+  float* sums;
+  int width;
+  DType type;
+  bool accumulates;
+  bool transposed;
+  const u32* registers;  // A's, unless it is `a`.
+  SharedOperand a, b;
+};
+
+void start_product(const Product& product);
+void commit_products();
+void finish_products(int pending);
+void store_matrices(int offset, const Chunk& pairs);
+
+inline void begin_products() {}
+template <int pending>
+void wait_products() {
+  finish_products(pending);
+}
+template <class T, int count>
+void pin(T (&/*registers*/)[count]) {}
+
+template <class T>
+inline constexpr DType half_type = std::is_same_v<T, F16> ? DType::f16 : DType::bf16;
+
+template <class T, int count>
+void multiply(float (&sums)[count], const u32 (&a)[4], SharedOperand b) {
+  start_product({sums, 2 * count, half_type<T>, true, false, a, {}, b});
+}
+template <class T, int count>
+void multiply_transposed(float (&sums)[count], const u32 (&a)[4], SharedOperand b) {
+  start_product({sums, 2 * count, half_type<T>, true, true, a, {}, b});
+}
+template <class T, int count>
+void multiply(float (&sums)[count], SharedOperand a, SharedOperand b, bool accumulate) {
+  start_product({sums, 2 * count, half_type<T>, accumulate, false, nullptr, a, b});
+}
+template <int count>
+void multiply_fp8(float (&sums)[count], SharedOperand a, SharedOperand b, bool accumulate) {
+  start_product({sums, 2 * count, DType::fp8, accumulate, false, nullptr, a, b});
+}
+
+}  // namespace sm90
+}  // namespace anywarp
