@@ -50,7 +50,7 @@ template <class T, bool wide, int row_threads>
 struct HeldKernel {
   using Group = RowThreads<row_threads>;
   static constexpr int threads = Group::warps > 1 ? row_threads : 128, rows = threads / row_threads;
-  static constexpr int blocks_per_multiprocessor = greater(512 / threads, 1), shared_bytes = Group::shared_bytes;
+  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? 512 / threads : 2, shared_bytes = Group::shared_bytes;
   // A narrow row's time is all latency, so its weights are fetched beside it. Wide ones need the registers.
   static constexpr bool fetches_early = Group::warps == 1 && !wide;
 

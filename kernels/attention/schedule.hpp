@@ -22,6 +22,13 @@ struct KeyRange {
   int begin, end;
 
   AW_SHARED_CODE bool holds(int index) const { return index >= begin && index < end; }
+
+  /// Eight halves, one for each key from the first, with zeros for those outside the range.
+  AW_SHARED_CODE Chunk of(Chunk halves) const {
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) halves.word[i / 2] &= holds(i) ? ~0U : 0xffff0000U >> (i % 2 * 16);
+    return halves;
+  }
 };
 
 struct Unit {

@@ -123,9 +123,18 @@ class Softmax {
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       const int row = first_row_ + output.row(held);
-      if (row >= unit.rows) continue;
-      RowTarget target = close_row<Memory>(a, unit, row, seen_[held], leads());
+      const bool written = row < unit.rows;
+      RowTarget target = written ? close_row<Memory>(a, unit, row, seen_[held], leads()) : RowTarget{};
       target.factor *= factor;
+      if constexpr (tile::Atom::has_matrix_loads) {
+        if (unit.parts == 1 && a.problem.out.format.packed) {
+          tile::for_each_chunk_in_row<T>(output, held, target.factor, [&](int col, const Chunk& halves) {
+            if (written && col < columns) Memory::store(target.address + 2 * col, target.padding ? Chunk{} : halves);
+          });
+          continue;
+        }
+      }
+      if (!written) continue;
       if (tile::Atom::values == 1 || target.padding || !(target.partial || a.problem.out.format.packed)) {
         output.for_each_in_row(held, [&](int col, float sum) {
           if (col < columns) target.store<T, Memory>(col, sum);
@@ -134,7 +143,7 @@ class Softmax {
         output.for_each_pair_in_row(held, [&](int col, float left, float right) {
           if (col < columns) Memory::store(target.address + 4 * col, FloatPair{left * target.factor, right * target.factor});
         });
-      } else {
+      } else if constexpr (!tile::Atom::has_matrix_loads) {
         output.for_each_pair_in_row(held, [&](int col, float left, float right) {
           if (col < columns) Memory::store(target.address + 2 * col, narrow_pair<T>(left * target.factor, right * target.factor));
         });

@@ -241,12 +241,8 @@ store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
   AW_DEVICE void zero_dead_columns() const {
     AW_ROLLED
     for (int row = Across::first_row(); row < head; row += Across::row_step) {
-      Chunk chunk = ByElement{base_}.load(row, Across::chunk());
-      AW_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        if (!live_.holds(8 * Across::chunk() + i)) chunk.word[i / 2] &= 0xffff0000U >> (i % 2 * 16);
-      }
-      simt::store_shared(ByElement{base_}.offset(row, Across::chunk()), chunk);
+      const KeyRange own{live_.begin - 8 * Across::chunk(), live_.end - 8 * Across::chunk()};
+      simt::store_shared(ByElement{base_}.offset(row, Across::chunk()), own.of(ByElement{base_}.load(row, Across::chunk())));
     }
   }
 

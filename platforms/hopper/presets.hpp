@@ -88,4 +88,25 @@ inline constexpr GemmTile linear[] = {
     {tiled, {64, 32, 128}, {2, 1, 2}, 4, 2, any_m, any_grid},
 };
 
+// Derived from the limits; not timed yet. Columns as for attention, where the warps are the consumers'.
+inline constexpr AttentionTile attention_native[] = {
+    // Two consumers, which take turns at the matrix unit.
+    {128, 128, 8, 64, 128, 1, any_m, fills_card},
+    // Decoding, and whatever is too small to fill the card with that.
+    {64, 128, 4, 64, 128, 1, any_m, any_grid},
+};
+
+// Derived from the limits; not timed yet. The one with the least estimated time is the default.
+// Columns: rows, width, stages, cluster.
+inline constexpr HalfTile linear_native[] = {
+    // Large products.
+    {128, 256, 4, 2},
+    // Widths that fill the card in one wave, for a thousand tokens.
+    {128, 192, 4, 2},
+    {128, 160, 5, 2},
+    // One tile of M, or a narrow layer.
+    {128, 128, 6, 1},
+    {64, 96, 8, 1},
+};
+
 }  // namespace anywarp::presets

@@ -28,6 +28,14 @@ struct ScaledTile {
   int step_ns;  // For one block of K, fitted to timings on an H100. Presets are chosen by it.
 };
 
+/// The same for halves, whose K tile is always 64.
+struct HalfTile {
+  int rows;  // 64 for each consumer.
+  int width;
+  int stages;
+  int cluster;  // Two blocks share their weights, through multicast.
+};
+
 namespace presets {
 
 inline constexpr auto alone = ScaledTile::Sharing::nothing;

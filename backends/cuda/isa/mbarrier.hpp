@@ -78,6 +78,8 @@ AW_DEVICE void copy_chunk(int offset, const void* address, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ptx::shared_address(offset)), "l"(address), "r"(bytes) : "memory");
 }
 
+AW_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 /// Four floats into another block's shared memory, whose barrier counts their bytes.
 AW_DEVICE void send_floats(u32 address, const float* values, u32 barrier) {
   asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),

@@ -73,6 +73,7 @@ void wait_at(int barrier, int threads);
 void arrive_at(int barrier, int threads);
 void copy_word(int offset, const void* address);
 void copy_chunk(int offset, const void* address, int bytes);
+inline void wait_for_copies() {}
 inline void send_floats(u32 address, const float* values, u32 barrier) { Barrier{barrier}.deliver(address, values, 16); }
 
 struct CachePolicy {

@@ -73,10 +73,12 @@ Case random_case(int seed) {
     s.layout = std::array{"split", "nhd", "hnd"}[seed % 3];
     s.fp8 = seed % 4 == 3;
     s.head_size = s.fp8 && s.layout == "split" ? 16 * dice.between(1, 8) : 8 * dice.between(1, dice.pick<i64>({8, 16, 32}));
+    const bool usual = seed >= 8 && seed % 2 == 0;  // What a native kernel takes.
+    if (usual) s.head_size = dice.pick<i64>({64, 128});
     s.kv_heads = dice.between(1, 2);
     s.heads = s.kv_heads * dice.between(1, 5);
-    s.page = dice.pick<i64>({1, 5, 8, 16, 16, 32, 48});
-    for (i64 b = dice.between(1, 3); b > 0; --b) s.sequences.push_back({dice.between(0, 150), dice.between(0, dice.pick<i64>({2, 30}))});
+    s.page = usual ? 16 * dice.between(1, 3) : dice.pick<i64>({1, 5, 8, 16, 24});
+    for (i64 b = dice.between(1, 3); b > 0; --b) s.sequences.push_back({dice.between(0, usual ? 600 : 150), dice.between(0, dice.pick<i64>({2, 30}))});
     s.new_keys = dice.flip();
     s.window = dice.flip() ? dice.between(1, 100) : 0;
     s.softcap = dice.pick({0.0, 0.0, 2.5});
@@ -84,7 +86,7 @@ Case random_case(int seed) {
     s.sinks = dice.between(0, 3) == 0;
     s.gives_bounds = dice.flip();
     s.gap = dice.between(0, 2);
-    s.grain = dice.pick<i64>({1, 8, 16});
+    s.grain = usual ? 8 : dice.pick<i64>({1, 8, 16});
   });
 }
 
@@ -133,6 +135,15 @@ std::vector<Case> shape_checks() {
   with_heads({{33, 2}}, 6, 2, 8);
   with_heads({{40, 9}}, 2, 1, 256);
   with_heads({{3, 2}}, 150, 1, 16);
+  // More units than any card has multiprocessors, so that a persistent block takes several.
+  cases.push_back(named("many_units", Sequences(70, {17, 1}), [](Setup& s) {
+    s.sequences[3] = {500, 70};
+    s.page = 32;
+  }));
+  cases.push_back(named("window_starts_within_a_chunk", {{301, 2}}, [](Setup& s) {
+    s.window = 171;
+    s.head_size = 128;
+  }));
   cases.push_back(named("no_sequences", {}, [](Setup& s) { s.rows = 2; }));
   cases.push_back(named("no_tokens", {{4, 0}}));
   cases.push_back(named("shared_pages", {{20, 1}, {16, 2}}, [](Setup& s) { s.shares_first_page = true; }));

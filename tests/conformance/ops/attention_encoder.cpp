@@ -89,6 +89,7 @@ Case random_case(int seed) {
   setup.window = dice.flip() ? dice.between(1, 70) : 0;
   setup.half = dice.pick({DType::f16, DType::bf16});
   setup.grain = dice.pick<i64>({1, 8});
+  if (seed % 3 == 2) setup.head_size = dice.pick<i64>({64, 128});  // What a native kernel takes.
   Case made = named(fmt::format("random.{}", seed), setup);
   made.suite = seed < 4 ? Suite::quick : Suite::full;
   return made;
