@@ -45,6 +45,7 @@ int count(const std::string& op) {
   const std::vector<conformance::Case> cases = conformance::cases_to_time(op, conformance::Suite::full);
   if constexpr (ANYWARP_EMULATED) {
     emulator::settings().counted_blocks = sampled_blocks;
+    emulator::settings().counts_one_launch = true;
     Progress progress(cases.size());
     for (const conformance::Case& timed : cases) {
       progress.next("counting " + timed.name);
@@ -55,8 +56,11 @@ int count(const std::string& op) {
       for (const std::size_t limit : {build().platform.shared_bytes, build().platform.max_shared_bytes}) {
         for (const char* tier : {"", "tile"}) {
           const detail::AnyPlan plan = instance.call().plan({tier, limit});
+          // The counters do not follow Hopper's own instructions.
+          if (build().platform.lanes == 32 && plan.variant().rfind("native", 0) == 0) continue;
           if (!counted.insert(plan.variant()).second) continue;
           instance.reset(plan, conformance::GuardedTensor::nan_poison);
+          emulator::counts() = {};
           instance.enqueue(plan);
           fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
         }

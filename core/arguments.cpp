@@ -126,8 +126,8 @@ Device check_arguments(const Operation& operation, const void* op) {
       fail("{}: the output {} is missing", operation.name, parameter.name);
     }
     if (parameter.is_written(op) && overlaps_itself(tensor)) {
-        fail("{}: {} has shape {} and strides {}; an output's elements must not overlap", operation.name,
-             parameter.name, to_string(tensor.shape()), to_string(tensor.strides()));
+      fail("{}: {} has shape {} and strides {}; an output's elements must not overlap", operation.name, parameter.name,
+           to_string(tensor.shape()), to_string(tensor.strides()));
     }
     if (tensor.present() && tensor.device() != device) {
       fail("{}: {} is on {} and {} is on {}; all tensors must be on one device", operation.name, parameter.name,

@@ -25,7 +25,7 @@ struct LaunchContext {
 struct Variant {
   std::string name;  // tier.parameters
   Device::Kind runs_on = Device::Kind::gpu;
-  bool opt_in = false;  // Used only when it or its tier is asked for.
+  bool opt_in = false;           // Used only when it or its tier is asked for.
   std::size_t shared_bytes = 0;  // The least that it needs.
 
   /// For a variant whose need depends on the problem.

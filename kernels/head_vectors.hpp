@@ -19,7 +19,8 @@ struct VectorFormat {
 
   /// By value: a choice between two of a kernel's arguments by reference would copy them all to the stack.
   static AW_SHARED_CODE VectorFormat either(bool first, VectorFormat a, VectorFormat b) {
-    return {first ? a.chunk_pitch : b.chunk_pitch, first ? a.element_pitch : b.element_pitch, first ? a.fp8 : b.fp8, first ? a.packed : b.packed};
+    return {first ? a.chunk_pitch : b.chunk_pitch, first ? a.element_pitch : b.element_pitch, first ? a.fp8 : b.fp8,
+            first ? a.packed : b.packed};
   }
 
   AW_SHARED_CODE i64 offset(int piece) const {
@@ -37,7 +38,8 @@ struct VectorFormat {
     for (int pair = 0; pair < 4; ++pair, bytes >>= 16, first += 2 * element_pitch) {
       const auto half = [&](int i) -> u32 {
         if (!fp8) return Memory::template load<u16>(first + i * element_pitch);
-        const u8 bits = packed ? static_cast<u8>(bytes >> (8 * i)) : Memory::template load<u8>(first + i * element_pitch);
+        const u8 bits =
+            packed ? static_cast<u8>(bytes >> (8 * i)) : Memory::template load<u8>(first + i * element_pitch);
         return narrow<T>(to_float(Fp8{bits})).bits;
       };
       halves = {{halves.word[1], halves.word[2], halves.word[3], half(0) | half(1) << 16}};

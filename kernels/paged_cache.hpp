@@ -43,9 +43,9 @@ class PagedCache {
     if (is_split() && size % x != 0) {
       fail("{}: the head size is {}; an fp8 cache in the split layout needs a multiple of {}", operation, size, x);
     }
-    k.has_shape(is_split() ? Dims{pages(), heads(), size / x, page_size(), x}
-                           : Dims{pages(), k_.shape(1), k_.shape(2), size},
-                Argument(operation, tokens_name, tokens), axes);
+    k.has_shape(
+        is_split() ? Dims{pages(), heads(), size / x, page_size(), x} : Dims{pages(), k_.shape(1), k_.shape(2), size},
+        Argument(operation, tokens_name, tokens), axes);
     if (page_size() == 0) fail("{}: k_cache has shape {}; a page must hold a token", operation, to_string(k_.shape()));
     Argument(operation, "v_cache", v_)
         .has_type({k_.dtype()})

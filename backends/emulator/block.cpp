@@ -62,7 +62,8 @@ class Block {
       progressed_ = true;
     }
     const auto stuck = std::find(states_.begin(), states_.end(), State::waiting) - states_.begin();
-    return fmt::format("deadlock: {} threads are waiting, and thread {} for {}", threads_in(State::waiting), stuck, awaited_[stuck]);
+    return fmt::format("deadlock: {} threads are waiting, and thread {} for {}", threads_in(State::waiting), stuck,
+                       awaited_[stuck]);
   }
 
   void wait_until(const std::function<bool()>& ready, const char* what) {
@@ -155,7 +156,8 @@ class Block {
 
 void check_limits(const Grid& grid) {
   const Platform& platform = build().platform;
-  if (grid.threads * std::max(grid.cluster, 1) > max_threads || grid.threads <= 0 || grid.threads % platform.lanes != 0) {
+  if (grid.threads * std::max(grid.cluster, 1) > max_threads || grid.threads <= 0 ||
+      grid.threads % platform.lanes != 0) {
     fail("emulator: a block has {} threads; {} takes whole warps of {}, up to {} threads", grid.threads, platform.name,
          platform.lanes, max_threads);
   }
@@ -192,7 +194,7 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
   for (std::int64_t i = 0; i < count; ++i) {
     // Blocks may run in any order too.
     const std::int64_t place = settings().order == WarpOrder::ascending ? i : count - 1 - i;
-    const auto block = static_cast<int>(place * clusters / count * together);
+    const auto block = static_cast<int>((2 * place + 1) * clusters / (2 * count) * together);
     const std::string what = Block::current().run(grid, block, lane);
     if (!what.empty()) fail("emulator: block {}: {}", block, what);
   }
@@ -201,7 +203,9 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
 void fault(std::string&& what) { Block::current().abandon(std::move(what)); }
 int lanes() { return Block::current().lanes; }
 int cluster_thread() { return Block::current().thread; }
-int block_rank() { return cluster_thread() < Block::current().block_threads ? 0 : cluster_thread() / Block::current().block_threads; }
+int block_rank() {
+  return cluster_thread() < Block::current().block_threads ? 0 : cluster_thread() / Block::current().block_threads;
+}
 int thread_index() { return cluster_thread() - block_rank() * Block::current().block_threads; }
 int block_index() { return Block::current().first_index + block_rank(); }
 void wait_until(const std::function<bool()>& ready, const char* what) { Block::current().wait_until(ready, what); }

@@ -15,6 +15,8 @@ struct Settings {
   WarpOrder order = WarpOrder::ascending;
   /// Above 0: run only this many blocks, spread over the grid, and count what they do.
   int counted_blocks = 0;
+  /// Leave later launches uncounted until `counts()` is cleared, so that a merge does not hide its main kernel.
+  bool counts_one_launch = false;
 };
 
 /// Of the last counted launch. The sums cover the blocks that ran.

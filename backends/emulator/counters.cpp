@@ -89,7 +89,7 @@ void count_matrix_instruction(int flops) {
 }
 
 void counters::begin_launch(const Grid& grid, std::int64_t blocks_run) {
-  counting = blocks_run > 0;
+  counting = blocks_run > 0 && !(settings().counts_one_launch && counts().blocks > 0);
   logs.clear();
   sectors_by_allocation_size.clear();
   if (counting) counts() = {grid.kernel, grid.blocks, blocks_run, grid.threads, grid.shared_bytes};

@@ -31,7 +31,8 @@ int place_of(std::uint32_t address, int bytes) {
   if (rank >= memory.blocks || offset + bytes > memory.block_bytes) {
     fault(fmt::format("shared bytes {} to {} of rank {} are outside the cluster's", offset, offset + bytes - 1, rank));
   }
-  if (offset % std::min(bytes, chunk_bytes) != 0) fault(fmt::format("misaligned {}-byte access to shared byte {}", bytes, offset));
+  if (offset % std::min(bytes, chunk_bytes) != 0)
+    fault(fmt::format("misaligned {}-byte access to shared byte {}", bytes, offset));
   return rank * memory.block_pitch + offset;
 }
 
@@ -103,7 +104,8 @@ unsigned char* write(std::uint32_t address, int bytes, Tick done) {
   for (int chunk = place / chunk_bytes; chunk * chunk_bytes < place + bytes; ++chunk) {
     for (int warp = 0; warp < memory.warps; ++warp) {
       if (memory.read[chunk * memory.warps + warp] <= own.ticks[warp]) continue;
-      fault(fmt::format("missing barrier: write of shared byte {}, which warp {} read", chunk * chunk_bytes % memory.block_pitch, warp));
+      fault(fmt::format("missing barrier: write of shared byte {}, which warp {} read",
+                        chunk * chunk_bytes % memory.block_pitch, warp));
     }
   }
   std::fill_n(&memory.written[place / word_bytes], (bytes + word_bytes - 1) / word_bytes, done);
@@ -115,6 +117,8 @@ void land(std::uint32_t address, int bytes) {
 }
 
 void load(std::uint32_t address, void* value, int bytes) { std::memcpy(value, read(address, bytes), bytes); }
-void store(std::uint32_t address, const void* value, int bytes) { std::memcpy(write(address, bytes, own_tick()), value, bytes); }
+void store(std::uint32_t address, const void* value, int bytes) {
+  std::memcpy(write(address, bytes, own_tick()), value, bytes);
+}
 
 }  // namespace anywarp::emulator::ordered_memory

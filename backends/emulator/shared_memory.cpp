@@ -38,7 +38,7 @@ struct SharedMemory {
   std::vector<Stamp> read;
   std::vector<AsyncQueue> queues;
   bool ordered = false;  // Whether ordered_memory.cpp stands in for all this.
-  Stamp epoch = 0;  // Already shifted.
+  Stamp epoch = 0;       // Already shifted.
 } memory;
 
 Stamp own_stamp() { return memory.epoch | static_cast<Stamp>(thread_index()); }

@@ -42,7 +42,9 @@ __device__ __forceinline__ void keep_in_place([[maybe_unused]] int step, Functio
 #endif
 }
 template <class T>
-__device__ __forceinline__ T load_global(const void* address) { return *static_cast<const T*>(address); }
+__device__ __forceinline__ T load_global(const void* address) {
+  return *static_cast<const T*>(address);
+}
 __device__ __forceinline__ void barrier() { __syncthreads(); }
 #endif
 

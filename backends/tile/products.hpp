@@ -114,12 +114,14 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
 /// sums += a · bᵀ over `chunks` of a tile of halves. `load(atom, chunk, operands)` loads a's. T is a type that the unit
 /// takes.
 template <class T, int chunks, int row_atoms, int col_atoms, class LoadA, class TileB>
-AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA load, const TileB& b_tile, int b_row, int first_chunk) {
+AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA load, const TileB& b_tile, int b_row,
+                                  int first_chunk) {
   const auto multiply_step = [&](int chunk) {
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int i = 0; i < row_atoms; ++i) load(i, chunk, a[i]);
-    multiply_atoms(sums, a, [&](int j) { return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk); });
+    multiply_atoms(sums, a,
+                   [&](int j) { return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk); });
   };
   if constexpr (multiplies_floats) {
     AW_ROLLED
@@ -133,7 +135,9 @@ AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA 
 /// The same over the whole width of two tiles.
 template <class T, class Target, class TileA, class TileB>
 AW_DEVICE void multiply_halves(Target& sums, const TileA& a_tile, int a_row, const TileB& b_tile, int b_row) {
-  const auto load = [&](int i, int chunk, auto& a) { load_a<Atom>(lane_index(), a_tile, a_row + i * Atom::rows, chunk, a); };
+  const auto load = [&](int i, int chunk, auto& a) {
+    load_a<Atom>(lane_index(), a_tile, a_row + i * Atom::rows, chunk, a);
+  };
   multiply_by_halves<T, TileA::chunks>(sums, load, b_tile, b_row, 0);
 }
 
@@ -190,7 +194,8 @@ class Carried {
       AW_UNROLL
       for (int r = 0; r < product.registers; ++r) {
         const int v = r % Atom::values;
-        sums.atom[r / Atom::values][j][v] += product.atom[r / Atom::values][0][v] * factor(j * Atom::cols + Atom::c_col(lane_index(), v));
+        sums.atom[r / Atom::values][j][v] +=
+            product.atom[r / Atom::values][0][v] * factor(j * Atom::cols + Atom::c_col(lane_index(), v));
       }
     }
   }

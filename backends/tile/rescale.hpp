@@ -37,7 +37,8 @@ AW_DEVICE void rescale_in_place(const Tile& tile, int factors) {
   using Share = TileShare<Tile, threads>;
   AW_ROLLED
   for (int pass = 0; pass < Share::passes; ++pass) {
-    store_rescaled<threads>(tile, factors, pass, Share::takes_part(pass) ? tile.load(Share::row(pass), Share::chunk()) : Chunk{});
+    store_rescaled<threads>(tile, factors, pass,
+                            Share::takes_part(pass) ? tile.load(Share::row(pass), Share::chunk()) : Chunk{});
   }
 }
 

@@ -38,7 +38,8 @@ struct Sums {
     for (int i = 0; i < col_atoms * Atom::values; ++i) {
       const int j = i / Atom::values;
       const int v = i % Atom::values;
-      if (Atom::c_slot(v) == held % Atom::c_rows) function(j * Atom::cols + Atom::c_col(0, v), atom[held / Atom::c_rows][j][v]);
+      if (Atom::c_slot(v) == held % Atom::c_rows)
+        function(j * Atom::cols + Atom::c_col(0, v), atom[held / Atom::c_rows][j][v]);
     }
   }
 
@@ -97,20 +98,22 @@ struct Sums {
     AW_UNROLL
     for (int i = 0; i < col_atoms * Atom::values; ++i) {
       const int v = i % Atom::values;
-      if (Atom::c_slot(v) == held % Atom::c_rows) atom[held / Atom::c_rows][i / Atom::values][v] *= atom[other / Atom::c_rows][i / Atom::values][v];
+      if (Atom::c_slot(v) == held % Atom::c_rows)
+        atom[held / Atom::c_rows][i / Atom::values][v] *= atom[other / Atom::c_rows][i / Atom::values][v];
     }
   }
 
   /// Totals the sums of `parts` warps and of the lanes that split K, in a fixed order. The warps that share a tile
-  /// pass the same `tile`, below `tiles`. Returns whether this lane is the one to store its totals.
-  template <int parts, int tiles>
+  /// pass the same `tile`, below `tiles`; idle ones pass a later `part`. Returns whether this lane is the one to store
+  /// its totals.
+  template <int parts, int tiles, bool has_idle_warps = false>
   AW_DEVICE bool merge_k_parts(int part, int tile) {
     if constexpr (parts > 1) {
       const auto offset = [&](int from, int r) {
         return 4 * ((((from - 1) * tiles + tile) * registers + r) * lanes + lane_index());
       };
       simt::barrier();  // The operands' tiles are overwritten.
-      if (part > 0 && part < parts) {
+      if (part > 0 && (!has_idle_warps || part < parts)) {
         AW_UNROLL
         for (int r = 0; r < registers; ++r) simt::store_shared(offset(part, r), at(r));
       }
@@ -130,7 +133,9 @@ struct Sums {
   static constexpr int merge_bytes(int parts, int tiles) { return (parts - 1) * tiles * registers * lanes * 4; }
 
  private:
-  static AW_DEVICE int column_of(int r) { return r / Atom::values % col_atoms * Atom::cols + Atom::c_col(lane_index(), r % Atom::values); }
+  static AW_DEVICE int column_of(int r) {
+    return r / Atom::values % col_atoms * Atom::cols + Atom::c_col(lane_index(), r % Atom::values);
+  }
   AW_DEVICE float& at(int r) {
     return atom[r / Atom::values / col_atoms][r / Atom::values % col_atoms][r % Atom::values];
   }
@@ -140,7 +145,8 @@ struct Sums {
 /// For atoms in which four lanes hold two columns each. They swap, so that each has eight columns of one row, and call
 /// `function(first column, halves)` with those sums times `factor`. By the whole warp.
 template <class T, class Atom, int row_atoms, int col_atoms, class Function>
-AW_DEVICE void for_each_chunk_in_row(const Sums<Atom, row_atoms, col_atoms>& sums, int held, float factor, Function function) {
+AW_DEVICE void for_each_chunk_in_row(const Sums<Atom, row_atoms, col_atoms>& sums, int held, float factor,
+                                     Function function) {
   static_assert(Atom::row_lanes == 0b11 && Atom::cols == 8 && col_atoms % 4 == 0);
   const auto swap = []([[maybe_unused]] auto lane_bit, u32& low, u32& high) {
     const bool upper = (lane_index() & decltype(lane_bit)::value) != 0;

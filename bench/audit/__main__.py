@@ -12,6 +12,7 @@ from main_loop import overlap
 
 KIB = 1024
 HEAD_ROWS = 248320
+HEADS_A_KV_HEAD = 8
 COLUMNS = ["case", "variant", "registers", "spills", "shared", "resident", "blocks", "matrix", "16-byte"]
 COLUMNS += ["conflicts", "overlap", "memory", "all loads"]
 
@@ -22,6 +23,8 @@ class Chip:
     """Of a multiprocessor."""
     tokens: int
     """The narrow side of its matrix instruction."""
+    rows: int
+    """The other side of an atom, along which attention lays its queries."""
     amd: bool = False
 
     def resident_blocks(self, registers: int, threads: int, shared_bytes: int) -> int:
@@ -31,12 +34,12 @@ class Chip:
 
 
 CHIPS = {
-    "hopper": Chip(227 * KIB, 8),
-    "ampere": Chip(163 * KIB, 8),
-    "volta": Chip(96 * KIB, 8),
-    "cdna2": Chip(64 * KIB, 16, amd=True),
-    "cdna3": Chip(64 * KIB, 16, amd=True),
-    "bi-v100": Chip(96 * KIB, 1),  # Of the stand-in's target.
+    "hopper": Chip(227 * KIB, 8, 16),
+    "ampere": Chip(163 * KIB, 8, 16),
+    "volta": Chip(96 * KIB, 8, 32),
+    "cdna2": Chip(64 * KIB, 16, 16, amd=True),
+    "cdna3": Chip(64 * KIB, 16, 16, amd=True),
+    "bi-v100": Chip(96 * KIB, 1, 8),  # Of the stand-in's target.
 }
 
 
@@ -50,8 +53,10 @@ def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tup
     cells += [(str(chip.resident_blocks(registers, count["threads"], count["shared_bytes"])), True)]
     cells += [(str(count["blocks"]), count["blocks"] >= 0.8 * count["multiprocessors"])]
 
-    tokens = count["shape"].get("m", 1)
-    needed_flops = count["needed_flops"] * (tokens + -tokens % chip.tokens) / tokens
+    tokens, atom = count["shape"].get("m", 1), chip.tokens
+    if "q" in count["shape"]:
+        tokens, atom = HEADS_A_KV_HEAD * count["shape"]["q"], chip.rows
+    needed_flops = count["needed_flops"] * (tokens + -tokens % atom) / tokens
     matrix = count["matrix_flops"] / needed_flops if count["matrix_flops"] else 0
     cells += [(f"{matrix:.2f}" if matrix else "-", matrix <= 1.1), (f"{wide:.0%}", wide >= 0.9)]
     cells += [(f"{count['bank_conflicts']:.0f}", count["bank_conflicts"] == 0)]
@@ -67,7 +72,8 @@ def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tup
 
 
 def any_type(name: str) -> str:
-    return re.sub(r"anywarp::B?F16| ", "", name)
+    """Without its half type, or an attention's head size up to 128."""
+    return re.sub(r"anywarp::B?F16| |(?<=>, )(64|128)(?=>)", "", name)
 
 
 def audit(build: str) -> bool:

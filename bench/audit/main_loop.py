@@ -10,6 +10,7 @@ LOAD = re.compile(r"\b(LDG|LD\.E|global_load|flat_load)")
 WIDE_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.128|(global|flat)_load_dwordx4)")
 ELEMENT_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.[US](8|16)|(global|flat)_load_[us]?(byte|short))")
 MATRIX = re.compile(r"\b(HMMA|v_mfma)")
+BARRIER = re.compile(r"\b(BAR\.SYNC|s_barrier)")
 FMA = re.compile(r"\bFFMA")
 
 
@@ -38,12 +39,14 @@ def in_flow_order(code: list[Instruction]) -> tuple[list[Instruction], list[list
     return [code[place] for place in ranks], [[ranks[after] for after in following[place]] for place in ranks]
 
 
-def longest_cycle(code: list[Instruction], following: list[list[int]], last: int, head: int) -> list[Instruction]:
+def longest_cycle(
+    code: list[Instruction], following: list[list[int]], last: int, head: int, avoided: set[int]
+) -> list[Instruction]:
     """The way from `head` to the branch back at `last` that skips the least, as a step in mid-loop does."""
     best: dict[int, tuple[int, int]] = {head: (0, head)}
     for place in range(head, last):
         for after in following[place] if place in best else []:
-            if place < after <= last:
+            if place < after <= last and after not in avoided:
                 best[after] = max(best.get(after, (0, 0)), (best[place][0] + 1, place))
     if last not in best:
         return []
@@ -62,9 +65,12 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
 
     products = [place for place, step in enumerate(code) if product.search(step.text)]
     backward = [(last, head) for last, heads in enumerate(following) for head in heads if head <= last]
-    backward = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
-    loops = [longest_cycle(code, following, last, head) for last, head in backward]
-    fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD) and not has(loop, ELEMENT_LOAD)]
+    multiplying = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
+    # Within a loop, the ways through a gather or through element loads are for rare inputs.
+    rare = {head for _, head in backward} - {head for _, head in multiplying}
+    rare |= {place for place, step in enumerate(code) if ELEMENT_LOAD.search(step.text)}
+    loops = [longest_cycle(code, following, last, head, rare) for last, head in multiplying]
+    fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]
     return min(fast, key=len, default=[])
 
 
@@ -82,7 +88,7 @@ def products_until_wait(load: str, after: list[Instruction], product: re.Pattern
 
 
 def overlap(code: list[Instruction]) -> Optional[float]:
-    """The share of a step's products that run while a load is in flight, as a mean over the loads.
+    """The share of the products between two barriers that run while a load is in flight, as a mean over the loads.
 
     None for a kernel with no such loop.
     """
@@ -93,4 +99,9 @@ def overlap(code: list[Instruction]) -> Optional[float]:
         for place, step in enumerate(loop)
         if WIDE_LOAD.search(step.text)
     ]
-    return sum(covered) / len(covered) / sum(bool(product.search(step.text)) for step in loop) if covered else None
+    if not covered:
+        return None
+    marks = "".join("p" if product.search(step.text) else "|" if BARRIER.search(step.text) else "" for step in loop)
+    before, _, after = marks.partition("|")
+    phases = sum("p" in phase for phase in (after + before).split("|"))
+    return min(sum(covered) / len(covered) / (marks.count("p") / phases), 1)

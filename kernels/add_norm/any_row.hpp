@@ -27,7 +27,9 @@ class AnyRow {
     const Moments moments = p_.moments(
         [&](auto term) { return group.total([&](int rank) { return sum_pieces(rank, pieces, Group::size, term); }); });
     for_each_piece([&](int i) {
-      store(p_.out, i, result_of(moments, load(p_.x, i), load(p_.weight, i), p_.bias.data != nullptr ? load(p_.bias, i) : Piece{}));
+      store(
+          p_.out, i,
+          result_of(moments, load(p_.x, i), load(p_.weight, i), p_.bias.data != nullptr ? load(p_.bias, i) : Piece{}));
     });
   }
 
@@ -67,7 +69,8 @@ class AnyRow {
       return rows.wide ? raw.widened<T>(true) : raw.widened<T>(false);
     }
     const char* row = rows.data + row_ * rows.pitch;
-    if (!rows.wide) return RawPiece{{load_ragged<2, Memory>(row, 16 * i64{piece}, 2 * i64{p_.width})}}.template widened<T>(false);
+    if (!rows.wide)
+      return RawPiece{{load_ragged<2, Memory>(row, 16 * i64{piece}, 2 * i64{p_.width})}}.template widened<T>(false);
     return RawPiece{{load_ragged<4, Memory>(row, 32 * i64{piece}, 4 * i64{p_.width}),
                      load_ragged<4, Memory>(row, 32 * i64{piece} + 16, 4 * i64{p_.width})}}
         .template widened<T>(true);

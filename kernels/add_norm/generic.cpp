@@ -33,7 +33,8 @@ struct VectorLanes {
 /// One thread a row, whose vector lanes share it.
 template <class T>
 struct GenericKernel {
-  static constexpr int vector_length = generic::lanes, team_size = generic::on_gpu ? 256 / vector_length : 1, scratch_bytes = 0;
+  static constexpr int vector_length = generic::lanes, team_size = generic::on_gpu ? 256 / vector_length : 1,
+                       scratch_bytes = 0;
 
   Problem p;
 
@@ -51,7 +52,8 @@ std::vector<Variant> generic_variants<AddNorm>() {
   variant.launch = [](const AddNorm& op, const LaunchContext& context) {
     with_half_type(add_norm::half_type(op), [&](auto half) {
       using Kernel = add_norm::GenericKernel<decltype(half)>;
-      generic::launch(generic::space_of(context.stream), ceil_div<i64>(op.x.shape(0), Kernel::team_size), Kernel{add_norm::Problem::of(op)});
+      generic::launch(generic::space_of(context.stream), ceil_div<i64>(op.x.shape(0), Kernel::team_size),
+                      Kernel{add_norm::Problem::of(op)});
     });
   };
   return {variant};

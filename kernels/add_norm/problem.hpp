@@ -59,9 +59,11 @@ struct FloatRows {
     const float* v = piece.value;
     if (wide) {
       Memory::store(first, Chunk{{bit_cast<u32>(v[0]), bit_cast<u32>(v[1]), bit_cast<u32>(v[2]), bit_cast<u32>(v[3])}});
-      Memory::store(first + 16, Chunk{{bit_cast<u32>(v[4]), bit_cast<u32>(v[5]), bit_cast<u32>(v[6]), bit_cast<u32>(v[7])}});
+      Memory::store(first + 16,
+                    Chunk{{bit_cast<u32>(v[4]), bit_cast<u32>(v[5]), bit_cast<u32>(v[6]), bit_cast<u32>(v[7])}});
     } else {
-      Memory::store(first, Chunk{{narrow_pair<T>(v[0], v[1]), narrow_pair<T>(v[2], v[3]), narrow_pair<T>(v[4], v[5]), narrow_pair<T>(v[6], v[7])}});
+      Memory::store(first, Chunk{{narrow_pair<T>(v[0], v[1]), narrow_pair<T>(v[2], v[3]), narrow_pair<T>(v[4], v[5]),
+                                  narrow_pair<T>(v[6], v[7])}});
     }
   }
 };
@@ -86,7 +88,8 @@ struct Problem {
 
   static Problem of(const AddNorm& op) {
     bool aligned = true;
-    for (const Tensor* tensor : {&op.x, &op.residual, &op.weight, &op.bias, &op.out}) aligned = aligned && rows_aligned(*tensor, 16);
+    for (const Tensor* tensor : {&op.x, &op.residual, &op.weight, &op.bias, &op.out})
+      aligned = aligned && rows_aligned(*tensor, 16);
     return {FloatRows::of(op.x),
             FloatRows::of(op.residual),
             FloatRows::of(op.weight),
@@ -112,7 +115,9 @@ struct Problem {
     AW_ROLLED
     for (int round = 0; round < 3; ++round) {
       row.pivot += row.correction;
-      const FloatPair sums = total([&](float x) { return FloatPair{row.deviation(x), row.deviation(x) * row.deviation(x)}; });
+      const FloatPair sums = total([&](float x) {
+        return FloatPair{row.deviation(x), row.deviation(x) * row.deviation(x)};
+      });
       row.correction = centred ? sums.first * inverse_width : 0;
       variance = sums.second * inverse_width - row.correction * row.correction;
       if (!(row.correction * row.correction > 4 * variance)) break;

@@ -37,7 +37,8 @@ class RowThreads {
  private:
   template <int lane_bits>
   static AW_DEVICE FloatPair over_lanes(FloatPair own) {
-    return {tile::reduce_lanes<lane_bits>(own.first, tile::Sum{}), tile::reduce_lanes<lane_bits>(own.second, tile::Sum{})};
+    return {tile::reduce_lanes<lane_bits>(own.first, tile::Sum{}),
+            tile::reduce_lanes<lane_bits>(own.second, tile::Sum{})};
   }
 
   mutable int place_ = 0;
@@ -50,7 +51,8 @@ template <class T, bool wide, int row_threads>
 struct HeldKernel {
   using Group = RowThreads<row_threads>;
   static constexpr int threads = Group::warps > 1 ? row_threads : 128, rows = threads / row_threads;
-  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? 512 / threads : 2, shared_bytes = Group::shared_bytes;
+  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? 512 / threads : 2,
+                       shared_bytes = Group::shared_bytes;
   // A narrow row's time is all latency, so its weights are fetched beside it. Wide ones need the registers.
   static constexpr bool fetches_early = Group::warps == 1 && !wide;
 
@@ -89,7 +91,8 @@ struct HeldKernel {
     if (fetches_early) fetch(p, p.bias, 0, biases);
 
     const Group group;
-    const Moments moments = p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, values, term); }); });
+    const Moments moments =
+        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, values, term); }); });
     AW_UNROLL
     for (int held = 0; held < held_pieces; ++held) {
       if (!is_live(p, held)) continue;
@@ -110,7 +113,8 @@ struct HeldKernel {
     for (int held = 0; held < held_pieces; ++held) {
       FloatPair own{};
       AW_UNROLL
-      for (const float value : values[held].value) own = {own.first + term(value).first, own.second + term(value).second};
+      for (const float value : values[held].value)
+        own = {own.first + term(value).first, own.second + term(value).second};
       if (is_live(p, held)) total = {total.first + own.first, total.second + own.second};
     }
     return total;
@@ -121,7 +125,9 @@ template <class T>
 struct AnyRowKernel {
   static constexpr int threads = 256, blocks_per_multiprocessor = 2, shared_bytes = RowThreads<threads>::shared_bytes;
 
-  static AW_DEVICE void run(const Problem& p) { AnyRow<T, Memory>(p, simt::block_index()).normalise(RowThreads<threads>{}); }
+  static AW_DEVICE void run(const Problem& p) {
+    AnyRow<T, Memory>(p, simt::block_index()).normalise(RowThreads<threads>{});
+  }
 };
 
 template <int row_threads>
@@ -131,7 +137,9 @@ Variant held_variant() {
   variant.name = "tile.d_" + std::to_string(max_width);
   variant.declines = [](const AddNorm& op) -> const char* {
     if (op.x.shape(1) > max_width) return "the rows are wider than its registers";
-    return op.x.shape(1) % 8 == 0 && Problem::of(op).aligned ? nullptr : "it needs a width that is a multiple of 8, and rows that start on 16 bytes";
+    return op.x.shape(1) % 8 == 0 && Problem::of(op).aligned
+               ? nullptr
+               : "it needs a width that is a multiple of 8, and rows that start on 16 bytes";
   };
   variant.launch = [](const AddNorm& op, const LaunchContext& context) {
     const Problem p = Problem::of(op);
@@ -139,7 +147,8 @@ Variant held_variant() {
       simt::launch<decltype(kernel)>(context.stream, ceil_div(p.rows, +kernel.rows), p);
     };
     with_half_type(half_type(op), [&](auto half) {
-      p.x.wide ? launch(HeldKernel<decltype(half), true, row_threads>{}) : launch(HeldKernel<decltype(half), false, row_threads>{});
+      p.x.wide ? launch(HeldKernel<decltype(half), true, row_threads>{})
+               : launch(HeldKernel<decltype(half), false, row_threads>{});
     });
   };
   return variant;

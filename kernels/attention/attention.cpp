@@ -30,7 +30,8 @@ void check_not_negative(const char* operation, const char* name, double value) {
 
 /// Rows and tiles are counted in 32 bits.
 void check_row_count(const char* operation, const char* what, double rows) {
-  if (rows > Tensor::max_extent) fail("{}: {} is {:.0f}; it may be {} at most", operation, what, rows, Tensor::max_extent);
+  if (rows > Tensor::max_extent)
+    fail("{}: {} is {:.0f}; it may be {} at most", operation, what, rows, Tensor::max_extent);
 }
 
 void check_queries(const PagedAttention& op) {
@@ -47,7 +48,8 @@ void check_sequences(const PagedAttention& op) {
         .has_shape({op.block_table.shape(0)}, table, "one for each sequence")
         .has_contiguous_rows();
   }
-  check_row_count(paged, "(T + B) x Hq", static_cast<double>((op.q.shape(0) + op.block_table.shape(0)) * op.q.shape(1)));
+  check_row_count(paged, "(T + B) x Hq",
+                  static_cast<double>((op.q.shape(0) + op.block_table.shape(0)) * op.q.shape(1)));
 }
 
 void check_paged(const PagedAttention& op) {
@@ -60,8 +62,10 @@ void check_paged(const PagedAttention& op) {
   }
   if (op.k.present() != op.v.present()) fail("{}: k and v go together; give both, or neither", paged);
   const Argument q(paged, "q", op.q);
-  const auto check_optional = [&](const char* name, const Tensor& tensor, DType dtype, const Dims& shape, const char* why) {
-    if (tensor.present()) Argument(paged, name, tensor).has_type({dtype}).has_shape(shape, q, why).has_contiguous_rows();
+  const auto check_optional = [&](const char* name, const Tensor& tensor, DType dtype, const Dims& shape,
+                                  const char* why) {
+    if (tensor.present())
+      Argument(paged, name, tensor).has_type({dtype}).has_shape(shape, q, why).has_contiguous_rows();
   };
   const Dims keys{op.q.shape(0), cache.heads(), op.q.shape(2)};
   check_optional("k", op.k, op.q.dtype(), keys, "its tokens and head size, with the cache's heads");
@@ -100,6 +104,7 @@ Problem paged_problem(const PagedAttention& op) {
   const float scale = scale_of(op.scale, p.head_size);
   p.scoring = {scale,
                op.softcap,
+               op.softcap > 0 ? 1 / op.softcap : 0,
                op.k_scale,
                static_cast<const float*>(op.alibi_slopes.data()),
                static_cast<const float*>(op.sinks.data()),
@@ -153,7 +158,8 @@ void check_paged_indices(const PagedAttention& op) {
     counts[b] = lengths[b] - prefixes[b];
     if (counts[b] == 0) continue;
     if (starts[b] < 0 || counts[b] > p.tokens - starts[b]) {
-      fail("{}: q_start[{}] is {}; its {} new tokens must lie within q's {} rows", paged, b, starts[b], counts[b], p.tokens);
+      fail("{}: q_start[{}] is {}; its {} new tokens must lie within q's {} rows", paged, b, starts[b], counts[b],
+           p.tokens);
     }
     if (counts[b] > p.max_tokens) {
       fail("{}: seq_len[{}] gives {} new tokens, but max_q_len promises {} at most", paged, b, counts[b], op.max_q_len);
@@ -183,7 +189,8 @@ Tensor encoder_output(const EncoderAttention& op, std::string_view /*output*/) {
   }
   check_head_size(encoder, "qkv", op.qkv.shape(4));
   check_row_count(encoder, "B x L x H", static_cast<double>(op.qkv.shape(0) * op.qkv.shape(1)) * extent(op.qkv, 3));
-  return {nullptr, op.qkv.dtype(), {op.qkv.shape(0), op.qkv.shape(1), op.qkv.shape(3) * op.qkv.shape(4)}, op.qkv.device()};
+  return {
+      nullptr, op.qkv.dtype(), {op.qkv.shape(0), op.qkv.shape(1), op.qkv.shape(3) * op.qkv.shape(4)}, op.qkv.device()};
 }
 
 void check_encoder(const EncoderAttention& op) {
@@ -211,7 +218,7 @@ Problem encoder_problem(const EncoderAttention& op) {
   p.out.head_pitch = 2 * i64{p.head_size};
   p.seq_len = indices(op.lens);
   const float scale = scale_of(op.scale, p.head_size);
-  p.scoring = {scale, 0, 1, nullptr, nullptr, std::isnormal(scale) && scale > 0};
+  p.scoring = {scale, 0, 0, 1, nullptr, nullptr, std::isnormal(scale) && scale > 0};
   p.v_scale = 1;
   p.sequences = extent(op.qkv, 0);
   p.tokens = p.max_tokens = p.expected_keys = extent(op.qkv, 1);

@@ -188,11 +188,13 @@ struct GenericKernel {
     for_each_slice([&](int slice) {
       share(team, side * slice_pieces, [&](int index) {
         const int key = index / slice_pieces;
-        read(format, block.is_live(key) ? scratch.keys[key].value : nullptr, slice * slice_pieces + index % slice_pieces,
+        read(format, block.is_live(key) ? scratch.keys[key].value : nullptr,
+             slice * slice_pieces + index % slice_pieces,
              [&](int i, float value) { scratch.right[key][index % slice_pieces * 8 + i] = value * scale; });
       });
       for_each_patch(team, unit.live_rows, [&](int own, int row, int column) {
-        for_each_pack([&](int i, int j) { output[slice][own][i][j] *= scratch.kept[lesser(row + i, unit.live_rows - 1)]; });
+        for_each_pack(
+            [&](int i, int j) { output[slice][own][i][j] *= scratch.kept[lesser(row + i, unit.live_rows - 1)]; });
         multiply(scratch, row, column, output[slice][own]);
       });
     });

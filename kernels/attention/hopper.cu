@@ -11,7 +11,8 @@ const char* reason_to_decline(const Problem& p) {
     return "it takes a cache of halves, in pages of a multiple of 16 tokens";
   }
   const bool new_aligned = !p.has_new_keys || (p.k.format.packed && p.v.format.packed);
-  const bool cache_aligned = p.encoder || (p.k_cache.format.packed && (p.v_cache.format.packed || p.values_run_along_tokens));
+  const bool cache_aligned =
+      p.encoder || (p.k_cache.format.packed && (p.v_cache.format.packed || p.values_run_along_tokens));
   return p.q.format.packed && new_aligned && cache_aligned ? nullptr : "it needs rows that start on 16 bytes";
 }
 
@@ -19,7 +20,8 @@ template <int preset>
 void launch(const Problem& p, const LaunchContext& context) {
   if (p.sequences == 0) return;
   constexpr AttentionTile config = presets::attention_native[preset];
-  const Arguments a{p, Schedule::of(p, config.rows, config.keys, context.device.multiprocessors, context.workspace.data)};
+  const Arguments a{p,
+                    Schedule::of(p, config.rows, config.keys, context.device.multiprocessors, context.workspace.data)};
   const auto units = static_cast<int>(a.schedule.units(p));
   const HopperArguments arguments{a, units, lesser(units, context.device.multiprocessors)};
   with_half_type(p.half, [&](auto half) {
@@ -44,7 +46,8 @@ std::vector<Variant> native_variants<attention::Problem>() {
     variant.opt_in = true;  // It has run in the emulator, and not yet on the chip.
     variant.shared_bytes = HopperKernel<F16, preset, 64>::shared_bytes;
     variant.shared_bytes_for = [](const Problem& p) {
-      return p.head_size == 64 ? +HopperKernel<F16, preset, 64>::shared_bytes : +HopperKernel<F16, preset, 128>::shared_bytes;
+      return p.head_size == 64 ? +HopperKernel<F16, preset, 64>::shared_bytes
+                               : +HopperKernel<F16, preset, 128>::shared_bytes;
     };
     variant.declines = reason_to_decline;
     variant.launch = launch<preset>;

@@ -22,7 +22,7 @@ class HopperKernel {
   using Loads = HopperLoads<head>;
   static constexpr int rows = config.rows, keys = Loads::keys, consumers = rows / 64, stages = 3;
   static_assert(config.keys == keys && config.warps == 4 * consumers);
-  using Roles = sm90::Roles<consumers, /*hands_over=*/consumers == 2, /*producer_warps=*/4>;
+  using Roles = sm90::Roles<consumers, /*hands_over=*/consumers == 2, /*producer_warps=*/4, /*producer_registers=*/88>;
   using Record = tile::SharedRecord<Unit>;
 
   static constexpr int tile_bytes = 2 * keys * head, value_base = stages * tile_bytes, query_base = 2 * value_base;
@@ -86,7 +86,8 @@ class HopperKernel {
   static AW_DEVICE void produce(const HopperArguments& arguments, Rings& rings) {
     const Problem& p = arguments.common.problem;
     // Units come longest first, so each round deals them in the opposite order to the last.
-    for (int first = 0, own = simt::block_index(); own < arguments.units - first; first += arguments.blocks, own = arguments.blocks - 1 - own) {
+    for (int first = 0, own = simt::block_index(); own < arguments.units - first;
+         first += arguments.blocks, own = arguments.blocks - 1 - own) {
       const Unit unit = arguments.common.schedule.unit<tile::GlobalMemory, tile::Warp>(p, first + own);
       if (unit.rows == 0) continue;
       announce(rings, unit);
@@ -105,7 +106,8 @@ class HopperKernel {
       page = Loads::page(p, unit, unit.block(lesser(index + 1, unit.end_block - 1), keys));
       fill(rings.keys, [&](int stage) { loads.copy_keys(stage * tile_bytes); });
       // After the keys, since the last unit may still be reading its own queries.
-      if (index == unit.first_block) fill(rings.queries, [&](int /*only*/) { Loads::template copy_queries<rows>(p, unit, query_base); });
+      if (index == unit.first_block)
+        fill(rings.queries, [&](int /*only*/) { Loads::template copy_queries<rows>(p, unit, query_base); });
       fill(rings.values, [&](int stage) { loads.copy_values(value_base + stage * tile_bytes); });
     }
   }
@@ -142,9 +144,7 @@ class HopperKernel {
         sm90::wait_products<0>();
         weigh(index, end, is_masked(index));
         take_weights();
-        AW_ROLLED
         for (; index + 1 < end && index < by_element; ++index) step<true>(index + 1, end);
-        AW_ROLLED
         for (; index + 1 < end; ++index) step<false>(index + 1, end);
         index < by_element ? add_last_values<true>() : add_last_values<false>();
       }
@@ -216,13 +216,15 @@ class HopperKernel {
     template <bool by_element>
     AW_DEVICE void multiply_values() {
       const int tile = value_base + rings_.values.stage() * tile_bytes;
-      const auto v = by_element ? sm90::SharedOperand::at(tile) : sm90::SharedOperand::transposed_at(tile, Loads::vector_box_bytes);
+      const auto v = by_element ? sm90::SharedOperand::at(tile)
+                                : sm90::SharedOperand::transposed_at(tile, Loads::vector_box_bytes);
       sm90::pin(flat(output_));
       sm90::begin_products();
       AW_UNROLL
       for (int key = 0; key < keys; key += 16) {
         if constexpr (by_element) {
-          sm90::multiply<T>(flat(output_), weights_[key / 16], v.advanced(key / 64 * Loads::element_box_bytes + key % 64 * 2));
+          sm90::multiply<T>(flat(output_), weights_[key / 16],
+                            v.advanced(key / 64 * Loads::element_box_bytes + key % 64 * 2));
         } else {
           sm90::multiply_transposed<T>(flat(output_), weights_[key / 16], v.advanced(key * sm90::box_row_bytes));
         }
@@ -239,7 +241,8 @@ class HopperKernel {
         rings_.queries.advance();
       }
       softmax_.score(p_, rings_.record(), index, keys, masked, 0, scores_);
-      softmax_.absorb(scores_, p_.scoring.rate());
+      // Left alone, ptxas moves the wait for the values above this, and nothing overlaps.
+      simt::keep_in_place(index, [&] { softmax_.absorb(scores_, p_.scoring.rate()); });
       sm90::pin(flat(scores_));
     }
 
@@ -254,7 +257,8 @@ class HopperKernel {
       AW_UNROLL
       for (int step = 0; step < keys / 16; ++step) {
         AW_UNROLL
-        for (int r = 0; r < 4; ++r) weights_[step][r] = narrow_pair<T>(flat(scores_)[8 * step + 2 * r], flat(scores_)[8 * step + 2 * r + 1]);
+        for (int r = 0; r < 4; ++r)
+          weights_[step][r] = narrow_pair<T>(flat(scores_)[8 * step + 2 * r], flat(scores_)[8 * step + 2 * r + 1]);
         sm90::pin(weights_[step]);
       }
     }

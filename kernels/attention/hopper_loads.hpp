@@ -67,9 +67,10 @@ class HopperLoads {
     const char* source = unit.query(p, first_row) + 16 * chunk;
     int heads_left = p.group - (unit.first_row + first_row) % p.group;
     const i64 next_token = p.q.slot_pitch - (p.group - 1) * p.q.head_pitch;
-    AW_UNROLL
-    for (int row = first_row, i = 0; i < own_rows; ++i, ++row) {
-      sm90::copy_chunk(tile + chunk / 8 * rows * sm90::box_row_bytes + sm90::box_offset(row, chunk % 8), source, row < unit.live_rows ? 16 : 0);
+    AW_ROLLED
+    for (int row = first_row; row < first_row + own_rows; ++row) {
+      sm90::copy_chunk(tile + chunk / 8 * rows * sm90::box_row_bytes + sm90::box_offset(row, chunk % 8), source,
+                       row < unit.live_rows ? 16 : 0);
       source += heads_left == 1 ? next_token : +p.q.head_pitch;
       heads_left = heads_left == 1 ? +p.group : heads_left - 1;
     }
@@ -97,7 +98,8 @@ class HopperLoads {
   static AW_DEVICE void copy_masked(int offset, const char* source, i64 pitch, KeyRange live) {
     AW_ROLLED
     for (int step = 0; step < head / 8; ++step) {
-      simt::store_shared(offset + step * 8 * sm90::box_row_bytes, live.of(simt::load_global<Chunk>(source + step * pitch)));
+      simt::store_shared(offset + step * 8 * sm90::box_row_bytes,
+                         live.of(simt::load_global<Chunk>(source + step * pitch)));
     }
     sm90::publish_shared_writes();
   }

@@ -21,7 +21,7 @@ struct Sequence {
 
 /// How a product of q and k becomes a score.
 struct Scoring {
-  float scale, softcap, k_scale;
+  float scale, softcap, inverse_softcap, k_scale;
   const float* slopes;  // Null when absent, as is the next.
   const float* sinks;
   /// Whether a positive scale is all there is. Products then stand for their scores, and the softmax applies it.
@@ -32,7 +32,7 @@ struct Scoring {
 
   /// The score before ALiBi, where it is not plain.
   AW_SHARED_CODE float scaled(float product, bool cached) const { return product * (cached ? scale * k_scale : scale); }
-  AW_SHARED_CODE float capped(float score) const { return softcap * hyperbolic_tangent(score * (1 / softcap)); }
+  AW_SHARED_CODE float capped(float score) const { return softcap * hyperbolic_tangent(score * inverse_softcap); }
 };
 
 struct Problem {
@@ -70,8 +70,12 @@ struct Problem {
   /// The most cached tokens that a sequence can have.
   AW_SHARED_CODE i64 capacity() const { return pages > 0 ? i64{table_width} * page_size : 0; }
 
-  AW_SHARED_CODE VectorFormat key_format(bool cached) const { return VectorFormat::either(cached, k_cache.format, k.format); }
-  AW_SHARED_CODE VectorFormat value_format(bool cached) const { return VectorFormat::either(cached, v_cache.format, v.format); }
+  AW_SHARED_CODE VectorFormat key_format(bool cached) const {
+    return VectorFormat::either(cached, k_cache.format, k.format);
+  }
+  AW_SHARED_CODE VectorFormat value_format(bool cached) const {
+    return VectorFormat::either(cached, v_cache.format, v.format);
+  }
   AW_SHARED_CODE int pieces() const { return head_size / 8; }
 };
 

@@ -46,7 +46,8 @@ struct Unit {
   /// Cached blocks start on multiples of 16, and so keep step with pages of that size.
   AW_SHARED_CODE KeyBlock block(int index, int keys) const {
     const bool cached = index < cached_blocks;
-    const int first = cached ? (begin & ~15) + index * keys : greater(begin, cached_end) + (index - cached_blocks) * keys;
+    const int first =
+        cached ? (begin & ~15) + index * keys : greater(begin, cached_end) + (index - cached_blocks) * keys;
     return {first, greater(first, begin), lesser(first + keys, end - (cached ? end - cached_end : 0)), cached};
   }
 
@@ -56,9 +57,13 @@ struct Unit {
   }
 
   /// The token of a row, among its sequence's. A row without a query repeats the last that has one.
-  AW_SHARED_CODE int token(const Problem& p, int row) const { return (first_row + lesser(row, live_rows - 1)) / p.group; }
+  AW_SHARED_CODE int token(const Problem& p, int row) const {
+    return (first_row + lesser(row, live_rows - 1)) / p.group;
+  }
   AW_SHARED_CODE int position(const Problem& p, int row) const { return sequence.prefix + token(p, row); }
-  AW_SHARED_CODE int query_head(const Problem& p, int row) const { return head * p.group + (first_row + row) % p.group; }
+  AW_SHARED_CODE int query_head(const Problem& p, int row) const {
+    return head * p.group + (first_row + row) % p.group;
+  }
 
   AW_SHARED_CODE const char* query(const Problem& p, int row) const {
     return p.q.at(sequence.page, sequence.first + token(p, row), query_head(p, lesser(row, live_rows - 1)));

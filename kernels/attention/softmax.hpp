@@ -37,7 +37,8 @@ class Softmax {
     const int lane_key = first_key + tile::Atom::carried_key(products.first_column());
     if (!p.scoring.plain) {
       products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.scaled(sum, block.cached); });
-      if (p.scoring.softcap > 0) products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.capped(sum); });
+      if (p.scoring.softcap > 0)
+        products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.capped(sum); });
     }
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
@@ -53,9 +54,8 @@ class Softmax {
       if (!masked) continue;
       const KeyRange all = visible_keys(p, block, position);
       const KeyRange own{all.begin - lane_key, all.end - lane_key};
-      products.for_each_offset_in_row(held, [&](int col, float& sum) {
-        sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity();
-      });
+      products.for_each_offset_in_row(
+          held, [&](int col, float& sum) { sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity(); });
     }
   }
 
@@ -94,7 +94,9 @@ class Softmax {
   /// brings each one's sums to the common peak. By the whole block; a warp of a later `part` only waits.
   template <int parts, int tile_rows>
   AW_DEVICE void join(int part, int base, float rate) {
-    const auto offset = [&](int from, int held) { return base + 8 * (from * tile_rows + first_row_ + Sums<1>::row(held)); };
+    const auto offset = [&](int from, int held) {
+      return base + 8 * (from * tile_rows + first_row_ + Sums<1>::row(held));
+    };
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       if (part < parts && leads()) simt::store_shared(offset(part, held), seen_[held]);
@@ -124,7 +126,8 @@ class Softmax {
     for (int held = 0; held < rows; ++held) {
       const int row = first_row_ + output.row(held);
       const bool written = row < unit.rows;
-      RowTarget target = written ? close_row<Memory>(a, unit, row, seen_[held], leads()) : RowTarget{};
+      RowTarget target =
+          written ? close_row<Memory>(a, unit, row, seen_[held], leads()) : RowTarget{a.problem.out.data};
       target.factor *= factor;
       if constexpr (tile::Atom::has_matrix_loads) {
         if (unit.parts == 1 && a.problem.out.format.packed) {
@@ -141,11 +144,13 @@ class Softmax {
         });
       } else if (target.partial) {
         output.for_each_pair_in_row(held, [&](int col, float left, float right) {
-          if (col < columns) Memory::store(target.address + 4 * col, FloatPair{left * target.factor, right * target.factor});
+          if (col < columns)
+            Memory::store(target.address + 4 * col, FloatPair{left * target.factor, right * target.factor});
         });
       } else if constexpr (!tile::Atom::has_matrix_loads) {
         output.for_each_pair_in_row(held, [&](int col, float left, float right) {
-          if (col < columns) Memory::store(target.address + 2 * col, narrow_pair<T>(left * target.factor, right * target.factor));
+          if (col < columns)
+            Memory::store(target.address + 2 * col, narrow_pair<T>(left * target.factor, right * target.factor));
         });
       }
     }

@@ -24,8 +24,10 @@ struct TilePreset {
 
   template <class Kernel>
   static void launch_kernel(const Problem& p, const LaunchContext& context) {
-    const int resident = lesser(+Kernel::blocks_per_multiprocessor, static_cast<int>(context.device.shared_bytes / Kernel::shared_bytes));
-    const Arguments a{p, Schedule::of(p, config.rows, config.keys, resident * context.device.multiprocessors, context.workspace.data)};
+    const int resident = lesser(+Kernel::blocks_per_multiprocessor,
+                                static_cast<int>(context.device.shared_bytes / Kernel::shared_bytes));
+    const Arguments a{p, Schedule::of(p, config.rows, config.keys, resident * context.device.multiprocessors,
+                                      context.workspace.data)};
     simt::launch<Kernel>(context.stream, a.schedule.units(p), a);
     if (a.schedule.parts > 1) simt::launch<MergeKernel>(context.stream, Merge::blocks(a), a);
   }
@@ -35,7 +37,8 @@ struct TilePreset {
     with_head(p, [&](auto padded) {
       constexpr int head = decltype(padded)::value;
       if constexpr (head >= config.least_head && head <= config.most_head) {
-        with_half_type(p.half, [&](auto half) { launch_kernel<TileKernel<decltype(half), TilePreset, head>>(p, context); });
+        with_half_type(p.half,
+                       [&](auto half) { launch_kernel<TileKernel<decltype(half), TilePreset, head>>(p, context); });
       }
     });
   }

@@ -27,7 +27,9 @@ class KeyTable {
   AW_DEVICE KeyTable(int base, const char* origin) : base_(base), origin_(origin) {}
 
   AW_DEVICE void start(const Problem& p, const Unit& unit, const KeyBlock& block) {
-    for_each_own([&](int pass, int key) { pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key)); });
+    for_each_own([&](int pass, int key) {
+      pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key));
+    });
   }
 
   AW_DEVICE void finish(const Problem& p, const Unit& unit, const KeyBlock& block, int index) const {
@@ -37,14 +39,19 @@ class KeyTable {
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
     });
     if (simt::thread_index() > 0) return;
-    note(index).store({{block.begin - block.first, block.end - block.first}, block.cached, unit.needs_mask(block, keys)});
+    note(index).store(
+        {{block.begin - block.first, block.end - block.first}, block.cached, unit.needs_mask(block, keys)});
   }
 
   AW_DEVICE tile::SharedRecord<BlockNote> note(int index) const { return {base_ + notes + 16 * (index & 1)}; }
 
   /// Of block `index`.
-  AW_DEVICE const char* key(int index, int key) const { return origin_ + simt::load_shared<i64>(offset(index, 0, key)); }
-  AW_DEVICE const char* value(int index, int key) const { return origin_ + simt::load_shared<i64>(offset(index, 1, key)); }
+  AW_DEVICE const char* key(int index, int key) const {
+    return origin_ + simt::load_shared<i64>(offset(index, 0, key));
+  }
+  AW_DEVICE const char* value(int index, int key) const {
+    return origin_ + simt::load_shared<i64>(offset(index, 1, key));
+  }
 
  private:
   static constexpr int passes = ceil_div(keys, threads);
@@ -77,19 +84,22 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   using Share = tile::TileShare<Tile, threads>;
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
+                              VectorOf vector_of) {
     if (!format.has_half_chunks()) return;
     const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
     // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
     const char* sources[Share::passes] = {};
     Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
     Share::for_each_pass([&](int pass, int row) {
-      copies.start(pass, tile.offset(row, Share::chunk()), sources[pass], Copies::max_stages == 2 || Share::chunk() < pieces);
+      copies.start(pass, tile.offset(row, Share::chunk()), sources[pass],
+                   Copies::max_stages == 2 || Share::chunk() < pieces);
     });
   }
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
+                               VectorOf vector_of) {
     if (format.has_half_chunks()) {
       Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
       // Copies through registers took no predicate, and so repeated the last piece.
@@ -97,8 +107,9 @@ struct VectorRows : tile::TileShare<Tile, threads> {
     }
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
-      simt::store_shared(tile.offset(row, Share::chunk()),
-                         Share::chunk() < pieces ? format.load<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
+      simt::store_shared(
+          tile.offset(row, Share::chunk()),
+          Share::chunk() < pieces ? format.load<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
     }
   }
 };
@@ -131,11 +142,13 @@ class ValueCopy {
       if (along_tokens_) {
         const char* first = first_along_tokens(value_of);
         AW_UNROLL
-        for (int i = 0; i < count; ++i) sources[i] = first + lesser(Across::row(i), 8 * pieces_ - 1) * format_.element_pitch;
+        for (int i = 0; i < count; ++i)
+          sources[i] = first + lesser(Across::row(i), 8 * pieces_ - 1) * format_.element_pitch;
       } else {
         AW_UNROLL
         for (int i = 0; i < count; ++i) {
-          sources[i] = value_of(first_of_run() + i % run) + lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
+          sources[i] =
+              value_of(first_of_run() + i % run) + lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
         }
       }
       AW_UNROLL
@@ -155,7 +168,8 @@ class ValueCopy {
   AW_DEVICE void finish(ValueOf value_of) {
     Copies::template wait<0>();
     if (along_tokens_) {
-      Across::for_each_pass([&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
+      Across::for_each_pass(
+          [&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
       if (!all_live()) zero_dead_columns();
     } else if constexpr (!transposes) {
       Along::finish(copies_, ByKey{base_}, format_, pieces_, value_of);
@@ -163,13 +177,14 @@ class ValueCopy {
     } else if (format_.has_half_chunks()) {
       AW_UNROLL
       for (int pass = 0; pass < run_passes; ++pass) {
-store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
-}
+        store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
+      }
     } else {
       AW_ROLLED
       for (int pass = 0; pass < run_passes; ++pass) {
         store_transposed(pass, [&](int i) {
-          return format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i), lesser(run_chunk(pass), pieces_ - 1));
+          return format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i),
+                                                     lesser(run_chunk(pass), pieces_ - 1));
         });
       }
     }
@@ -185,7 +200,7 @@ store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
   static constexpr int run = keys >= 64 && Along::passes >= 4 ? 4 : 2, runs = keys / run;
   static constexpr int run_passes = ceil_div(runs * ByKey::chunks, threads);
   static_assert(!transposes || threads % runs == 0);
-  static constexpr int count = greater(Across::passes, transposes ? run * run_passes : Along::passes);
+  static constexpr int count = greater(Across::passes, transposes ? run* run_passes : Along::passes);
   using Copies = tile::Copies<count>;
 
   /// The table's entry is for the nearest live key, which lies in this thread's chunk if any does.
@@ -198,7 +213,9 @@ store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
   AW_DEVICE bool all_live() const { return live_.begin == 0 && live_.end == keys; }
 
   static AW_DEVICE int first_of_run() { return (simt::thread_index() & (runs - 1)) * run; }
-  static AW_DEVICE int run_chunk(int pass) { return static_cast<int>(static_cast<u32>(pass * threads + simt::thread_index()) / runs); }
+  static AW_DEVICE int run_chunk(int pass) {
+    return static_cast<int>(static_cast<u32>(pass * threads + simt::thread_index()) / runs);
+  }
 
   template <class ChunkOf>
   AW_DEVICE void store_transposed(int pass, ChunkOf chunk_of) const {
@@ -217,7 +234,8 @@ store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
       const auto pair = [&](int key) {
         return pick_halves(chunks[key].word[i / 2], chunks[key + 1].word[i / 2], (i ^ flip) & 1);
       };
-      const int offset = ByElement{base_}.offset(8 * run_chunk(pass) + (i ^ flip), first_of_run() / 8) + first_of_run() % 8 * 2;
+      const int offset =
+          ByElement{base_}.offset(8 * run_chunk(pass) + (i ^ flip), first_of_run() / 8) + first_of_run() % 8 * 2;
       if constexpr (run == 2) {
         simt::store_shared(offset, pair(0));
       } else {
@@ -242,7 +260,8 @@ store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
     AW_ROLLED
     for (int row = Across::first_row(); row < head; row += Across::row_step) {
       const KeyRange own{live_.begin - 8 * Across::chunk(), live_.end - 8 * Across::chunk()};
-      simt::store_shared(ByElement{base_}.offset(row, Across::chunk()), own.of(ByElement{base_}.load(row, Across::chunk())));
+      simt::store_shared(ByElement{base_}.offset(row, Across::chunk()),
+                         own.of(ByElement{base_}.load(row, Across::chunk())));
     }
   }
 

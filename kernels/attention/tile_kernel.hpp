@@ -40,10 +40,11 @@ struct TileLayout {
   static constexpr int value_base = KeyTile::bytes, query_base = holds_queries ? value_base : 2 * KeyTile::bytes;
   static constexpr int table_base = greater(2 * KeyTile::bytes, query_base + QueryTile::bytes);
   static constexpr int unit_base = table_base + Table::shared_bytes;
-  static constexpr int query_factors = unit_base + tile::SharedRecord<Unit>::bytes, key_factors = query_factors + 4 * rows,
-                       value_factors = key_factors + 4 * keys;
+  static constexpr int query_factors = unit_base + tile::SharedRecord<Unit>::bytes,
+                       key_factors = query_factors + 4 * rows, value_factors = key_factors + 4 * keys;
   static constexpr int join_base = Output::merge_bytes(key_warps, row_warps);
-  static constexpr int shared_bytes = greater(may_rescale ? value_factors + 4 * head : query_factors, join_base + 8 * key_warps * rows);
+  static constexpr int shared_bytes =
+      greater(may_rescale ? value_factors + 4 * head : query_factors, join_base + 8 * key_warps * rows);
 };
 
 template <class T, class Preset, int head>
@@ -89,12 +90,20 @@ class TileKernel {
   static AW_DEVICE tile::SharedRecord<Unit> record() { return {Layout::unit_base}; }
 
   static AW_DEVICE int first_row() { return (tile::warp_index() % Layout::row_warps) * Layout::warp_rows; }
-  static AW_DEVICE int key_part() { return Layout::row_warps == Layout::config.warps ? 0 : tile::warp_index() / Layout::row_warps; }
+  static AW_DEVICE int key_part() {
+    return Layout::row_warps == Layout::config.warps ? 0 : tile::warp_index() / Layout::row_warps;
+  }
   static AW_DEVICE int first_key() { return key_part() * Layout::warp_keys; }
-  static AW_DEVICE bool multiplies() { return Layout::row_warps * Layout::key_warps == Layout::config.warps || key_part() < Layout::key_warps; }
+  static AW_DEVICE bool multiplies() {
+    return Layout::row_warps * Layout::key_warps == Layout::config.warps || key_part() < Layout::key_warps;
+  }
 
-  AW_DEVICE void start_table(const Unit& unit, int index) { table_.start(p_, unit, unit.block(index, Layout::config.keys)); }
-  AW_DEVICE void finish_table(const Unit& unit, int index) { table_.finish(p_, unit, unit.block(index, Layout::config.keys), index); }
+  AW_DEVICE void start_table(const Unit& unit, int index) {
+    table_.start(p_, unit, unit.block(index, Layout::config.keys));
+  }
+  AW_DEVICE void finish_table(const Unit& unit, int index) {
+    table_.finish(p_, unit, unit.block(index, Layout::config.keys), index);
+  }
 
   AW_DEVICE void attend(int first, int end) {
     AW_ROLLED
@@ -167,7 +176,8 @@ class TileKernel {
       for (int step = 0; step < held_steps; ++step) {
         AW_UNROLL
         for (int i = 0; i < Layout::row_atoms; ++i) {
-          tile::load_a<Atom>(tile::lane_index(), tile, first_row() + i * Atom::rows, step * Atom::k_groups, queries_[step][i]);
+          tile::load_a<Atom>(tile::lane_index(), tile, first_row() + i * Atom::rows, step * Atom::k_groups,
+                             queries_[step][i]);
         }
       }
     }
@@ -188,7 +198,8 @@ class TileKernel {
       AW_UNROLL
       for (int step = 0; step < held_steps; ++step) {
         tile::multiply_atoms(scores, queries_[step], [&](int j) {
-          return tile::load_b<Atom, Half>(tile::lane_index(), KeyTile{0}, first_key() + j * Atom::cols, step * Atom::k_groups);
+          return tile::load_b<Atom, Half>(tile::lane_index(), KeyTile{0}, first_key() + j * Atom::cols,
+                                          step * Atom::k_groups);
         });
       }
     } else {
@@ -219,7 +230,8 @@ class TileKernel {
       weights.multiply(output_, from_elements);
     } else if constexpr (Atom::has_matrix_loads) {
       weights.multiply(output_, [&](int key, int col) {
-        return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base}, first_key() + key, col);
+        return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base},
+                                                   first_key() + key, col);
       });
     }
   }
@@ -231,7 +243,9 @@ class TileKernel {
       simt::barrier();  // The tiles are overwritten.
       softmax_.template join<Layout::key_warps, Layout::rows>(key_part(), Layout::join_base, p_.scoring.rate());
       softmax_.shrink(output_);
-      if (!output_.template merge_k_parts<Layout::key_warps, Layout::row_warps>(key_part(), tile::warp_index() % Layout::row_warps)) return;
+      if (!output_.template merge_k_parts<Layout::key_warps, Layout::row_warps, /*has_idle_warps=*/true>(
+              key_part(), tile::warp_index() % Layout::row_warps))
+        return;
     }
     if (key_part() == 0) softmax_.template store<T>(a, unit, output_, rescaled ? 1 : Rows::unlift);
   }

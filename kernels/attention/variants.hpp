@@ -15,17 +15,20 @@ inline int padded_head(const AttentionTile& tile, const Problem& p) {
 /// All but its shared memory and its launch.
 inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
   Variant variant;
-  variant.name = tier + ".bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.keys) + ".w_" + std::to_string(tile.warps);
+  variant.name = tier + ".bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.keys) + ".w_" +
+                 std::to_string(tile.warps);
   variant.declines = [tile](const Problem& p) {
     return p.head_size > tile.most_head ? "it is built for smaller heads" : nullptr;
   };
   variant.suits = [tile](const Problem& p, const DeviceInfo& device) {
     const i64 sequences = greater(p.sequences, 1);
-    const i64 mean_rows = i64{p.group} * lesser<i64>(p.max_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
+    const i64 mean_rows =
+        i64{p.group} * lesser<i64>(p.max_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
     const i64 units = sequences * ceil_div<i64>(mean_rows, tile.rows) * p.kv_heads;
     const bool pads_head = tile.least_head > 64 && 2 * p.head_size <= tile.least_head;
     return mean_rows <= tile.max_rows && !pads_head &&
-           (tile.grid == GemmTile::Grid::any || (2 * mean_rows > tile.rows && 10 * units >= 9 * i64{device.multiprocessors}));
+           (tile.grid == GemmTile::Grid::any ||
+            (2 * mean_rows > tile.rows && 10 * units >= 9 * i64{device.multiprocessors}));
   };
   variant.workspace_bytes = Schedule::workspace_bytes;
   return variant;

@@ -2,8 +2,8 @@
 #include <unordered_map>
 
 #include "core/fail.hpp"
-#include "kernels/shared_variants.hpp"
 #include "kernels/fp8_gemm/problem.hpp"
+#include "kernels/shared_variants.hpp"
 
 namespace anywarp {
 namespace {

@@ -34,7 +34,8 @@ struct GenericOperands {
   AW_SHARED_CODE void store(int m, int n, const float* sums) const {
     const float first = p.curve(sums[0] + p.bias.at<PlainMemory>(n));
     p.out.store<T, PlainMemory>(m, p.gated ? n / 2 : n, p.gated ? first * sums[1] : first);
-    if (!p.gated && n + 1 < p.n) p.out.store<T, PlainMemory>(m, n + 1, p.curve(sums[1] + p.bias.at<PlainMemory>(n + 1)));
+    if (!p.gated && n + 1 < p.n)
+      p.out.store<T, PlainMemory>(m, n + 1, p.curve(sums[1] + p.bias.at<PlainMemory>(n + 1)));
   }
 };
 
@@ -44,7 +45,8 @@ template <>
 std::vector<Variant> generic_variants<linear::Operands>() {
   using linear::Operands;
   const auto with_operands = [](const Operands& op, auto launch) {
-    with_half_type(op.x.dtype(), [&](auto half) { launch(linear::GenericOperands<decltype(half)>{linear::Problem::of(op)}); });
+    with_half_type(op.x.dtype(),
+                   [&](auto half) { launch(linear::GenericOperands<decltype(half)>{linear::Problem::of(op)}); });
   };
   return generic_gemm_variants<Operands>([](const Operands& op) { return op.x.shape(0); }, with_operands);
 }

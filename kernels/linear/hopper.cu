@@ -30,15 +30,18 @@ template <int preset>
 void launch(const Operands& op, const LaunchContext& context) {
   using Kernel = HopperKernel<F16, preset>;
   static constexpr HalfTile tile = Kernel::config;
-  HopperArguments arguments{sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(tile.rows, op.x.shape(0)))),
-                            sm90::map_matrices(op.w, Kernel::half),
-                            {},
-                            Problem::of(op),
-                            static_cast<int>(lesser<i64>(tiles_of(tile, op), context.device.multiprocessors / tile.cluster)),
-                            op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.out.shape(1) % 8 == 0};
-  if (arguments.staged_stores) arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
+  HopperArguments arguments{
+      sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(tile.rows, op.x.shape(0)))),
+      sm90::map_matrices(op.w, Kernel::half),
+      {},
+      Problem::of(op),
+      static_cast<int>(lesser<i64>(tiles_of(tile, op), context.device.multiprocessors / tile.cluster)),
+      op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.out.shape(1) % 8 == 0};
+  if (arguments.staged_stores)
+    arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   with_half_type(op.x.dtype(), [&](auto half) {
-    sm90::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
+    sm90::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.clusters * tile.cluster, arguments,
+                                                       tile.cluster);
   });
 }
 
@@ -52,15 +55,20 @@ std::vector<Variant> native_variants<linear::Operands>() {
     constexpr int preset = decltype(index)::value;
     static constexpr const HalfTile& tile = presets::linear_native[preset];
     Variant variant;
-    variant.name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.width) + (tile.cluster == 2 ? ".pair" : "");
+    variant.name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.width) +
+                   (tile.cluster == 2 ? ".pair" : "");
     variant.opt_in = true;  // It has run in the emulator, and not yet on the chip.
     variant.shared_bytes = HopperKernel<F16, preset>::shared_bytes;
     variant.declines = [](const Operands& op) -> const char* {
       if (tiles_of(tile, op) > INT32_MAX / 8) return "it counts tiles in 28 bits";
-      return sm90::can_map(op.x) && sm90::can_map(op.w) ? nullptr : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
+      return sm90::can_map(op.x) && sm90::can_map(op.w)
+                 ? nullptr
+                 : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
     };
     // Up to 16 tokens, the tile tier's narrow blocks fill the card better.
-    variant.suits = [](const Operands& op, const DeviceInfo& device) { return op.x.shape(0) > 16 && is_quickest(tile, op, device); };
+    variant.suits = [](const Operands& op, const DeviceInfo& device) {
+      return op.x.shape(0) > 16 && is_quickest(tile, op, device);
+    };
     variant.launch = launch<preset>;
     return variant;
   });

@@ -23,7 +23,8 @@ struct HopperArguments {
 template <class T, int preset>
 struct HopperKernel {
   static constexpr HalfTile config = presets::linear_native[preset];
-  static constexpr int bm = config.rows, width = config.width, half = width / 2, stages = config.stages, cluster = config.cluster;
+  static constexpr int bm = config.rows, width = config.width, half = width / 2, stages = config.stages,
+                       cluster = config.cluster;
   static constexpr int consumers = bm / 64, warps = 4 * consumers, bk = sm90::box_row_bytes / 2;
   using Roles = sm90::Roles<consumers, (width > 192)>;
   static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
@@ -38,7 +39,8 @@ struct HopperKernel {
 
   static constexpr int token_bytes = bm * sm90::box_row_bytes, box_bytes = half * sm90::box_row_bytes;
   static constexpr int stage_bytes = token_bytes + 2 * box_bytes, output_base = stages * stage_bytes;
-  static constexpr int ring_base = output_base + warps * Output::warp_bytes, shared_bytes = ring_base + Ring::shared_bytes;
+  static constexpr int ring_base = output_base + warps * Output::warp_bytes,
+                       shared_bytes = ring_base + Ring::shared_bytes;
 
   /// Calls `function(first token, first column)`. The copy engine is many times slower on rows outside a matrix, so
   /// a last tile moves back over its neighbour, and writes the same bits there.
@@ -69,7 +71,8 @@ struct HopperKernel {
         const int weights = ring.stage() * stage_bytes + token_bytes;
         if constexpr (cluster == 2) {
           const int own = simt::block_index() % 2;
-          sm90::load_box_for_pair(weights + own * box_bytes, {arguments.w, n + own * second_box, k}, filled, weight_policy);
+          sm90::load_box_for_pair(weights + own * box_bytes, {arguments.w, n + own * second_box, k}, filled,
+                                  weight_policy);
         } else {
           sm90::load_box(weights, {arguments.w, n, k}, filled, weight_policy);
           sm90::load_box(weights + box_bytes, {arguments.w, n + second_box, k}, filled, weight_policy);
@@ -92,7 +95,8 @@ struct HopperKernel {
       ring.wait_filled();
       sm90::begin_products();
       AW_UNROLL
-      for (int byte = 0; byte < sm90::box_row_bytes; byte += 32) sm90::multiply<T>(sums, a.advanced(byte), b.advanced(byte), k > 0 || byte > 0);
+      for (int byte = 0; byte < sm90::box_row_bytes; byte += 32)
+        sm90::multiply<T>(sums, a.advanced(byte), b.advanced(byte), k > 0 || byte > 0);
       sm90::commit_products();
       sm90::wait_products<1>();
       if (k > 0) release();
@@ -159,7 +163,8 @@ struct HopperKernel {
       // Fetched now, so that the tile does not end with a wait for memory.
       Biases biases;
       AW_UNROLL
-      for (int i = 0; i < width / 32; ++i) biases[i] = p.bias.at<tile::GlobalMemory>(lesser(n + 32 * i + tile::lane_index(), p.n - 1));
+      for (int i = 0; i < width / 32; ++i)
+        biases[i] = p.bias.at<tile::GlobalMemory>(lesser(n + 32 * i + tile::lane_index(), p.n - 1));
       Sums sums;
       multiply(sums, ring, p.k, warp / 4);
       const int row = m + 16 * warp;
@@ -172,7 +177,8 @@ struct HopperKernel {
       AW_UNROLL
       for (int first = 0; first < width; first += part_width) {
         if (first >= half && p.gated) break;
-        Output::template store<T>(sums + first / 2, {arguments.out, row, n + first}, output_base + warp * Output::warp_bytes + slot * Output::slot_bytes);
+        Output::template store<T>(sums + first / 2, {arguments.out, row, n + first},
+                                  output_base + warp * Output::warp_bytes + slot * Output::slot_bytes);
         slot = (slot + 1) % slots;
       }
     });

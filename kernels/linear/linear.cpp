@@ -45,18 +45,20 @@ void check(const Operands& op) {
 
 template <class Op>
 Operation describe(const std::vector<TensorParameter>& more_inputs) {
-  Operation operation{
-      name_of(operands_of(Op{})),
-      {{"x", offsetof(Op, x), Role::input, Rows::up_to_planned},
-       {"w", offsetof(Op, w), Role::input},
-       {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
-      {{"activation", offsetof(Op, activation), Attribute::Type::choice, {"none", "relu", "gelu", "gelu_tanh", "silu"}}},
-      clone_op<Op>,
-      [](const Op& op) { check(operands_of(op)); },
-      [](const Op& op, std::string_view /*output*/) {
-        return Tensor(nullptr, op.x.dtype(), output_shape(operands_of(op)), op.x.device());
-      },
-      shared_variants<Op, Operands>(operands_of)};
+  Operation operation{name_of(operands_of(Op{})),
+                      {{"x", offsetof(Op, x), Role::input, Rows::up_to_planned},
+                       {"w", offsetof(Op, w), Role::input},
+                       {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
+                      {{"activation",
+                        offsetof(Op, activation),
+                        Attribute::Type::choice,
+                        {"none", "relu", "gelu", "gelu_tanh", "silu"}}},
+                      clone_op<Op>,
+                      [](const Op& op) { check(operands_of(op)); },
+                      [](const Op& op, std::string_view /*output*/) {
+                        return Tensor(nullptr, op.x.dtype(), output_shape(operands_of(op)), op.x.device());
+                      },
+                      shared_variants<Op, Operands>(operands_of)};
   operation.tensors.insert(operation.tensors.end() - 1, more_inputs.begin(), more_inputs.end());
   return operation;
 }

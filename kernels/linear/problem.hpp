@@ -20,7 +20,8 @@ struct Curve {
     switch (activation) {
       case Activation::relu: return {false, 0, {}};
       // A minimax fit: the quotient is within 2^-19 of the normal distribution's integral everywhere.
-      case Activation::gelu: return {true, 0, {-2.3021649F, -0.10500745F, 2.5454771e-4F, 1.0560537e-4F, -4.0930166e-6F}};
+      case Activation::gelu:
+        return {true, 0, {-2.3021649F, -0.10500745F, 2.5454771e-4F, 1.0560537e-4F, -4.0930166e-6F}};
       case Activation::gelu_tanh: return {true, 0, {-2.3022082F, -0.10294324F}};
       case Activation::silu: return {true, 0, {-log2_e}};
       case Activation::none: break;

@@ -38,7 +38,8 @@ struct TileKernel {
         tile::load_a<tile::Atom>(tile::lane_index(), atom < half_atoms ? gates.tile(stage) : partners.tile(stage),
                                  first_row + atom % half_atoms * tile::Atom::rows, chunk, a);
       };
-      tile::multiply_by_halves<tile::Unit<T>, Layout::warp_k / 8>(target, load, tokens.tile(stage), warp.first_token, warp.first_k / 8);
+      tile::multiply_by_halves<tile::Unit<T>, Layout::warp_k / 8>(target, load, tokens.tile(stage), warp.first_token,
+                                                                  warp.first_k / 8);
     };
     const auto multiply = [&](int stage) {
       if constexpr (Tokens::rescaled) {
@@ -75,7 +76,8 @@ struct TileKernel {
       with_output_type(p.out.dtype, [&](auto type) {
         auto* column = static_cast<decltype(type)*>(p.out.data) + first_m * p.out.stride + n;
         sums.for_each_in_row(held, [&](int col, float sum) {
-          if (first_m + col < p.m()) tile::GlobalMemory::store(column + col * p.out.stride, narrow<decltype(type)>(sum));
+          if (first_m + col < p.m())
+            tile::GlobalMemory::store(column + col * p.out.stride, narrow<decltype(type)>(sum));
         });
       });
     }
@@ -102,7 +104,8 @@ Variant tile_variant() {
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
     with_half_type(op.x.dtype(), [&](auto half) {
-      simt::launch<TileKernel<decltype(half), preset>>(context.stream, tile_count(config.block, op.x.shape(0), op.w.shape(0)), Problem::of(op));
+      simt::launch<TileKernel<decltype(half), preset>>(
+          context.stream, tile_count(config.block, op.x.shape(0), op.w.shape(0)), Problem::of(op));
     });
   };
   return variant;
@@ -112,7 +115,8 @@ Variant tile_variant() {
 
 template <>
 std::vector<Variant> tile_variants<linear::Operands>() {
-  return variants_of<std::size(presets::linear)>([](auto preset) { return linear::tile_variant<decltype(preset)::value>(); });
+  return variants_of<std::size(presets::linear)>(
+      [](auto preset) { return linear::tile_variant<decltype(preset)::value>(); });
 }
 
 }  // namespace anywarp

@@ -48,10 +48,13 @@ struct Pairs {
  private:
   template <class Memory>
   AW_SHARED_CODE void rotate(u32 token, u32 head, u32 first) const {
-    const int row = positions != nullptr ? greater(lesser(Memory::template load<int>(positions + token), cos.live - 1), 0)
-                                         : static_cast<int>(token % cos.live);
+    const int row = positions != nullptr
+                        ? greater(lesser(Memory::template load<int>(positions + token), cos.live - 1), 0)
+                        : static_cast<int>(token % cos.live);
     const bool is_query = head < q_heads;
-    T* vector = reinterpret_cast<T*>(HeadVectors::either(is_query, q, k).at(0, static_cast<int>(token), static_cast<int>(is_query ? head : head - q_heads)));
+    T* vector =
+        reinterpret_cast<T*>(HeadVectors::either(is_query, q, k)
+                                 .at(0, static_cast<int>(token), static_cast<int>(is_query ? head : head - q_heads)));
     const float* cosines = reinterpret_cast<const float*>(cos.row(row)) + first;
     const float* sines = reinterpret_cast<const float*>(sin.row(row)) + first;
     T* left = vector + (interleaved ? 2 * first : first);
@@ -77,8 +80,8 @@ struct Pairs {
     const Chunk c[2] = {Memory::template load<Chunk>(cosines), Memory::template load<Chunk>(cosines + 4)};
     const Chunk s[2] = {Memory::template load<Chunk>(sines), Memory::template load<Chunk>(sines + 4)};
     const auto turn_pair = [&](int pair, int a, int b) {
-      return turn(element<T>(halves[a / 8], a % 8), element<T>(halves[b / 8], b % 8), element<float>(c[pair / 4], pair % 4),
-                  element<float>(s[pair / 4], pair % 4));
+      return turn(element<T>(halves[a / 8], a % 8), element<T>(halves[b / 8], b % 8),
+                  element<float>(c[pair / 4], pair % 4), element<float>(s[pair / 4], pair % 4));
     };
     if (interleaved) {
       AW_UNROLL

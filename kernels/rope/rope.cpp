@@ -18,10 +18,14 @@ void check(const Rope& op) {
   const Argument cos(name, "cos", op.cos);
   cos.has_type({DType::f32}).has_rank(2, "[P, R/2]").has_contiguous_rows();
   if (2 * op.cos.shape(1) > op.q.shape(2)) {
-    fail("{}: cos has {} columns, which rotate {} elements; q's heads have only {}", name, op.cos.shape(1), 2 * op.cos.shape(1), op.q.shape(2));
+    fail("{}: cos has {} columns, which rotate {} elements; q's heads have only {}", name, op.cos.shape(1),
+         2 * op.cos.shape(1), op.q.shape(2));
   }
   if (op.cos.shape(0) == 0 && op.q.shape(0) > 0) fail("{}: cos has no rows; each token needs one", name);
-  Argument(name, "sin", op.sin).has_type({DType::f32}).has_shape(op.cos.shape(), cos, "the same shape").has_contiguous_rows();
+  Argument(name, "sin", op.sin)
+      .has_type({DType::f32})
+      .has_shape(op.cos.shape(), cos, "the same shape")
+      .has_contiguous_rows();
   if (!op.positions.present()) return;
   Argument(name, "positions", op.positions)
       .has_type({DType::i32})

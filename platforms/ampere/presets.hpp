@@ -44,7 +44,8 @@ inline constexpr AttentionTile attention[] = {
     {64, 64, 4, 64, 256, 2, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
+// least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
     {tiled, {8, 32, 256}, {1, 1, 4}, 3, 2, 8, any_grid},

@@ -42,7 +42,8 @@ inline constexpr AttentionTile attention[] = {
     {64, 32, 4, 64, 256, 2, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
+// least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the waves split K.
     {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1, 16, any_grid},

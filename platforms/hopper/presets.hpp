@@ -75,7 +75,8 @@ inline constexpr AttentionTile attention[] = {
 };
 
 // Derived from the limits and from counts; not timed yet.
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
+// least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
     {tiled, {8, 32, 256}, {1, 1, 4}, 4, 2, 8, any_grid},

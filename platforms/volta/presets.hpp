@@ -45,7 +45,8 @@ inline constexpr AttentionTile attention[] = {
     {32, 16, 2, 256, 256, 1, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at least.
+// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
+// least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K.
     {tiled, {8, 64, 128}, {1, 1, 8}, 2, 2, 8, any_grid},

@@ -45,10 +45,10 @@ struct HalfProducts : Block<> {
     } else if constexpr (then == Then::multiply_again) {
       Square<tile::Atom> second;
       tile::Carried<T, sums.row_atoms, sums.col_atoms> carried;
-carried.take(sums);
-carried.multiply(second, [&](int k, int col) {
-return tile::load_b<tile::Atom, T>(tile::lane_index(), values.tile(0), col, k / 8);
-});
+      carried.take(sums);
+      carried.multiply(second, [&](int k, int col) {
+        return tile::load_b<tile::Atom, T>(tile::lane_index(), values.tile(0), col, k / 8);
+      });
       store_square(memory, second);
     } else {
       AW_UNROLL

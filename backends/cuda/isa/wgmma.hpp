@@ -23,12 +23,12 @@ AW_DEVICE void wait_products() {
 template <int count>
 AW_DEVICE void pin(float (&registers)[count]) {
   AW_UNROLL
-  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < count; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 template <int count>
 AW_DEVICE void pin(u32 (&registers)[count]) {
   AW_UNROLL
-  for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
+  for (int i = 0; i < count; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 /// Four 8 x 8 matrices of halves, from a warp's sums. Lane l gives the offset of row l % 8 of matrix l / 8.
@@ -44,34 +44,35 @@ AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
                : AW_SUMS_##width                                                                         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor))
 
-#define AW_WGMMA_SHARED(type, width, i0, i1, i2, ...) \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2 ", 0;\n" \
+#define AW_WGMMA_SHARED(type, width, i0, i1, i2, ...)                                                    \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2                                              \
+               ", 0;\n"                                                                                  \
                "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
-               "}, %" #i0 ", %" #i1 ", keep, 1, 1, 0, 0; }" \
-               : AW_SUMS_##width \
+               "}, %" #i0 ", %" #i1 ", keep, 1, 1, 0, 0; }"                                              \
+               : AW_SUMS_##width                                                                         \
                : "l"(a.descriptor), "l"(b.descriptor), "r"(accumulate ? 1 : 0))
 
-#define AW_FOR_HALF(INSTRUCTION, ...) \
+#define AW_FOR_HALF(INSTRUCTION, ...)     \
   if constexpr (std::is_same_v<T, F16>) { \
-    INSTRUCTION("f16", __VA_ARGS__); \
-  } else { \
-    INSTRUCTION("bf16", __VA_ARGS__); \
+    INSTRUCTION("f16", __VA_ARGS__);      \
+  } else {                                \
+    INSTRUCTION("bf16", __VA_ARGS__);     \
   }
 
 // For halves of type T: sums += a · bᵀ, and sums += a · b, with A in registers as mma.m16n8k16 takes it; and
 // sums = a · bᵀ, plus the old sums if `accumulate`, with both in shared memory.
-#define AW_DEFINE_WGMMA(width, ...) \
-  template <class T> \
-  AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) { \
-    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 0, __VA_ARGS__) \
-  } \
-  template <class T> \
-  AW_DEVICE void multiply_transposed(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) { \
-    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 1, __VA_ARGS__) \
-  } \
-  template <class T> \
+#define AW_DEFINE_WGMMA(width, ...)                                                                       \
+  template <class T>                                                                                      \
+  AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) {                 \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 0, __VA_ARGS__)                                                \
+  }                                                                                                       \
+  template <class T>                                                                                      \
+  AW_DEVICE void multiply_transposed(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) {      \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 1, __VA_ARGS__)                                                \
+  }                                                                                                       \
+  template <class T>                                                                                      \
   AW_DEVICE void multiply(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) { \
-    AW_FOR_HALF(AW_WGMMA_SHARED, width, __VA_ARGS__) \
+    AW_FOR_HALF(AW_WGMMA_SHARED, width, __VA_ARGS__)                                                      \
   }
 
 // sums = a · bᵀ for e4m3fn, plus the old sums if `accumulate`. The unit keeps only about 14 bits of a running sum.

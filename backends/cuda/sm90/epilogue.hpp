@@ -27,7 +27,8 @@ struct StagedOutput {
       const int chunk = column % box_columns / 8 + lane / 16;
       const int offset = slot_offset + column / box_columns * box_bytes + row * row_bytes + 16 * (chunk ^ swizzle);
       const float* own = sums + column / 2;
-      store_matrices(offset, {{narrow_pair<T>(own[0], own[1]), narrow_pair<T>(own[2], own[3]), narrow_pair<T>(own[4], own[5]), narrow_pair<T>(own[6], own[7])}});
+      store_matrices(offset, {{narrow_pair<T>(own[0], own[1]), narrow_pair<T>(own[2], own[3]),
+                               narrow_pair<T>(own[4], own[5]), narrow_pair<T>(own[6], own[7])}});
     }
     publish_shared_writes();
     __syncwarp();
@@ -51,9 +52,7 @@ template <int registers, int warps>
 class ClusterMerge {
  public:
   static constexpr int barrier_bytes = 8 * warps, warp_bytes = 128 * registers;
-  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) {
-    return warps / blocks * (blocks - 1) * warp_bytes;
-  }
+  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) { return warps / blocks * (blocks - 1) * warp_bytes; }
 
   AW_DEVICE ClusterMerge(int blocks, int inbox, int barriers) : blocks_(blocks), inbox_(inbox), barriers_(barriers) {}
 

@@ -76,17 +76,20 @@ AW_DEVICE int warpgroup_index() {
 
 /// A block of `consumers` warpgroups and a producer after them. Where an even share of the registers is too small,
 /// the producer is a whole warpgroup that hands its own over; otherwise it is only the warps that it needs.
-template <int consumers, bool hands_over, int producer_warps = 1>
+template <int consumers, bool hands_over, int producer_warps = 1, int producer_registers = consumers == 2 ? 56 : 32>
 struct Roles {
   static_assert(!hands_over || consumers == 2 || consumers == 3);
   static constexpr int threads = consumers * warpgroup_threads + (hands_over ? warpgroup_threads : 32 * producer_warps);
 
+  // What a thread of each warpgroup has between them at launch. Asking for more would wait for ever.
+  static constexpr int pool = 65536 / threads / 8 * 8 * (consumers + 1);
+
   // Each side calls its own, whole.
   static AW_DEVICE void become_producer() {
-    if constexpr (hands_over) give_up_registers<consumers == 2 ? 56 : 32>();
+    if constexpr (hands_over) give_up_registers<producer_registers>();
   }
   static AW_DEVICE void become_consumer() {
-    if constexpr (hands_over) take_registers<consumers == 2 ? 224 : 160>();
+    if constexpr (hands_over) take_registers<(pool - producer_registers) / consumers / 8 * 8>();
   }
 };
 

@@ -65,13 +65,11 @@ u32 perm(u32 high, u32 low, u32 selector) {
 }
 
 u32 pk_add_f16(u32 a, u32 b) {
-  return narrow_pair<F16>(half_at<F16>(&a, 0) + half_at<F16>(&b, 0),
-                                    half_at<F16>(&a, 1) + half_at<F16>(&b, 1));
+  return narrow_pair<F16>(half_at<F16>(&a, 0) + half_at<F16>(&b, 0), half_at<F16>(&a, 1) + half_at<F16>(&b, 1));
 }
 
 u32 pk_mul_f16(u32 a, u32 b) {
-  return narrow_pair<F16>(half_at<F16>(&a, 0) * half_at<F16>(&b, 0),
-                                    half_at<F16>(&a, 1) * half_at<F16>(&b, 1));
+  return narrow_pair<F16>(half_at<F16>(&a, 0) * half_at<F16>(&b, 0), half_at<F16>(&a, 1) * half_at<F16>(&b, 1));
 }
 
 template <class T, int registers>

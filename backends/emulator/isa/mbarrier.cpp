@@ -37,21 +37,24 @@ using Barriers = std::map<u32, Phases>;
 Phases& make_barrier(u32 address, int arrivals) {
   auto& barriers = emulator::cluster_state<Barriers>();
   const int agent = memory::max_warps + static_cast<int>(barriers.size());
-  if (agent == memory::max_agents) emulator::fault(fmt::format("a cluster may have {} barriers at most", barriers.size()));
+  if (agent == memory::max_agents)
+    emulator::fault(fmt::format("a cluster may have {} barriers at most", barriers.size()));
   return barriers[memory::resolved(address)] = {agent, arrivals, arrivals};
 }
 
 Phases& barrier_at(u32 address) {
   auto& barriers = emulator::cluster_state<Barriers>();
   const auto found = barriers.find(memory::resolved(address));
-  if (found == barriers.end()) emulator::fault(fmt::format("no barrier was made at shared byte {}", address & 0xffffffU));
+  if (found == barriers.end())
+    emulator::fault(fmt::format("no barrier was made at shared byte {}", address & 0xffffffU));
   return found->second;
 }
 
 /// Numbered barriers are kept at odd addresses, which no other can have.
 Phases& numbered_barrier(int number, int threads) {
   const u32 address = 2 * number + 1;
-  return emulator::cluster_state<Barriers>().count(memory::resolved(address)) > 0 ? barrier_at(address) : make_barrier(address, threads);
+  return emulator::cluster_state<Barriers>().count(memory::resolved(address)) > 0 ? barrier_at(address)
+                                                                                  : make_barrier(address, threads);
 }
 
 struct Copy {

@@ -40,7 +40,8 @@ inline void wait_for_earlier_kernels() {}
 template <class Kernel, class Arguments>
 void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1) {
   emulator::enqueue(stream.native(), [blocks, arguments, cluster] {
-    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster}, [&] { Kernel::run(arguments); });
+    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster},
+                       [&] { Kernel::run(arguments); });
   });
 }
 
@@ -74,7 +75,9 @@ void arrive_at(int barrier, int threads);
 void copy_word(int offset, const void* address);
 void copy_chunk(int offset, const void* address, int bytes);
 inline void wait_for_copies() {}
-inline void send_floats(u32 address, const float* values, u32 barrier) { Barrier{barrier}.deliver(address, values, 16); }
+inline void send_floats(u32 address, const float* values, u32 barrier) {
+  Barrier{barrier}.deliver(address, values, 16);
+}
 
 struct CachePolicy {
   static CachePolicy of(bool /*used_once*/) { return {}; }

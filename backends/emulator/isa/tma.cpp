@@ -27,9 +27,12 @@ struct Transfer {
     for (int at = 0; at < shape.box_rows * shape.box_bytes; at += 16) {
       const std::uint64_t own_row = row + at / shape.box_bytes;
       const i64 byte = i64{col} * shape.element_bytes + at % shape.box_bytes;
-      const bool inside = own_row < shape.extents[1] && static_cast<std::uint64_t>(group) < shape.extents[2] && byte < row_bytes;
+      const bool inside =
+          own_row < shape.extents[1] && static_cast<std::uint64_t>(group) < shape.extents[2] && byte < row_bytes;
       const int swizzled = (offset + at) ^ ((offset + at) >> 3 & (shape.box_bytes - 16));
-      function(swizzled, inside ? static_cast<char*>(shape.data) + group * shape.pitches[1] + own_row * shape.pitches[0] + byte : nullptr,
+      function(swizzled,
+               inside ? static_cast<char*>(shape.data) + group * shape.pitches[1] + own_row * shape.pitches[0] + byte
+                      : nullptr,
                inside ? static_cast<int>(lesser<i64>(row_bytes - byte, 16)) : 0);
     }
   }
@@ -49,13 +52,16 @@ emulator::Pending<Transfer>& own_stores() { return emulator::Pending<Transfer>::
 }  // namespace
 
 TensorMap encode_map(const MapShape& shape) {
-  if (shape.box_rows < 1 || shape.box_rows > 256) fail("emulator: a box has {} rows; it may have 1 to 256", shape.box_rows);
+  if (shape.box_rows < 1 || shape.box_rows > 256)
+    fail("emulator: a box has {} rows; it may have 1 to 256", shape.box_rows);
   TensorMap map{};
   std::memcpy(&map, &shape, sizeof shape);
   return map;
 }
 
-void load_box(int offset, const Box& box, Barrier filled, CachePolicy /*policy*/) { load_into(rank_in_cluster(), offset, box, filled); }
+void load_box(int offset, const Box& box, Barrier filled, CachePolicy /*policy*/) {
+  load_into(rank_in_cluster(), offset, box, filled);
+}
 
 void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy /*policy*/) {
   for (const int rank : {0, 1}) load_into(rank, offset, box, filled);

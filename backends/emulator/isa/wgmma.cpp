@@ -17,7 +17,9 @@ struct WarpProduct {
   u32 registers[32][4];
 };
 
-emulator::Pending<WarpProduct>& own_products() { return emulator::Pending<WarpProduct>::of(emulator::cluster_thread() / 32); }
+emulator::Pending<WarpProduct>& own_products() {
+  return emulator::Pending<WarpProduct>::of(emulator::cluster_thread() / 32);
+}
 
 float value_at(DType type, const u32* words, int index) {
   if (type == DType::fp8) return to_float(Fp8{static_cast<u8>(words[index / 4] >> (index % 4 * 8))});
@@ -57,7 +59,8 @@ struct Operands {
       const int along = p.transposed ? at / 16 : at % 2;
       const Chunk chunk = read_chunk(p.b, row, along);
       for (int i = 0; i < per_chunk; ++i) {
-        (p.transposed ? b[row][along * per_chunk + i] : b[along * per_chunk + i][row]) = value_at(p.type, chunk.word, i);
+        (p.transposed ? b[row][along * per_chunk + i] : b[along * per_chunk + i][row]) =
+            value_at(p.type, chunk.word, i);
       }
     }
   }
@@ -117,7 +120,8 @@ void commit_products() {
 }
 
 void finish_products(int pending) {
-  emulator::collective([](void* const* operands) { own_products().finish(*static_cast<int*>(operands[0]), execute); }, &pending);
+  emulator::collective([](void* const* operands) { own_products().finish(*static_cast<int*>(operands[0]), execute); },
+                       &pending);
 }
 
 void store_matrices(int offset, const Chunk& pairs) {

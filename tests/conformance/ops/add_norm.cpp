@@ -63,20 +63,25 @@ struct Setup {
     const Array weights = normal_array(weight, {d}, 3, 1);
     const Array biases = bias ? normal_array(*bias, {d}, 4, 1) : Array();
     Dice dice(d);
-    const auto place = [&](const Dims& shape) { return grain > 0 ? random_placement(dice, shape, grain) : Placement{}; };
+    const auto place = [&](const Dims& shape) {
+      return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
+    };
     Problem made;
     made.operands = {Operand::input("x", given, place({m, d})), Operand::input("weight", weights, place({d})),
                      Operand::output("out", out, {m, d}, place({m, d}))};
     if (residual) made.operands.push_back(Operand::input("residual", added, place({m, d})));
     if (bias) made.operands.push_back(Operand::input("bias", biases, place({d})));
     made.attributes = {{"kind", layer ? "layer" : "rms"}, {"eps", fmt::format("{}", eps)}};
-    made.reference = [setup = *this, given, added, weights, biases] { return setup.reference(given, added, weights, biases); };
+    made.reference = [setup = *this, given, added, weights, biases] {
+      return setup.reference(given, added, weights, biases);
+    };
     return made;
   }
 };
 
 Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
-  return {std::move(name), &AddNorm::operation(), [=] { return setup.problem(); }, suite, std::move(drill), suite == Suite::full};
+  return {std::move(name), &AddNorm::operation(), [=] { return setup.problem(); },
+          suite,           std::move(drill),      suite == Suite::full};
 }
 
 Setup valued(Setup setup, const decltype(Setup::value)& value) {
@@ -84,9 +89,11 @@ Setup valued(Setup setup, const decltype(Setup::value)& value) {
   return setup;
 }
 
-Case benchmark(i64 m, i64 d, bool layer, bool residual, bool bias, Suite suite = Suite::full, bool names_width = false) {
+Case benchmark(i64 m, i64 d, bool layer, bool residual, bool bias, Suite suite = Suite::full,
+               bool names_width = false) {
   const auto maybe = [](bool present) { return present ? MaybeType(bf16) : std::nullopt; };
-  Case timed = named(fmt::format("add_norm.m{}{}.{}{}{}", m, names_width ? fmt::format(".d{}", d) : "", layer ? "layer" : "rms", residual ? ".residual" : "", bias ? ".bias" : ""),
+  Case timed = named(fmt::format("add_norm.m{}{}.{}{}{}", m, names_width ? fmt::format(".d{}", d) : "",
+                                 layer ? "layer" : "rms", residual ? ".residual" : "", bias ? ".bias" : ""),
                      {m, d, layer, bf16, maybe(residual), bf16, maybe(bias), bf16}, {}, suite);
   timed.large = true;
   timed.shape = {{"m", m}, {"d", d}, {"layer", layer ? 1 : 0}, {"residual", residual ? 1 : 0}, {"bias", bias ? 1 : 0}};
@@ -114,25 +121,35 @@ Case random_case(int seed) {
 Family add_norm_family() {
   const Setup small{5, 72, true, bf16, bf16, bf16, f32, bf16};
   const auto planting = [&](const char* name, double value, bool captured) {
-    const Setup then = valued(small, [=](i64 row, i64 column, double drawn) { return row == 2 && column == 9 ? value : drawn; });
+    const Setup then =
+        valued(small, [=](i64 row, i64 column, double drawn) { return row == 2 && column == 9 ? value : drawn; });
     return named(name, small, {0, 0, captured, [=] { return then.problem(); }});
   };
-  const auto huge_and_tiny = [](i64 row, i64 /*column*/, double drawn) { return std::ldexp(drawn, static_cast<int>(40 * row - 115)); };
+  const auto huge_and_tiny = [](i64 row, i64 /*column*/, double drawn) {
+    return std::ldexp(drawn, static_cast<int>(40 * row - 115));
+  };
   Setup without_eps = valued({7, 200}, huge_and_tiny);
   without_eps.eps = 0;
   Family family;
   family.cases = {
       planting("first_call_in_graph", 3, true),
       planting("nan_stays_in_its_row", NAN, false),
-      named("mean_far_from_zero", valued({6, 1000, true, f32}, [](i64 row, i64 /*column*/, double drawn) { return std::pow(20, row) + drawn; })),
-      named("one_value_one_step_apart", valued({4, 1000, true, f32}, [](i64 row, i64 column, double /*drawn*/) {
-              return 12345677 + 1111 * static_cast<double>(row) + (column == 7 ? 1 : 0);
-            })),
-      named("constant_rows", valued({4, 776, true, bf16, std::nullopt, f32, f32}, [](i64 row, i64 /*column*/, double /*drawn*/) { return std::array{0.0, 3.0, -1e20, 3e38}[row]; })),
+      named("mean_far_from_zero", valued({6, 1000, true, f32}, [](i64 row, i64 /*column*/,
+                                                                  double drawn) { return std::pow(20, row) + drawn; })),
+      named("one_value_one_step_apart", valued({4, 1000, true, f32},
+                                               [](i64 row, i64 column, double /*drawn*/) {
+                                                 return 12345677 + 1111 * static_cast<double>(row) +
+                                                        (column == 7 ? 1 : 0);
+                                               })),
+      named("constant_rows", valued({4, 776, true, bf16, std::nullopt, f32, f32},
+                                    [](i64 row, i64 /*column*/, double /*drawn*/) {
+                                      return std::array{0.0, 3.0, -1e20, 3e38}[row];
+                                    })),
       named("huge_and_tiny.layer", valued({7, 200}, huge_and_tiny)),
       named("huge_and_tiny.rms", valued({7, 200, false}, huge_and_tiny)),
       named("huge_and_tiny.without_eps", without_eps),
-      named("squares_past_f16", valued({2, 64, false, f16, std::nullopt, f16, std::nullopt, f16}, [](i64 /*row*/, i64 /*column*/, double drawn) { return 10000 * drawn; })),
+      named("squares_past_f16", valued({2, 64, false, f16, std::nullopt, f16, std::nullopt, f16},
+                                       [](i64 /*row*/, i64 /*column*/, double drawn) { return 10000 * drawn; })),
       named("threads_and_streams", small, {8, 3}),
       named("70000_rows", {70000, 8, true, f16, f16}, {}, Suite::full),
       benchmark(256, 768, true, true, false, Suite::quick),
@@ -143,11 +160,14 @@ Family add_norm_family() {
       benchmark(16384, 4096, false, false, false),
       benchmark(16384, 4096, false, true, false),
   };
-  for (const i64 d : {0, 1, 7, 1024, 4096, 16384, 65536}) family.cases.push_back(named(fmt::format("width_{}", d), {2, d, true, f16, f16}));
+  for (const i64 d : {0, 1, 7, 1024, 4096, 16384, 65536})
+    family.cases.push_back(named(fmt::format("width_{}", d), {2, d, true, f16, f16}));
   family.cases.push_back(named("no_rows", {0, 8}));
   for (int seed = 0; seed < 16; ++seed) family.cases.push_back(random_case(seed));
   family.shape_keys = {"m", "d"};
-  family.benchmark = [](const auto& size) { return benchmark(size.at("m"), size.at("d"), false, true, false, Suite::full, true); };
+  family.benchmark = [](const auto& size) {
+    return benchmark(size.at("m"), size.at("d"), false, true, false, Suite::full, true);
+  };
   return family;
 }
 

@@ -49,7 +49,8 @@ void use_model(Setup& s, const std::string& layout) {
   s.gives_bounds = true;
 }
 
-Case benchmark(i64 batch, i64 prefix, i64 tokens, const std::string& layout, Suite suite = Suite::full, i64 window = 0) {
+Case benchmark(i64 batch, i64 prefix, i64 tokens, const std::string& layout, Suite suite = Suite::full,
+               i64 window = 0) {
   const Change change = [=](Setup& s) {
     use_model(s, layout);
     s.window = window;
@@ -59,9 +60,10 @@ Case benchmark(i64 batch, i64 prefix, i64 tokens, const std::string& layout, Sui
                                        window > 0 ? fmt::format(".w{}", window) : "", layout),
                            sequences, change));
   timed.suite = suite;
-  timed.shape = {{"b", batch}, {"ctx", prefix}, {"q", tokens}, {"window", window}, {"split", layout == "split" ? 1 : 0}};
+  timed.shape = {
+      {"b", batch}, {"ctx", prefix}, {"q", tokens}, {"window", window}, {"split", layout == "split" ? 1 : 0}};
   timed.work = setup_of(sequences, change).work();
-  timed.audited = (batch == 32 && prefix == 2048) || (prefix == 2048 && tokens == 2048);
+  timed.audited = prefix == 2048 && (batch == 32 || tokens == 2048);
   return timed;
 }
 
@@ -72,13 +74,15 @@ Case random_case(int seed) {
     s.half = dice.pick({DType::f16, DType::bf16});
     s.layout = std::array{"split", "nhd", "hnd"}[seed % 3];
     s.fp8 = seed % 4 == 3;
-    s.head_size = s.fp8 && s.layout == "split" ? 16 * dice.between(1, 8) : 8 * dice.between(1, dice.pick<i64>({8, 16, 32}));
+    s.head_size =
+        s.fp8 && s.layout == "split" ? 16 * dice.between(1, 8) : 8 * dice.between(1, dice.pick<i64>({8, 16, 32}));
     const bool usual = seed >= 8 && seed % 2 == 0;  // What a native kernel takes.
     if (usual) s.head_size = dice.pick<i64>({64, 128});
     s.kv_heads = dice.between(1, 2);
     s.heads = s.kv_heads * dice.between(1, 5);
     s.page = usual ? 16 * dice.between(1, 3) : dice.pick<i64>({1, 5, 8, 16, 24});
-    for (i64 b = dice.between(1, 3); b > 0; --b) s.sequences.push_back({dice.between(0, usual ? 600 : 150), dice.between(0, dice.pick<i64>({2, 30}))});
+    for (i64 b = dice.between(1, 3); b > 0; --b)
+      s.sequences.push_back({dice.between(0, usual ? 600 : 150), dice.between(0, dice.pick<i64>({2, 30}))});
     s.new_keys = dice.flip();
     s.window = dice.flip() ? dice.between(1, 100) : 0;
     s.softcap = dice.pick({0.0, 0.0, 2.5});
@@ -168,48 +172,68 @@ std::vector<Case> fault_checks() {
     });
   };
   const auto with_nan = [](char tensor) {
-    return changing(fmt::format("nan_stays_in_its_sequence.{}", tensor), {{20, 3}, {18, 2}, {1, 2}}, nullptr, [=](Setup& s) {
-      s.value = [=](const Element& e) {
-        return e.tensor == tensor && e.sequence == 1 && e.position == (tensor == 'q' ? 19 : 0) && e.d == 5 ? NAN : e.value;
-      };
-    }, false);
+    return changing(
+        fmt::format("nan_stays_in_its_sequence.{}", tensor), {{20, 3}, {18, 2}, {1, 2}}, nullptr,
+        [=](Setup& s) {
+          s.value = [=](const Element& e) {
+            return e.tensor == tensor && e.sequence == 1 && e.position == (tensor == 'q' ? 19 : 0) && e.d == 5
+                       ? NAN
+                       : e.value;
+          };
+        },
+        false);
   };
   const auto roomy = [](Setup& s) { s.rows = s.table_width = s.pages = 24; };
   const auto windowed = [](Setup& s) { s.window = 4; };
   const auto in_bf16 = [](Setup& s) { s.half = DType::bf16; };
   return {
       // First, so that its capture holds the process's first launch of each variant.
-      changing("first_call_in_graph", {{30, 2}, {5, 9}}, roomy, [](Setup& s) { s.sequences = {{3, 17}, {260, 1}}; }, true),
+      changing(
+          "first_call_in_graph", {{30, 2}, {5, 9}}, roomy,
+          [](Setup& s) {
+            s.sequences = {{3, 17}, {260, 1}};
+          },
+          true),
       with_nan('q'),
       with_nan('k'),
       with_nan('v'),
-      valued("scores_below_minus_50000", {{150, 2}}, [](const Element& e) {
-        if (e.tensor == 'v') return e.value;
-        return e.d == 0 ? (e.tensor == 'q' ? 1024 : -512) : e.d == 1 ? std::round(3 * e.value) : 0;
-      }),
-      valued("scores_past_2_to_the_40", {{150, 2}}, [](const Element& e) {
-        return e.tensor == 'v' ? e.value : e.d > 0 ? 0 : std::ldexp(std::round(2 * e.value), 24);
-      }, in_bf16),
-      valued("weights_below_f16", {{200, 1}}, [](const Element& e) {
-        if (e.tensor == 'v') return e.position == 0 ? 0 : 1000 * e.value;
-        return e.d > 0 ? 0.0 : e.tensor == 'q' ? 8 : e.position == 0 ? 15 : 0;
-      }),
-      valued("bf16_keeps_its_range", {{70, 3}}, [](const Element& e) {
-        return std::ldexp(e.value, e.tensor == 'q' ? 60 : e.tensor == 'k' ? -60 : static_cast<int>(e.d) * 3 - 90);
-      }, in_bf16),
+      valued("scores_below_minus_50000", {{150, 2}},
+             [](const Element& e) {
+               if (e.tensor == 'v') return e.value;
+               return e.d == 0 ? (e.tensor == 'q' ? 1024 : -512) : e.d == 1 ? std::round(3 * e.value) : 0;
+             }),
+      valued(
+          "scores_past_2_to_the_40", {{150, 2}},
+          [](const Element& e) {
+            return e.tensor == 'v' ? e.value : e.d > 0 ? 0 : std::ldexp(std::round(2 * e.value), 24);
+          },
+          in_bf16),
+      valued("weights_below_f16", {{200, 1}},
+             [](const Element& e) {
+               if (e.tensor == 'v') return e.position == 0 ? 0 : 1000 * e.value;
+               return e.d > 0 ? 0.0 : e.tensor == 'q' ? 8 : e.position == 0 ? 15 : 0;
+             }),
+      valued(
+          "bf16_keeps_its_range", {{70, 3}},
+          [](const Element& e) {
+            return std::ldexp(e.value, e.tensor == 'q' ? 60 : e.tensor == 'k' ? -60 : static_cast<int>(e.d) * 3 - 90);
+          },
+          in_bf16),
       named("first_blocks_wholly_masked", {{200, 40}}, windowed),
       valued("window_is_not_off_by_one", {{9, 1}}, counting, windowed),
       valued("lse_is_a_natural_log", {{1, 1}}, counting),
       named("scale_of_zero", {{10, 3}}, [](Setup& s) { s.scale = 0; }),
       named("negative_scale", {{10, 3}}, [](Setup& s) { s.scale = -0.25; }),
-      named("softcap_alibi_and_sinks", {{90, 5}}, [](Setup& s) {
-        s.softcap = 30;
-        s.alibi = s.sinks = true;
-      }),
-      named("bad_index_data", Sequences(9, {20, 2}), [](Setup& s) {
-        s.spoil = spoil_indices;
-        s.kv_heads = 1;
-      }),
+      named("softcap_alibi_and_sinks", {{90, 5}},
+            [](Setup& s) {
+              s.softcap = 30;
+              s.alibi = s.sinks = true;
+            }),
+      named("bad_index_data", Sequences(9, {20, 2}),
+            [](Setup& s) {
+              s.spoil = spoil_indices;
+              s.kv_heads = 1;
+            }),
       named("same_bits_20_times", {{330, 1}}, [](Setup& s) { s.heads = s.kv_heads = 1; }, {1, 20}),
       named("threads_and_streams", {{20, 2}}, nullptr, {8, 1}),
   };
@@ -219,15 +243,17 @@ std::vector<Case> full_checks() {
   // On the CPU nothing runs beside a launch, and a thousand would only take long.
   const int race_runs = build().platform.has_gpu() ? 1000 : 2;
   std::vector<Case> cases{
-      large(named("70000_sequences", Sequences(70000, {2, 1}), [](Setup& s) {
-        s.sequences.back().tokens = 100;
-        s.head_size = s.page = 8;
-        s.kv_heads = 1;
-      })),
-      large(named("pages_past_2_to_the_31", {{100, 2}}, [](Setup& s) {
-        use_model(s, "nhd");
-        s.pages = 131072 + 4;
-      })),
+      large(named("70000_sequences", Sequences(70000, {2, 1}),
+                  [](Setup& s) {
+                    s.sequences.back().tokens = 100;
+                    s.head_size = s.page = 8;
+                    s.kv_heads = 1;
+                  })),
+      large(named("pages_past_2_to_the_31", {{100, 2}},
+                  [](Setup& s) {
+                    use_model(s, "nhd");
+                    s.pages = 131072 + 4;
+                  })),
       large(named("pipeline_races", Sequences(6, {700, 60}), [](Setup& s) { use_model(s, "split"); }, {2, race_runs})),
   };
   for (int seed = 12; seed < 100; ++seed) {
@@ -242,7 +268,8 @@ std::vector<Case> full_checks() {
 Family paged_attention_family() {
   Family family;
   std::vector<Case>& cases = family.cases;
-  for (const auto& more : {fault_checks(), shape_checks(), full_checks()}) cases.insert(cases.end(), more.begin(), more.end());
+  for (const auto& more : {fault_checks(), shape_checks(), full_checks()})
+    cases.insert(cases.end(), more.begin(), more.end());
   for (int seed = 0; seed < 12; ++seed) cases.push_back(random_case(seed));
   for (const std::string layout : {"nhd", "split"}) {
     for (const i64 tokens : {1, 128}) cases.push_back(benchmark(1, 256, tokens, layout, Suite::quick));

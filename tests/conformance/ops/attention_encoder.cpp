@@ -34,7 +34,8 @@ struct Setup {
       };
       AttentionHead head{half, head_size, 1 / std::sqrt(head_size), 0, part(0), part(1), part(2)};
       for (i64 i = 0; i < live(b); ++i) {
-        head.queries.push_back({i, first_key(i), end_key(b, i), 0, std::nullopt, i, (b * length + i) * heads + index % heads});
+        head.queries.push_back(
+            {i, first_key(i), end_key(b, i), 0, std::nullopt, i, (b * length + i) * heads + index % heads});
       }
       head.attend(out, nullptr);
     });
@@ -52,12 +53,14 @@ struct Setup {
       if (token >= live(i / (3 * width * length)) || i == nan_at) qkv.set(i, NAN);
     }
     Dice dice(length);
-    const auto place = [&](const Dims& shape) { return grain > 0 ? random_placement(dice, shape, grain) : Placement{}; };
+    const auto place = [&](const Dims& shape) {
+      return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
+    };
     Problem made;
-    made.operands = {
-        Operand::input("qkv", qkv, place(qkv.shape())),
-        Operand::input("lens", Array::generate(DType::i32, {batch()}, [&](i64 b) { return static_cast<double>(lens[b]); })),
-        Operand::output("out", half, {batch(), length, width}, place({batch(), length, width}))};
+    made.operands = {Operand::input("qkv", qkv, place(qkv.shape())),
+                     Operand::input("lens", Array::generate(DType::i32, {batch()},
+                                                            [&](i64 b) { return static_cast<double>(lens[b]); })),
+                     Operand::output("out", half, {batch(), length, width}, place({batch(), length, width}))};
     made.attributes = {{"window", std::to_string(window)}};
     made.reference = [setup = *this, qkv] { return setup.reference(qkv); };
     return made;
@@ -65,19 +68,25 @@ struct Setup {
 };
 
 Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
-  return {std::move(name), &EncoderAttention::operation(), [=] { return setup.problem(); }, suite, std::move(drill), suite == Suite::full};
+  return {std::move(name),     &EncoderAttention::operation(), [=] { return setup.problem(); }, suite, std::move(drill),
+          suite == Suite::full};
 }
 
 Case benchmark(i64 length, i64 window, Suite suite) {
-  const Setup setup{{length, std::max<i64>(length - 5, 0), std::min(length / 2 + 3, length), std::min<i64>(length, 7)}, length, 12, 64, window};
+  const Setup setup{{length, std::max<i64>(length - 5, 0), std::min(length / 2 + 3, length), std::min<i64>(length, 7)},
+                    length,
+                    12,
+                    64,
+                    window};
   Case timed = named(fmt::format("encoder.l{}.w{}", length, window), setup, {}, suite);
   timed.large = true;
   timed.shape = {{"l", length}, {"window", window}};
-  timed.audited = length == 1024 && window == 0;
+  timed.audited = false;  // No one block stands for sequences of such different lengths.
   const auto width = static_cast<double>(setup.heads * setup.head_size);
   for (i64 b = 0; b < setup.batch(); ++b) {
     timed.work.bytes += 2 * width * static_cast<double>(3 * setup.live(b) + length);
-    for (i64 i = 0; i < setup.live(b); ++i) timed.work.flops += 4 * width * static_cast<double>(setup.end_key(b, i) - setup.first_key(i));
+    for (i64 i = 0; i < setup.live(b); ++i)
+      timed.work.flops += 4 * width * static_cast<double>(setup.end_key(b, i) - setup.first_key(i));
   }
   return timed;
 }
@@ -98,7 +107,9 @@ Case random_case(int seed) {
 }  // namespace
 
 Family encoder_attention_family() {
-  const auto then = [](const Setup& setup, bool captured) { return Drill{0, 0, captured, [=] { return setup.problem(); }}; };
+  const auto then = [](const Setup& setup, bool captured) {
+    return Drill{0, 0, captured, [=] { return setup.problem(); }};
+  };
   const Setup small{{20, 11}, 20};
   Setup with_nan = small;
   with_nan.nan_at = 3 * 128 + 128 + 9;  // In a key of the first sequence.

@@ -81,7 +81,8 @@ PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
       }
     });
   }
-  if (s.alibi) slopes = Array::generate(DType::f32, {s.heads}, [](i64 h) { return std::exp2(-1 - static_cast<double>(h % 8)); });
+  if (s.alibi)
+    slopes = Array::generate(DType::f32, {s.heads}, [](i64 h) { return std::exp2(-1 - static_cast<double>(h % 8)); });
   if (s.sinks) sinks = normal_array(DType::f32, {s.heads}, s.seed + 50, 3);
   if (!s.spoil) return;
   s.spoil("block_table", table);
@@ -122,7 +123,8 @@ void PagedData::draw(char tensor, i64 b, i64 position) const {
   const i64 slot = slot_of(b, position);
   const i64 run = s.layout != "split" ? s.head_size : tensor == 'k' ? cache.x() : 1;
   for (i64 i = 0; i < count; i += run) {
-    (tensor == 'k' ? k_cache : v_cache).write(cache.index(tensor == 'v', slot, i / s.head_size, i % s.head_size), run, &values[i]);
+    (tensor == 'k' ? k_cache : v_cache)
+        .write(cache.index(tensor == 'v', slot, i / s.head_size, i % s.head_size), run, &values[i]);
   }
 }
 
@@ -133,7 +135,8 @@ void PagedData::read(bool values, i64 b, i64 position, i64 head, double* vector)
   }
   const i64 slot = slot_of(b, position);
   const i64 run = s.layout != "split" ? s.head_size : values ? 1 : cache.x();
-  for (i64 d = 0; d < s.head_size; d += run) (values ? v_cache : k_cache).read(cache.index(values, slot, head, d), run, vector + d);
+  for (i64 d = 0; d < s.head_size; d += run)
+    (values ? v_cache : k_cache).read(cache.index(values, slot, head, d), run, vector + d);
   for (i64 d = 0; s.fp8 && d < s.head_size; ++d) vector[d] *= values ? fp8_v_scale : fp8_k_scale;
 }
 
@@ -172,7 +175,8 @@ Expectations PagedData::reference() const {
                        [&](i64 position, double* vector) { read(false, b, position, kv_head, vector); },
                        [&](i64 position, double* vector) { read(true, b, position, kv_head, vector); }};
     const i64 start = at(q_start, b);
-    for (auto row = std::lower_bound(rows.begin(), rows.end(), start); row != rows.end() && *row < start + s.sequences[b].tokens; ++row) {
+    for (auto row = std::lower_bound(rows.begin(), rows.end(), start);
+         row != rows.end() && *row < start + s.sequences[b].tokens; ++row) {
       const i64 position = s.sequences[b].prefix + *row - start;
       for (i64 h = kv_head * group; h < (kv_head + 1) * group; ++h) {
         head.queries.push_back({position, first_seen(position), position + 1, s.alibi ? slopes.get(h) : 0,
@@ -184,7 +188,8 @@ Expectations PagedData::reference() const {
   });
   if (sampled) {
     const i64 width = s.heads * s.head_size;
-    for (std::size_t i = 0; i < out.value.size(); ++i) out.sampled.push_back(rows[i / width] * width + static_cast<i64>(i) % width);
+    for (std::size_t i = 0; i < out.value.size(); ++i)
+      out.sampled.push_back(rows[i / width] * width + static_cast<i64>(i) % width);
     // Σ|weight · value| is taken as the values' deviation; over more than a few keys it is 0.8 of that.
     out.row_slack = [slack = rounded_operand_tolerance(s.half), size = s.head_size](i64 /*row*/, float* slacks) {
       std::fill_n(slacks, size, slack);
@@ -204,7 +209,8 @@ Problem PagedSetup::problem() const {
   Dice dice(seed);
   const auto add = [&](const char* name, const Array& values, bool strided = true) {
     if (!values.present()) return;
-    made.operands.push_back(Operand::input(name, values, grain > 0 && strided ? random_placement(dice, values.shape(), grain) : Placement{}));
+    made.operands.push_back(Operand::input(
+        name, values, grain > 0 && strided ? random_placement(dice, values.shape(), grain) : Placement{}));
   };
   add("q", data->q);
   add("k", new_keys ? data->k : Array());

@@ -17,7 +17,9 @@ Matrix read_rows(const AttentionHead::Read& read, i64 begin, i64 end, i64 size) 
 }
 
 // One product for all callers, since each that Eigen instantiates takes seconds to compile.
-Matrix times_transposed(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) { return a * b.transpose(); }
+Matrix times_transposed(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
+  return a * b.transpose();
+}
 
 /// Turns a row of products, which starts at key `first`, into weights. Returns the log of their denominator.
 double weigh(const AttentionHead& head, const AttentionQuery& query, i64 first, double* row, i64 count) {
@@ -44,8 +46,8 @@ void AttentionHead::attend(Expected& out, Expected* lse) const {
   const Matrix values = read_rows(read_value, begin, queries.back().end_key, size).transpose();
   // An operand's share of a sum's error: all of it where the matrix unit flushes it.
   const std::function<double(double)> allowance = half_allowance(half);
-  const Matrix value_errors = values.unaryExpr(allowance) +
-                              (rounded_operand_tolerance(half) - f32_sum_tolerance) * values.cwiseAbs();
+  const Matrix value_errors =
+      values.unaryExpr(allowance) + (rounded_operand_tolerance(half) - f32_sum_tolerance) * values.cwiseAbs();
 
   constexpr i64 batch = 64;
   for (i64 start = 0; start < static_cast<i64>(queries.size()); start += batch) {
@@ -67,8 +69,9 @@ void AttentionHead::attend(Expected& out, Expected* lse) const {
     }
     if (lse == nullptr) continue;
     // A score's error reaches the log in proportion to its weight.
-    const Matrix errors = times_transposed(q.unaryExpr(allowance), seen_keys.cwiseAbs()) +
-                          times_transposed(q.cwiseAbs(), seen_keys.unaryExpr(allowance) - f32_sum_tolerance * seen_keys.cwiseAbs());
+    const Matrix errors =
+        times_transposed(q.unaryExpr(allowance), seen_keys.cwiseAbs()) +
+        times_transposed(q.cwiseAbs(), seen_keys.unaryExpr(allowance) - f32_sum_tolerance * seen_keys.cwiseAbs());
     for (i64 i = 0; i < count; ++i) {
       lse->value[own[i].target] = logs[i];
       lse->slack[own[i].target] = static_cast<float>(std::abs(scale) * weights.row(i).dot(errors.row(i)) +

@@ -24,12 +24,15 @@ struct Setup {
     for (const bool values : {false, true}) {
       const Array fresh = normal_array(half, {tokens, cache.heads, cache.size}, values ? 1 : 2, deviation);
       const Array old = normal_array(cache.dtype, cache.shape(values), 3, 1);
-      for (const auto& [name, array] : {std::pair{values ? "v" : "k", fresh}, std::pair{values ? "v_cache" : "k_cache", old}}) {
-        made.operands.push_back(Operand::input(name, array, grain > 0 ? random_placement(dice, array.shape(), grain) : Placement{}));
+      for (const auto& [name, array] :
+           {std::pair{values ? "v" : "k", fresh}, std::pair{values ? "v_cache" : "k_cache", old}}) {
+        made.operands.push_back(
+            Operand::input(name, array, grain > 0 ? random_placement(dice, array.shape(), grain) : Placement{}));
       }
       made.attributes.emplace_back(values ? "v_scale" : "k_scale", fmt::format("{}", scales[values ? 1 : 0]));
     }
-    made.operands.push_back(Operand::input("slots", Array::generate(DType::i32, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
+    made.operands.push_back(Operand::input(
+        "slots", Array::generate(DType::i32, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
     made.attributes.emplace_back("layout", cache.layout);
     made.reference = [setup = *this, operands = made.operands, scales] {
       return Expectations{{"k_cache", setup.appended(false, operands[0].values, operands[1].values, scales[0])},
@@ -43,7 +46,8 @@ struct Setup {
     for (i64 i = 0; i < fresh.elements(); ++i) {
       const i64 slot = slots[i / cache.size / cache.heads];
       if (slot < 0 || slot >= cache.pages * cache.page) continue;
-      result.set(cache.index(values, slot, i / cache.size % cache.heads, i % cache.size), static_cast<float>(fresh.get(i)) / scale);
+      result.set(cache.index(values, slot, i / cache.size % cache.heads, i % cache.size),
+                 static_cast<float>(fresh.get(i)) / scale);
     }
     Expected expected{std::vector<double>(result.elements())};
     result.read(0, result.elements(), expected.value.data());
@@ -52,7 +56,8 @@ struct Setup {
 };
 
 Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
-  return {std::move(name), &KvAppend::operation(), [=] { return setup.problem(); }, suite, std::move(drill), suite == Suite::full};
+  return {std::move(name), &KvAppend::operation(), [=] { return setup.problem(); },
+          suite,           std::move(drill),       suite == Suite::full};
 }
 
 /// Successive slots of shuffled pages, as a prefill writes them.
@@ -69,6 +74,7 @@ Setup filling(const std::string& layout, i64 tokens, i64 heads, i64 size) {
 Case benchmark(i64 tokens, const std::string& layout, Suite suite) {
   Case timed = named(fmt::format("kv_append.t{}.{}", tokens, layout), filling(layout, tokens, 8, 128), {}, suite);
   timed.large = true;
+  timed.audited = layout == "nhd";  // The other only repeats its kernel.
   timed.shape = {{"t", tokens}};
   timed.work.bytes = 8.0 * static_cast<double>(tokens) * 8 * 128;
   return timed;
@@ -78,8 +84,8 @@ Case random_case(int seed) {
   Dice dice(seed);
   const DType half = dice.pick({DType::f16, DType::bf16});
   const bool fp8 = seed % 2 == 1;
-  Setup setup{{std::array{"split", "nhd", "hnd"}[seed % 3], fp8 ? DType::fp8 : half, dice.between(1, 4), dice.between(1, 20),
-               dice.between(1, 3), (fp8 && seed % 3 == 0 ? 16 : 8) * dice.between(1, 16)},
+  Setup setup{{std::array{"split", "nhd", "hnd"}[seed % 3], fp8 ? DType::fp8 : half, dice.between(1, 4),
+               dice.between(1, 20), dice.between(1, 3), (fp8 && seed % 3 == 0 ? 16 : 8) * dice.between(1, 16)},
               half};
   for (i64 slot = setup.cache.pages * setup.cache.page - 1; slot >= 0; slot -= dice.between(1, 5)) {
     setup.slots.push_back(dice.between(0, 5) == 0 ? -1 : slot);
@@ -96,7 +102,11 @@ Family kv_append_family() {
   const auto at = [=](std::vector<i64> slots) { return Setup{small, DType::bf16, std::move(slots)}; };
   Family family;
   family.cases = {
-      named("first_call_in_graph", at({0, 17}), {0, 0, true, [=] { return at({47, -1}).problem(); }}),
+      named("first_call_in_graph", at({0, 17}),
+            {0, 0, true,
+             [=] {
+               return at({47, -1}).problem();
+             }}),
       named("slots_out_of_range", at({-1, 48, 5, 2147483647, -2147483648})),
       named("no_tokens", at({})),
       named("threads_and_streams", at({3, 20}), {8, 1}),

@@ -44,7 +44,8 @@ struct Setup {
     if (!build().platform.flushes_subnormals) return sums;
     const RowSource lost{weight_rows(), [&](i64 row, double* values) {
                            w.read(row * k, k, values);
-                           for (i64 i = 0; i < k; ++i) values[i] = allowance(values[i]) - f32_sum_tolerance * std::abs(values[i]);
+                           for (i64 i = 0; i < k; ++i)
+                             values[i] = allowance(values[i]) - f32_sum_tolerance * std::abs(values[i]);
                          }};
     const Expected more = reference_product(x, lost, k, [](double token) { return std::abs(token); });
     for (std::size_t i = 0; i < sums.slack.size(); ++i) sums.slack[i] += more.slack[i];
@@ -57,7 +58,8 @@ struct Setup {
     for (i64 row = 0; row < m; ++row) {
       if (!sampled || row < 16 || row >= m - 16 || row % (m / 96 + 1) == 0) rows.push_back(row);
     }
-    const Expected sums = products({static_cast<i64>(rows.size()), [&](i64 i, double* values) { x.read(rows[i] * k, k, values); }}, w);
+    const Expected sums =
+        products({static_cast<i64>(rows.size()), [&](i64 i, double* values) { x.read(rows[i] * k, k, values); }}, w);
     // No activation's slope is steeper than this.
     const double slope = activation == "none" || activation == "relu" ? 1 : 1.13;
     Expected out;
@@ -67,12 +69,15 @@ struct Setup {
       const double gate = activate(activation, sums.value[at] + added);
       const double slack = slope * (sums.slack[at] + f32_sum_tolerance * std::abs(added));
       out.value.push_back(gated ? gate * sums.value[at + n] : gate);
-      out.slack.push_back(static_cast<float>(gated ? slack * std::abs(sums.value[at + n]) + (std::abs(gate) + slack) * sums.slack[at + n] : slack));
+      out.slack.push_back(static_cast<float>(
+          gated ? slack * std::abs(sums.value[at + n]) + (std::abs(gate) + slack) * sums.slack[at + n] : slack));
       if (sampled) out.sampled.push_back(rows[i / n] * n + i % n);
     }
     // The rows are drawn alike, so the sampled ones' largest slack serves for the others.
     if (sampled) {
-      out.row_slack = [most = *std::max_element(out.slack.begin(), out.slack.end()), n = n](i64 /*row*/, float* slack) { std::fill_n(slack, n, most); };
+      out.row_slack = [most = *std::max_element(out.slack.begin(), out.slack.end()), n = n](i64 /*row*/, float* slack) {
+        std::fill_n(slack, n, most);
+      };
     }
     Expectations expected;
     expected["out"] = std::move(out);
@@ -84,7 +89,9 @@ struct Setup {
     const Array w = draw('w', weight_rows(), 1.5 / std::sqrt(std::max<i64>(k, 1)));
     const Array biases = bias ? normal_array(*bias, {n}, 3, 1) : Array();
     Dice dice(k);
-    const auto place = [&](const Dims& shape) { return grain > 0 ? random_placement(dice, shape, grain) : Placement{}; };
+    const auto place = [&](const Dims& shape) {
+      return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
+    };
     Problem made;
     made.operands = {Operand::input("x", x, place(x.shape())), Operand::input("w", w, place(w.shape())),
                      Operand::output("out", wide_output ? f32 : half, {m, n}, place({m, n}))};
@@ -96,8 +103,12 @@ struct Setup {
 };
 
 Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
-  return {std::move(name), setup.gated ? &GatedLinear::operation() : &Linear::operation(), [=] { return setup.problem(); },
-          suite, std::move(drill), suite == Suite::full};
+  return {std::move(name),
+          setup.gated ? &GatedLinear::operation() : &Linear::operation(),
+          [=] { return setup.problem(); },
+          suite,
+          std::move(drill),
+          suite == Suite::full};
 }
 
 Case sized(const Setup& setup, Suite suite = Suite::quick) {
@@ -116,12 +127,18 @@ Case benchmark(bool gated, const std::string& name, i64 m, i64 n, i64 k, i64 act
 }
 
 Case own_shape(bool gated, i64 m, i64 n, i64 k, Suite suite = Suite::full) {
-  return benchmark(gated, fmt::format("{}.m{}.{}{}.k{}", gated ? "gated_linear" : "linear", m, gated ? 'f' : 'n', n, k), m, n, k, gated ? 4 : 0, suite);
+  return benchmark(gated, fmt::format("{}.m{}.{}{}.k{}", gated ? "gated_linear" : "linear", m, gated ? 'f' : 'n', n, k),
+                   m, n, k, gated ? 4 : 0, suite);
 }
 
 Case random_case(bool gated, int seed) {
   Dice dice(seed + (gated ? 1000 : 0));
-  Setup setup{gated, dice.pick({f16, bf16}), dice.between(1, dice.pick<i64>({4, 20, 140})), dice.between(1, 150), dice.between(1, 400), activations[seed % 5]};
+  Setup setup{gated,
+              dice.pick({f16, bf16}),
+              dice.between(1, dice.pick<i64>({4, 20, 140})),
+              dice.between(1, 150),
+              dice.between(1, 400),
+              activations[seed % 5]};
   if (!gated && dice.flip()) setup.bias = dice.pick({setup.half, f32});
   setup.wide_output = dice.flip();
   setup.grain = dice.pick<i64>({1, 8, 8});
@@ -146,11 +163,16 @@ std::vector<Case> checks(bool gated) {
       // First, so that its capture holds the process's first launch of each variant.
       planting("first_call_in_graph", -2, true),
       planting("nan_stays_in_its_row", NAN, false),
-      named("bf16_wide_range", valued({gated, bf16, 6, 20, 320, "none"}, [](char tensor, i64 row, i64 column, double drawn) {
-              return std::ldexp(drawn, static_cast<int>(tensor == 'x' ? 70 + 4 * row + column / 100 : -100 + row));
-            })),
+      named("bf16_wide_range", valued({gated, bf16, 6, 20, 320, "none"},
+                                      [](char tensor, i64 row, i64 column, double drawn) {
+                                        return std::ldexp(
+                                            drawn,
+                                            static_cast<int>(tensor == 'x' ? 70 + 4 * row + column / 100 : -100 + row));
+                                      })),
       named("narrowed_after_the_activation", valued({gated, f16, 1, 1, 1024, "silu", std::nullopt, false},
-                                                    [](char tensor, i64 /*row*/, i64 /*column*/, double /*drawn*/) { return tensor == 'x' ? 8 : -127; })),
+                                                    [](char tensor, i64 /*row*/, i64 /*column*/, double /*drawn*/) {
+                                                      return tensor == 'x' ? 8 : -127;
+                                                    })),
       named("same_bits_20_times", {gated, f16, 2, 9, 80}, {1, 20}),
       named("threads_and_streams", {gated, f16, 2, 9, 80}, {8, 1}),
       sized({gated, f16, 0, 8, 8}),
@@ -163,13 +185,16 @@ std::vector<Case> checks(bool gated) {
       sized({gated, f16, 70000, 24, 48}, Suite::full),
       sized({gated, f16, 1100, 4104, 1040, "gelu_tanh", std::nullopt, false}, Suite::full),
       sized({gated, bf16, 1, gated ? 70000 : 140000, 16384}, Suite::full),
-      named("pipeline_races", {gated, bf16, 600, 9000, 256, "relu", std::nullopt, false}, {2, build().platform.has_gpu() ? 1000 : 2}, Suite::full),
+      named("pipeline_races", {gated, bf16, 600, 9000, 256, "relu", std::nullopt, false},
+            {2, build().platform.has_gpu() ? 1000 : 2}, Suite::full),
   };
   // With K = 1 the sums are exact, so these hold each curve itself to the bound, from -16 to 16 and far beyond.
   for (const std::string& activation : activations) {
-    cases.push_back(named("curve." + activation, valued({gated, bf16, 3, 128, 1, activation}, [](char tensor, i64 row, i64 /*column*/, double /*drawn*/) {
-                            return tensor == 'x' ? std::array{1.0, 0.21875, 1e15}[row] : static_cast<double>(row % 128 - 64) / 4;
-                          })));
+    cases.push_back(
+        named("curve." + activation,
+              valued({gated, bf16, 3, 128, 1, activation}, [](char tensor, i64 row, i64 /*column*/, double /*drawn*/) {
+                return tensor == 'x' ? std::array{1.0, 0.21875, 1e15}[row] : static_cast<double>(row % 128 - 64) / 4;
+              })));
   }
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(gated, seed));
   return cases;
@@ -178,18 +203,22 @@ std::vector<Case> checks(bool gated) {
 }  // namespace
 
 Family linear_family() {
-  Family family{checks(false), {"m", "n", "k"}, [](const auto& size) { return own_shape(false, size.at("m"), size.at("n"), size.at("k")); }};
-  family.cases.insert(family.cases.end(), {own_shape(false, 256, 768, 768, Suite::quick),
-                                           benchmark(false, "linear.n2304.none", 1024, 2304, 768, 0),
-                                           benchmark(false, "linear.n768.gelu", 1024, 768, 768, 2),
-                                           benchmark(false, "linear.n3072.relu", 1024, 3072, 768, 1),
-                                           own_shape(false, 1, 14336, 4096), own_shape(false, 16, 14336, 4096),
-                                           own_shape(false, 4096, 4096, 4096), own_shape(false, 8192, 8192, 8192)});
+  Family family{checks(false), {"m", "n", "k"}, [](const auto& size) {
+                  return own_shape(false, size.at("m"), size.at("n"), size.at("k"));
+                }};
+  family.cases.insert(
+      family.cases.end(),
+      {own_shape(false, 256, 768, 768, Suite::quick), benchmark(false, "linear.n2304.none", 1024, 2304, 768, 0),
+       benchmark(false, "linear.n768.gelu", 1024, 768, 768, 2),
+       benchmark(false, "linear.n3072.relu", 1024, 3072, 768, 1), own_shape(false, 1, 14336, 4096),
+       own_shape(false, 16, 14336, 4096), own_shape(false, 4096, 4096, 4096), own_shape(false, 8192, 8192, 8192)});
   return family;
 }
 
 Family gated_linear_family() {
-  Family family{checks(true), {"m", "f", "k"}, [](const auto& size) { return own_shape(true, size.at("m"), size.at("f"), size.at("k")); }};
+  Family family{checks(true), {"m", "f", "k"}, [](const auto& size) {
+                  return own_shape(true, size.at("m"), size.at("f"), size.at("k"));
+                }};
   family.cases.insert(family.cases.end(), {own_shape(true, 256, 384, 768, Suite::quick),
                                            benchmark(true, "gated_linear.f1152.gelu", 1024, 1152, 768, 2)});
   return family;

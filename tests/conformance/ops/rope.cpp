@@ -50,12 +50,17 @@ struct Setup {
     Dice dice(size);
     const auto input = [&](const char* name, const Array& values) {
       const Placement packed{0, {(q_heads + 2 * k_heads) * size, size, 1}};
-      return Operand::input(name, values, grain > 0 ? random_placement(dice, values.shape(), grain) : values.shape().rank() == 3 ? packed : Placement{});
+      return Operand::input(name, values,
+                            grain > 0                    ? random_placement(dice, values.shape(), grain)
+                            : values.shape().rank() == 3 ? packed
+                                                         : Placement{});
     };
     Problem made;
     made.operands = {input("q", q), input("k", k), input("cos", cos), input("sin", sin)};
     if (!positions.empty()) {
-      made.operands.push_back(Operand::input("positions", Array::generate(DType::i32, {tokens}, [&](i64 t) { return static_cast<double>(positions[t]); })));
+      made.operands.push_back(Operand::input("positions", Array::generate(DType::i32, {tokens}, [&](i64 t) {
+                                               return static_cast<double>(positions[t]);
+                                             })));
     }
     made.attributes = {{"style", interleaved ? "interleaved" : "half"}};
     made.reference = [setup = *this, q, k, cos, sin] {
@@ -66,7 +71,8 @@ struct Setup {
 };
 
 Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
-  return {std::move(name), &Rope::operation(), [=] { return setup.problem(); }, suite, std::move(drill), suite == Suite::full};
+  return {std::move(name), &Rope::operation(), [=] { return setup.problem(); },
+          suite,           std::move(drill),   suite == Suite::full};
 }
 
 Case benchmark(i64 tokens, Suite suite) {
@@ -81,8 +87,11 @@ Case random_case(int seed) {
   Dice dice(seed);
   const i64 grain = dice.pick<i64>({1, 8});
   const i64 rotated = 2 * grain * dice.between(1, grain == 1 ? 40 : 6);
-  Setup setup{dice.between(1, 20), dice.between(1, 5), dice.between(0, 3), rotated + grain * dice.between(0, 3), rotated, dice.between(1, 12), seed % 2 == 1};
-  for (i64 t = dice.flip() ? setup.tokens : 0; t > 0; --t) setup.positions.push_back(dice.between(0, setup.table_rows - 1));
+  Setup setup{
+      dice.between(1, 20), dice.between(1, 5), dice.between(0, 3), rotated + grain * dice.between(0, 3), rotated,
+      dice.between(1, 12), seed % 2 == 1};
+  for (i64 t = dice.flip() ? setup.tokens : 0; t > 0; --t)
+    setup.positions.push_back(dice.between(0, setup.table_rows - 1));
   setup.half = dice.pick({DType::f16, DType::bf16});
   setup.grain = grain;
   return named(fmt::format("random.{}", seed), setup);
@@ -96,7 +105,11 @@ Family rope_family() {
   with_nan.nan_at = 70;
   Family family;
   family.cases = {
-      named("first_call_in_graph", at({1, 2, 3}), {0, 0, true, [=] { return at({8, 2, 0}).problem(); }}),
+      named("first_call_in_graph", at({1, 2, 3}),
+            {0, 0, true,
+             [=] {
+               return at({8, 2, 0}).problem();
+             }}),
       named("nan_stays_in_its_pair", at({1, 2, 3}), {0, 0, false, [=] { return with_nan.problem(); }}),
       named("positions_out_of_range", at({-1, 9, 2147483647})),
       named("threads_and_streams", at({}), {8, 1}),
