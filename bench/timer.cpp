@@ -46,7 +46,7 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
     const std::function<void()> batch = [&, launches] {
       for (int i = 0; i < launches; ++i) launch(next++ % copies);
     };
-    std::function<void()> replay = graphs ? runtime::capture(stream.native(), batch) : batch;
+    std::function<void()> replay = stream.capture(batch);
     replay();
     stream.synchronize();
     return replay;

@@ -25,6 +25,15 @@ void Stream::synchronize() const {
   runtime::synchronize(native());
 }
 
+std::function<void()> Stream::capture(const std::function<void()>& work) const {
+  if (!device_.is_gpu() || !build().platform.has_graphs) return work;
+  const runtime::DeviceScope scope(device_);
+  return [stream = *this, replay = runtime::capture(native(), work)] {
+    const runtime::DeviceScope replaying(stream.device());
+    replay();
+  };
+}
+
 const void* generic_instance(const Stream& stream) { return stream.generic_instance_.get(); }
 
 }  // namespace anywarp

@@ -4,3 +4,10 @@ if("quant_gemm" IN_LIST ANYWARP_OPERATIONS AND "quantize_weight" IN_LIST ANYWARP
   add_test(NAME example COMMAND quantised_layer)
   set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "gives 127 63.5 -191")
 endif()
+
+if(NOT ANYWARP_OPS)
+  add_executable(encoder_layer encoder_layer.cpp)
+  target_link_libraries(encoder_layer PRIVATE anywarp::anywarp Eigen3::Eigen)
+  target_compile_options(encoder_layer PRIVATE -O1)
+  add_test(NAME encoder_layer COMMAND encoder_layer)
+endif()

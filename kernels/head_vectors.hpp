@@ -30,8 +30,13 @@ struct VectorFormat {
   /// A piece as halves of type T, which hold every fp8 value exactly.
   template <class T, class Memory>
   AW_SHARED_CODE Chunk load(const char* vector, int piece) const {
+    return has_half_chunks() ? Memory::template load<Chunk>(vector + offset(piece)) : gather<T, Memory>(vector, piece);
+  }
+
+  /// The same where it cannot be copied as it is.
+  template <class T, class Memory>
+  AW_SHARED_CODE Chunk gather(const char* vector, int piece) const {
     const char* first = vector + offset(piece);
-    if (has_half_chunks()) return Memory::template load<Chunk>(first);
     Chunk halves{};
     auto bytes = packed ? Memory::template load<std::uint64_t>(first) : 0;
     AW_ROLLED

@@ -23,7 +23,11 @@ def peer_timings(results: dict[str, Any]) -> list[dict[str, Any]]:
     for index, ((op, case), shape) in enumerate(cases.items(), 1):
         print(f"[{index}/{len(cases)}] timing the peers of {case}", file=sys.stderr)
         for peer in catalogue.peers_of(op, shape):
-            time_us, spread = timer.check_and_time(peer)
+            try:
+                time_us, spread = timer.check_and_time(peer)
+            except RuntimeError as error:  # PyTorch's backends take different sizes on different cards.
+                print(f"leaving out {peer.name}: {error}", file=sys.stderr)
+                continue
             record = {"op": op, "case": case, "variant": f"peer.{peer.name}", "time_us": round(time_us, 3)}
             timings.append({**record, "spread": round(spread, 5), "selected": False, "shape": shape})
     return timings

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import attention
 import fp8
+import layers
 import torch
 from timer import Peer
 
@@ -29,9 +31,16 @@ PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
     "fp8_gemm": partial(fp8.peers, "dense"),
     "fp8_gemm_contiguous": partial(fp8.peers, "contiguous"),
     "fp8_gemm_masked": partial(fp8.peers, "masked"),
+    "paged_attention": attention.paged,
+    "encoder_attention": attention.encoder,
+    "linear": layers.linear,
+    "gated_linear": layers.gated_linear,
+    "add_norm": layers.add_norm,
+    "rope": layers.rope,
 }
 
 
 def peers_of(op: str, shape: Shape) -> Iterator[Peer]:
     torch.manual_seed(0)
+    torch.set_default_device("cuda")
     return PEERS[op](shape) if op in PEERS else iter(())

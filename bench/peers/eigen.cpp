@@ -8,7 +8,8 @@
 namespace anywarp::bench {
 
 std::optional<Timing> time_eigen_peer(const conformance::Case& timed) {
-  if (std::string_view(timed.operation->name) != "quant_gemm") return std::nullopt;
+  const std::string_view op = timed.operation->name;
+  if (op != "quant_gemm" && op != "linear") return std::nullopt;
   const std::map<std::string, std::int64_t> size(timed.shape.begin(), timed.shape.end());
   const Eigen::Index m = size.at("m");
   const Eigen::Index n = size.at("n");

@@ -22,6 +22,12 @@ class Peer:
     """The output in f32. A peer that does other work must not be timed."""
 
 
+def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """For one shape. Earlier shapes are forgotten, since past a few PyTorch falls back to eager without a word."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
+
+
 def replay_us(graph: torch.cuda.CUDAGraph) -> float:
     start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()

@@ -51,8 +51,9 @@ struct Cell {
 };
 
 std::pair<std::string, std::string> gap(const Cell& cell, const std::string& platform, const std::string& tier,
-                                        const std::set<Evidence>& files) {
+                                        const std::set<Evidence>& files, bool has_op) {
   if (files.empty()) return {"not run", "No result file is of this platform."};
+  if (!has_op) return {"not run", "No result file of this platform has the operation."};
   if (cell.builds.upper_bound(Evidence::stand_in) != cell.builds.end())
     return {"not run", "No check of it is in these files."};
   if (!cell.builds.empty()) return {"not run", "Only a stand-in for the platform's compiler has built it."};
@@ -60,7 +61,6 @@ std::pair<std::string, std::string> gap(const Cell& cell, const std::string& pla
     return {"not run", "The Kokkos of this build has no backend for the card, so the tier runs on the host: see cpu."};
   if (tier == "generic") return {"not run", "It was built without Kokkos."};
   if (platform == "cpu") return {"unsupported", "This tier is for GPUs."};
-  if (files == std::set{Evidence::emulated}) return {"not run", "This emulated build has no native kernel."};
   return {"unsupported", "There is no native kernel for this platform; the tile tier serves it."};
 }
 
@@ -93,6 +93,7 @@ class Matrix {
     std::set<std::pair<std::string, std::string>> on_host;
     for (const BuiltVariant& built : file.variants) {
       add_once(operations_, built.op);
+      built_.emplace(built.op, file.platform);
       Cell& cell = cells_[{built.op, file.platform, tier_of(built.variant)}];
       if (built.on_platform) {
         cell.builds.insert(file.evidence);
@@ -132,7 +133,7 @@ class Matrix {
                    "Sizes or alignments that the native kernel leaves to the tile tier.");
     }
     if (compiled) return "compiled";
-    const auto [label, reason] = gap(cell, platform, tier, evidence_[platform]);
+    const auto [label, reason] = gap(cell, platform, tier, evidence_[platform], built_.count({op, platform}) > 0);
     return noted(label, reason);
   }
 
@@ -140,6 +141,7 @@ class Matrix {
   std::vector<std::string> platforms_;
   std::vector<std::string> reasons_;
   std::map<std::string, std::set<Evidence>> evidence_;
+  std::set<std::pair<std::string, std::string>> built_;
   std::map<std::tuple<std::string, std::string, std::string>, Cell> cells_;
 };
 

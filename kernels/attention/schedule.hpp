@@ -131,7 +131,7 @@ struct Schedule {
 
   /// Also enough for any smaller problem.
   static std::size_t workspace_bytes(const Problem& p) {
-    if (p.encoder) return 0;
+    if (p.encoder) return sizeof(Chunk);  // See `always_loads`.
     return sizeof(float) * partial_floats(p) * lesser<i64>(max_parts * output_rows(p), max_partial_rows);
   }
 

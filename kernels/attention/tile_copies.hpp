@@ -78,38 +78,39 @@ class KeyTable {
   int pages_[passes] = {};
 };
 
+/// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those that
+/// are not wanted load a `spare` chunk, which is the workspace's first.
+inline constexpr bool always_loads = tile::Copies<1>::max_stages == 2;
+
 /// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
 template <class T, class Tile, int threads>
 struct VectorRows : tile::TileShare<Tile, threads> {
   using Share = tile::TileShare<Tile, threads>;
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
-                              VectorOf vector_of) {
-    if (!format.has_half_chunks()) return;
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of, const char* spare) {
+    if (!always_loads && !format.has_half_chunks()) return;
     const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
     // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
-    const char* sources[Share::passes] = {};
-    Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
-    Share::for_each_pass([&](int pass, int row) {
-      copies.start(pass, tile.offset(row, Share::chunk()), sources[pass],
-                   Copies::max_stages == 2 || Share::chunk() < pieces);
-    });
+    const char* sources[Share::passes];
+    AW_UNROLL
+    for (int pass = 0; pass < Share::passes; ++pass) sources[pass] = spare;
+    if (format.has_half_chunks()) Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
+    AW_UNROLL
+    for (int pass = 0; pass < Share::passes; ++pass) {
+      if (!always_loads && !Share::takes_part(pass)) continue;
+      copies.start(pass, tile.offset(Share::row(pass), Share::chunk()), sources[pass], always_loads || Share::chunk() < pieces);
+    }
   }
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
-                               VectorOf vector_of) {
-    if (format.has_half_chunks()) {
-      Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
-      // Copies through registers took no predicate, and so repeated the last piece.
-      if (Copies::max_stages > 2 || Share::chunk() < pieces) return;
-    }
+  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+    Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
+    if (format.has_half_chunks() && (!always_loads || Share::chunk() < pieces)) return;
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
-      simt::store_shared(
-          tile.offset(row, Share::chunk()),
-          Share::chunk() < pieces ? format.load<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
+      simt::store_shared(tile.offset(row, Share::chunk()),
+                         Share::chunk() < pieces ? format.gather<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
     }
   }
 };
@@ -134,10 +135,8 @@ class ValueCopy {
   AW_DEVICE bool by_element() const { return transposes || along_tokens_; }
 
   template <class ValueOf>
-  AW_DEVICE void start(ValueOf value_of) {
+  AW_DEVICE void start(ValueOf value_of, const char* spare) {
     if constexpr (transposes) {
-      if (!along_tokens_ && !format_.has_half_chunks()) return;
-      // One set of loads for both forms, with no predicate: AMD's compiler waits wherever two sets would meet.
       const char* sources[count];
       if (along_tokens_) {
         const char* first = first_along_tokens(value_of);
@@ -152,7 +151,7 @@ class ValueCopy {
         }
       }
       AW_UNROLL
-      for (int i = 0; i < count; ++i) copies_.start(i, 0, sources[i], true);
+      for (int i = 0; i < count; ++i) copies_.start(i, 0, along_tokens_ || format_.has_half_chunks() ? sources[i] : spare, true);
     } else if (along_tokens_) {
       const char* address = first_along_tokens(value_of) + Across::first_row() * format_.element_pitch;
       Across::for_each_pass([&](int pass, int row) {
@@ -160,7 +159,7 @@ class ValueCopy {
         address += Across::row_step * format_.element_pitch;
       });
     } else {
-      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of);
+      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of, spare);
     }
   }
 
@@ -183,7 +182,7 @@ class ValueCopy {
       AW_ROLLED
       for (int pass = 0; pass < run_passes; ++pass) {
         store_transposed(pass, [&](int i) {
-          return format_.load<T, tile::GlobalMemory>(value_of(first_of_run() + i),
+          return format_.gather<T, tile::GlobalMemory>(value_of(first_of_run() + i),
                                                      lesser(run_chunk(pass), pieces_ - 1));
         });
       }

@@ -68,13 +68,12 @@ class TileKernel {
   static AW_DEVICE void run(const Arguments& a) {
     const Unit unit = a.schedule.unit<tile::GlobalMemory, tile::Warp>(a.problem, simt::block_index());
     if (unit.rows == 0) return;
-    if (simt::thread_index() == 0) record().store(unit);
-    TileKernel kernel(a.problem);
+    TileKernel kernel(a);
     if (unit.first_block < unit.end_block) {
       kernel.load_queries(unit);
       kernel.attend(unit.first_block, unit.end_block);
     } else {
-      simt::barrier();
+      publish(unit);
     }
     kernel.store(a);
   }
@@ -84,10 +83,15 @@ class TileKernel {
   using Values = ValueCopy<T, head, Layout::keys, threads>;
   using Queue = tile::Copies<1>;
 
-  AW_DEVICE explicit TileKernel(const Problem& p) : p_(p), softmax_(first_row()) {}
+  AW_DEVICE explicit TileKernel(const Arguments& a) : p_(a.problem), spare_(reinterpret_cast<const char*>(a.schedule.partials)), softmax_(first_row()) {}
 
   /// The main loop reads the unit from here when it needs it, and has the registers for its sums.
   static AW_DEVICE tile::SharedRecord<Unit> record() { return {Layout::unit_base}; }
+
+  static AW_DEVICE void publish(const Unit& unit) {
+    if (simt::thread_index() == 0) record().store(unit);
+    simt::barrier();
+  }
 
   static AW_DEVICE int first_row() { return (tile::warp_index() % Layout::row_warps) * Layout::warp_rows; }
   static AW_DEVICE int key_part() {
@@ -118,14 +122,14 @@ class TileKernel {
       Values values(p_, block, Layout::value_base);
       simt::keep_in_place(index, [&] {
         if (has_next) start_table(record().load(), index + 1);
-        values.start(value_of);
+        values.start(value_of, spare_);
       });
       Queue::commit();
       Weights weights;
       if (multiplies()) weigh(index, block.masked != 0, weights);
       simt::keep_in_place(index + 1, [&] {
-        if (has_next) finish_table(record().load(), index + 1);
         values.finish(value_of);
+        if (has_next) finish_table(record().load(), index + 1);
       });
       simt::barrier();
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
@@ -146,7 +150,7 @@ class TileKernel {
     const auto key_of = [&](int row) { return table_.key(index, Atom::carried_key(row)); };
     tile::Copies<Keys::passes> copies;
     simt::keep_in_place(index, [&] {
-      if (wanted) Keys::start(copies, KeyTile{0}, format(), p_.pieces(), key_of);
+      Keys::start(copies, KeyTile{0}, wanted ? format() : VectorFormat{}, p_.pieces(), key_of, spare_);
     });
     Queue::commit();
     meanwhile();
@@ -162,9 +166,9 @@ class TileKernel {
     const auto query_of = [&](int row) { return unit.query(p_, row); };
     tile::Copies<Queries::passes> copies;
     start_table(unit, unit.first_block);
-    Queries::start(copies, tile, p_.q.format, p_.pieces(), query_of);
+    Queries::start(copies, tile, p_.q.format, p_.pieces(), query_of, spare_);
     finish_table(unit, unit.first_block);
-    simt::barrier();
+    publish(unit);
     copy_keys(unit.first_block, true, [&] { Queries::finish(copies, tile, p_.q.format, p_.pieces(), query_of); });
     if constexpr (Layout::holds_queries || rescaled) {
       Queue::template wait<0>();
@@ -212,7 +216,8 @@ class TileKernel {
       });
     }
     softmax_.score(p_, record(), index, Layout::config.keys, masked, first_key(), scores);
-    softmax_.absorb(scores, p_.scoring.rate());
+    // On its own, since ptxas would spill to interleave it with what follows.
+    simt::keep_in_place(index, [&] { softmax_.absorb(scores, p_.scoring.rate()); });
     weights.take(scores);
     softmax_.shrink(output_);
   }
@@ -253,6 +258,7 @@ class TileKernel {
   static constexpr int held_steps = Layout::holds_queries ? head / Layout::operand_depth : 1;
 
   const Problem& p_;
+  const char* spare_;
   typename Layout::Table table_{Layout::table_base, p_.q.data};
   tile::Operand<Half> queries_[held_steps][Layout::row_atoms][Atom::a_rows];
   Rows softmax_;

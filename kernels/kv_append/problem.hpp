@@ -6,7 +6,7 @@
 
 namespace anywarp::kv_append {
 
-/// An item is eight elements of one head's key, and the same of its value.
+/// An item is two pieces of one head's key, half a vector apart, and the same of its value.
 template <class T>
 struct Pieces {
   HeadVectors k, v, k_cache, v_cache;
@@ -30,20 +30,31 @@ struct Pieces {
             op.v_scale};
   }
 
-  AW_SHARED_CODE i64 count() const { return i64{tokens} * heads * pieces; }
+  AW_SHARED_CODE i64 count() const { return i64{tokens} * heads * span(); }
+  AW_SHARED_CODE int span() const { return ceil_div(pieces, 2); }
 
   template <class Memory>
   AW_SHARED_CODE void apply(i64 index) const {
-    const auto piece = static_cast<int>(index % pieces);
-    const auto head = static_cast<int>(index / pieces % heads);
-    const auto token = static_cast<int>(index / pieces / heads);
+    const auto first = static_cast<int>(index % span());
+    const auto head = static_cast<int>(index / span() % heads);
+    const auto token = static_cast<int>(index / span() / heads);
     const int slot = Memory::template load<int>(slots + token);
-    const Chunk key = k.format.load<T, Memory>(k.at(0, token, head), piece);
-    const Chunk value = v.format.load<T, Memory>(v.at(0, token, head), piece);
+    // An odd last piece is simply written twice.
+    const int own[2] = {first, first + span() < pieces ? first + span() : first};
+    Chunk keys[2];
+    Chunk values[2];
+    AW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      keys[i] = k.format.load<T, Memory>(k.at(0, token, head), own[i]);
+      values[i] = v.format.load<T, Memory>(v.at(0, token, head), own[i]);
+    }
     const int page = slot / page_size;
     if (slot < 0 || page >= pages) return;
-    k_cache.format.store<T, Memory>(k_cache.at(page, slot % page_size, head), piece, key, k_scale);
-    v_cache.format.store<T, Memory>(v_cache.at(page, slot % page_size, head), piece, value, v_scale);
+    AW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      k_cache.format.store<T, Memory>(k_cache.at(page, slot % page_size, head), own[i], keys[i], k_scale);
+      v_cache.format.store<T, Memory>(v_cache.at(page, slot % page_size, head), own[i], values[i], v_scale);
+    }
   }
 };
 

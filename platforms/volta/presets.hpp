@@ -35,14 +35,13 @@ inline constexpr GemmTile fp8_gemm[] = {
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding: one instruction's height of rows, and the warps share out the keys.
-    {32, 32, 4, 64, 128, 2, 32, any_grid},
+    // Decoding: one instruction's height of rows, and the warps share out the keys. Also heads of 256, within 48 KiB;
+    // their sums do not fit the registers.
+    {32, 16, 2, 64, 256, 4, 32, any_grid},
     // A lane holds a whole row of sums, which leaves registers for 16 keys a warp.
     {128, 32, 8, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that.
     {64, 32, 4, 64, 128, 2, any_m, any_grid},
-    // Heads of 256, within 48 KiB. Their sums do not fit the registers.
-    {32, 16, 2, 256, 256, 1, any_m, any_grid},
 };
 
 // Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at

@@ -1,7 +1,6 @@
 #include "tests/conformance/trial.hpp"
 
 #include "core/fail.hpp"
-#include "core/runtime.hpp"
 #include "core/selection.hpp"
 #include "tests/conformance/compare.hpp"
 #include "tests/conformance/emulation.hpp"
@@ -107,9 +106,9 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   const Device device = instance.stream().device();
   const detail::AnyPlan plan = instance.call().plan({variant.name});
   std::function<void()> enqueue = [&] { instance.enqueue(plan); };
-  if (drill.captured && device.is_gpu() && build().platform.has_graphs) {
+  if (drill.captured) {
     instance.reset(plan, poisons[0]);
-    enqueue = runtime::capture(instance.stream().native(), enqueue);
+    enqueue = instance.stream().capture(enqueue);
   }
   const auto run = [&](int number) {
     emulation::choose_order(number);

@@ -1,27 +1,14 @@
-#include <anywarp/buffer.hpp>
 #include <anywarp/fp8_gemm.hpp>
 #include <vector>
 
 #include "core/platform.hpp"
 #include "tests/unit/errors.hpp"
+#include "tests/unit/tensors.hpp"
 
 namespace anywarp {
 namespace {
 
-/// Hands out tensors that do not overlap.
-struct Tensors {
-  std::vector<Buffer> buffers;
-
-  Tensor make(DType dtype, const Dims& shape) {
-    const Tensor like(nullptr, dtype, shape, default_device());
-    return {buffers.emplace_back(like.device(), like.elements() * size_of(dtype)).data(), dtype, shape, like.device()};
-  }
-  Tensor indices(const std::vector<int>& values) {
-    const Tensor made = make(DType::i32, {static_cast<std::int64_t>(values.size())});
-    buffers.back().upload(values.data(), 4 * values.size());
-    return made;
-  }
-
+struct Fp8Tensors : Tensors {
   Fp8GemmContiguous contiguous(const std::vector<int>& groups, int alignment) {
     return {make(DType::fp8, {4, 16}),
             make(DType::f32, {4, 1}),
@@ -44,7 +31,7 @@ struct Tensors {
 }  // namespace
 
 TEST_SUITE("unit") {
-  TEST_CASE_FIXTURE(Tensors, "scales of the wrong shape are refused with the shape that was needed") {
+  TEST_CASE_FIXTURE(Fp8Tensors, "scales of the wrong shape are refused with the shape that was needed") {
     Fp8Gemm op{make(DType::fp8, {3, 192}), make(DType::f32, {3, 2}), make(DType::fp8, {576, 192}),
                make(DType::f32, {4, 2}), make(DType::bf16, {3, 576})};
     CHECK_REFUSED(plan(op), "fp8_gemm: b_scale has shape [4, 2]; b of shape [576, 192] needs [5, 2]");
@@ -54,7 +41,7 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(plan(op), "a_scale has shape [2, 3]; a of shape [3, 192] needs [3, 2]");
   }
 
-  TEST_CASE_FIXTURE(Tensors, "only a platform that has e4m3fnuz takes it") {
+  TEST_CASE_FIXTURE(Fp8Tensors, "only a platform that has e4m3fnuz takes it") {
     Fp8GemmMasked op = masked({0, 0});
     op.b = make(DType::fp8_fnuz, op.b.shape());
     if (build().platform.has_fnuz) {
@@ -64,7 +51,7 @@ TEST_SUITE("unit") {
     }
   }
 
-  TEST_CASE_FIXTURE(Tensors, "validate names the first bad index") {
+  TEST_CASE_FIXTURE(Fp8Tensors, "validate names the first bad index") {
     CHECK_NOTHROW(validate(contiguous({1, -1, 0, 0}, 2)));
     CHECK_REFUSED(validate(contiguous({0, 0, 2, 5}, 1)), "m_indices[2] is 2; b has 2 groups");
     CHECK_REFUSED(validate(contiguous({0, 1, 1, 1}, 2)),
@@ -76,7 +63,7 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(validate(masked({-1, 4})), "masked_m[0] is -1");
   }
 
-  TEST_CASE_FIXTURE(Tensors, "a masked plan takes fewer rows in each group, and another hint") {
+  TEST_CASE_FIXTURE(Fp8Tensors, "a masked plan takes fewer rows in each group, and another hint") {
     const auto planned = plan(masked({0, 0}));
     const Stream stream(default_device());
     Fp8GemmMasked fewer = masked({0, 0}, 3);

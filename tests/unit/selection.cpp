@@ -28,13 +28,16 @@ struct Recorder {
       general.workspace_bytes = [](OpRef /*op*/) { return 64; };
       Variant roomy = variant("tile.roomy");
       roomy.shared_bytes = 999 * KiB;
+      Variant untried = variant("native.untried");
+      untried.opt_in = true;
+      untried.declines = aligned.declines;
       return Operation{"recorder",
                        {{"in", offsetof(Recorder, in), Role::input}, {"out", offsetof(Recorder, out), Role::output}},
                        {},
                        clone_op<Recorder>,
                        [](OpRef /*op*/) {},
                        nullptr,
-                       {aligned, roomy, small, general}};
+                       {untried, aligned, roomy, small, general}};
     }();
     return made;
   }
@@ -52,6 +55,7 @@ Recorder problem(std::int64_t rows, std::int64_t stride, bool pointers = false) 
 TEST_SUITE("unit") {
   TEST_CASE("the first variant that fits, takes and suits the problem is chosen") {
     CHECK(plan(problem(4, 4)).variant() == "native.aligned");
+    CHECK(plan(problem(4, 4), {"native"}).variant() == "native.untried");
     CHECK(plan(problem(2, 3)).variant() == "tile.small");
     CHECK(plan(problem(4, 3)).variant() == "tile.general");
     CHECK(plan(problem(4, 4), {"tile"}).variant() == "tile.general");

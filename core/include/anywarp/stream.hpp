@@ -1,6 +1,7 @@
 #pragma once
 
 #include <anywarp/device.hpp>
+#include <functional>
 #include <memory>
 
 namespace anywarp {
@@ -17,6 +18,10 @@ class Stream {
   Device device() const { return device_; }
   void* native() const { return native_.get(); }
   void synchronize() const;
+
+  /// Records what `work` queues on this stream, and returns a function that queues it again: a graph's launch where
+  /// the device has graphs, else `work` itself. Make the plans first.
+  std::function<void()> capture(const std::function<void()>& work) const;
 
  private:
   friend const void* generic_instance(const Stream& stream);
