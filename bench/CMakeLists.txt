@@ -1,6 +1,7 @@
-add_library(anywarp_bench STATIC files.cpp json.cpp results.cpp results_file.cpp timer.cpp peers/eigen.cpp
-            probes/ceilings.cpp report/correctness.cpp report/speed.cpp report/table.cpp)
-target_link_libraries(anywarp_bench PUBLIC anywarp_conformance nlohmann_json::nlohmann_json PRIVATE Eigen3::Eigen)
+add_library(anywarp_bench STATIC results.cpp results_file.cpp sweep.cpp timer.cpp peers/eigen.cpp
+            probes/ceilings.cpp report/changes.cpp report/charts.cpp report/correctness.cpp
+            report/datasheets.cpp report/page.cpp report/speed.cpp report/sweep.cpp report/table.cpp)
+target_link_libraries(anywarp_bench PUBLIC anywarp_conformance anywarp_json PRIVATE Eigen3::Eigen)
 
 file(GLOB platforms RELATIVE "${ANYWARP_ROOT}/platforms" "${ANYWARP_ROOT}/platforms/*/platform.cmake")
 string(REGEX REPLACE "/platform.cmake;?" " " platforms "${platforms}")
@@ -23,7 +24,3 @@ add_custom_target(anywarp_commit BYPRODUCTS "${ANYWARP_GENERATED}/commit.cpp"
                           -P "${ANYWARP_ROOT}/cmake/commit.cmake")
 target_sources(anywarp_bench PRIVATE "${ANYWARP_GENERATED}/commit.cpp")
 add_dependencies(anywarp_bench anywarp_commit)
-
-# Makes a message about a wrong value say where in the file it is. GCC 12 then misreads the library's union.
-target_compile_definitions(anywarp_bench PUBLIC JSON_DIAGNOSTICS=1)
-target_compile_options(anywarp_bench PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)

@@ -75,6 +75,8 @@ void Results::add_earlier(const Results& earlier, const std::string& path) {
   if (ceilings.read_gb_s == 0) ceilings = earlier.ceilings;
   keep_unreplaced(checks, earlier.checks);
   keep_unreplaced(timings, earlier.timings);
+  keep_unreplaced(counts, earlier.counts);
+  if (sweep.op.empty()) sweep = earlier.sweep;
 }
 
 std::string tier_of(const std::string& variant) { return variant.substr(0, variant.find('.')); }

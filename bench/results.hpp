@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/sweep.hpp"
 #include "tests/conformance/trial.hpp"
 
 namespace anywarp::bench {
@@ -51,6 +52,17 @@ struct Timing {
   conformance::Measures measures;
 };
 
+/// What the emulator counted of a default variant.
+struct Count {
+  std::string op;
+  std::string name;
+  std::string variant;
+  conformance::Work work;
+  std::int64_t blocks = 0;
+  std::int64_t shared_bytes = 0;
+  std::int64_t bank_conflicts = 0;
+};
+
 struct Results {
   std::string platform;
   Evidence evidence = Evidence::compiled;
@@ -61,6 +73,8 @@ struct Results {
   std::vector<BuiltVariant> variants;
   std::vector<Check> checks;
   std::vector<Timing> timings;
+  std::vector<Count> counts;
+  Sweep sweep;
 
   /// This build, as one that has not run.
   static Results of_build();

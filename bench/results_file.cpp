@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "bench/files.hpp"
-#include "bench/json.hpp"
 #include "bench/results.hpp"
 #include "core/fail.hpp"
+#include "core/files.hpp"
+#include "core/json.hpp"
 
 namespace anywarp::bench {
 namespace {
@@ -47,6 +47,34 @@ ordered_json record_of(const Timing& timing) {
   return record;
 }
 
+ordered_json record_of(const Count& count) {
+  return {{"op", count.op},
+          {"case", count.name},
+          {"variant", count.variant},
+          {"bytes", count.work.bytes},
+          {"flops", count.work.flops},
+          {"fp8", count.work.fp8},
+          {"blocks", count.blocks},
+          {"shared_bytes", count.shared_bytes},
+          {"bank_conflicts", count.bank_conflicts}};
+}
+
+ordered_json record_of(const SweepCase& tried) {
+  ordered_json record{{"case", tried.name}, {"baseline", tried.baseline}, {"default", tried.usual}};
+  for (const auto& [key, size] : tried.shape) record["shape"][key] = size;
+  return record;
+}
+
+ordered_json record_of(const SweepPoint& point) {
+  ordered_json record{{"case", point.name}, {"variant", point.variant}, {"status", to_string(point.status)}};
+  if (point.status == SweepPoint::Status::timed) {
+    record["time_us"] = rounded(point.time_us);
+    record["spread"] = rounded(point.spread);
+  }
+  if (!point.detail.empty()) record["detail"] = point.detail;
+  return record;
+}
+
 std::string text_of(const ordered_json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
 
 /// One record a line, so that a new run makes a readable diff.
@@ -77,31 +105,57 @@ Check check_of(const json& record) {
            number_of(record.value("worst", json(0))), record.value("detail", "")}};
 }
 
+conformance::Shape shape_of(const json& record) {
+  conformance::Shape shape;
+  for (const auto& [key, size] : record.value("shape", json::object_t())) shape.emplace_back(key, size);
+  return shape;
+}
+
+double time_of(const json& record) {
+  const double time_us = record.at("time_us");
+  if (!(time_us > 0)) fail("time_us of {} is {}; it must be above 0", record.at("case").get<std::string>(), time_us);
+  return time_us;
+}
+
 Timing timing_of(const json& record) {
-  Timing timing{record.at("op"), record.at("case"), record.at("variant")};
-  timing.time_us = record.at("time_us");
-  if (!(timing.time_us > 0)) fail("time_us of {} is {}; it must be above 0", timing.name, timing.time_us);
+  Timing timing{record.at("op"), record.at("case"), record.at("variant"), shape_of(record), time_of(record)};
   timing.spread = record.value("spread", 0.0);
   timing.selected = record.at("selected");
   timing.floor_us = record.value("floor_us", 0.0);
   timing.work = {record.value("bytes", 0.0), record.value("flops", 0.0)};
-  for (const auto& [key, size] : record.value("shape", json::object_t())) timing.shape.emplace_back(key, size);
   for (const auto& [key, value] : record.value("measures", json::object_t())) {
     timing.measures.emplace_back(key, number_of(value));
   }
   return timing;
 }
 
-const json::array_t& list_of(const json& file, const char* key) {
-  if (!file.at(key).is_array()) fail("{} must be a list", key);
-  return file.at(key).get_ref<const json::array_t&>();
+Count count_of(const json& record) {
+  return {record.at("op"),
+          record.at("case"),
+          record.at("variant"),
+          {record.at("bytes"), record.at("flops"), record.at("fp8")},
+          record.at("blocks"),
+          record.at("shared_bytes"),
+          record.at("bank_conflicts")};
+}
+
+Sweep sweep_of(const json& object) {
+  using State = SweepPoint::Status;
+  Sweep sweep{object.at("op"), object.at("shared_memory_limit")};
+  for (const json& record : list_of(object, "cases"))
+    sweep.cases.push_back({record.at("case"), shape_of(record), record.at("baseline"), record.at("default")});
+  for (const json& record : list_of(object, "results")) {
+    const State status =
+        named(record, "status",
+              {State::timed, State::failed, State::declined, State::started, State::restarted, State::crashed});
+    sweep.points.push_back({record.at("case"), record.at("variant"), status,
+                            status == State::timed ? time_of(record) : 0, record.value("spread", 0.0),
+                            record.value("detail", "")});
+  }
+  return sweep;
 }
 
 Results results_of(const json& file) {
-  if (!file.is_object() || file.value("format", json()) != format_name) fail("its format is not \"{}\"", format_name);
-  if (file.at("version") != format_version) {
-    fail("its version is {}, and this anywarp reads version {}", file.at("version").dump(), format_version);
-  }
   Results results{
       file.at("platform"),
       named(file, "evidence",
@@ -115,25 +169,20 @@ Results results_of(const json& file) {
   }
   for (const json& record : list_of(file, "checks")) results.checks.push_back(check_of(record));
   for (const json& record : list_of(file, "timings")) results.timings.push_back(timing_of(record));
+  if (file.contains("counts")) {
+    for (const json& record : list_of(file, "counts")) results.counts.push_back(count_of(record));
+  }
+  if (file.contains("sweep")) results.sweep = sweep_of(file.at("sweep"));
   return results;
 }
 
 }  // namespace
 
 Results Results::load(const std::string& path) {
-  const InputFile file(path);
-  if (file.bytes() > max_file_bytes)
-    fail("{} has {} bytes; a result file may have {}", path, file.bytes(), max_file_bytes);
-  std::string text(file.bytes(), '\0');
-  file.read(0, text.data(), text.size());
-  const json parsed = parse_json(text, path);
-  try {
-    return results_of(parsed);
-  } catch (const json::exception& error) {
-    fail("{} is not a usable result file: {}", path, json_message(error));
-  } catch (const Error& error) {
-    fail("{} is not a usable result file: {}", path, error.what());
-  }
+  Results results;
+  read_versioned(read_file(path, max_file_bytes, "a result file"), path, {format_name, format_version, "result file"},
+                 [&](const json& file) { results = results_of(file); });
+  return results;
 }
 
 void Results::save(const std::string& path) const {
@@ -151,9 +200,15 @@ void Results::save(const std::string& path) const {
                             {"launch_us", rounded(ceilings.launch_us)}}}};
   std::string text = "{\n";
   for (const auto& field : head.items()) text += fmt::format(" \"{}\": {},\n", field.key(), text_of(field.value()));
-  text += fmt::format(" \"variants\": {},\n \"checks\": {},\n \"timings\": {}\n}}\n", lines_of(variants),
-                      lines_of(checks), lines_of(timings));
-  write_file(path, text);
+  text += fmt::format(" \"variants\": {},\n \"checks\": {},\n \"timings\": {}", lines_of(variants), lines_of(checks),
+                      lines_of(timings));
+  if (!counts.empty()) text += ",\n \"counts\": " + lines_of(counts);
+  if (!sweep.op.empty()) {
+    text +=
+        fmt::format(",\n \"sweep\": {{\"op\": {}, \"shared_memory_limit\": {},\n \"cases\": {},\n \"results\": {}}}",
+                    text_of(sweep.op), sweep.shared_memory_limit, lines_of(sweep.cases), lines_of(sweep.points));
+  }
+  write_file(path, text + "\n}\n");
 }
 
 }  // namespace anywarp::bench

@@ -1,7 +1,6 @@
 #include "bench/timer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -39,7 +38,7 @@ int cold_copies(Device device, std::size_t bytes) {
   return static_cast<int>(std::min<std::size_t>((cold_bytes - 1) / std::max<std::size_t>(bytes, 1) + 1, max_launches));
 }
 
-Time time_launches(const Stream& stream, int copies, const std::function<void(int)>& launch) {
+Time time_launches(const Stream& stream, int copies, const std::function<void(int)>& launch, Repeats repeats) {
   const bool graphs = stream.device().is_gpu() && build().platform.has_graphs;
   int next = 0;
   const auto batch_of = [&](int launches) {
@@ -58,13 +57,16 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
   const int launches = round * std::clamp(static_cast<int>(rounds), 1, std::max(max_launches / round, 1));
   const std::function<void()> batch = batch_of(launches);
 
-  std::array<double, 11> samples{};
+  for (int i = 0; i < repeats.warm_ups; ++i) seconds_of(stream, batch);
+  std::vector<double> samples(repeats.samples);
   for (double& sample : samples) {
     if (stream.device().is_gpu()) std::this_thread::sleep_for(rest);
     sample = seconds_of(stream, batch) / launches * 1e6;
   }
   std::sort(samples.begin(), samples.end());
-  return {samples[5], (samples[8] - samples[2]) / samples[5]};
+  const std::size_t last = samples.size() - 1;
+  const double median = (samples[last / 2] + samples[last - last / 2]) / 2;
+  return {median, (samples[last - last / 4] - samples[last / 4]) / median};
 }
 
 ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream)) {
@@ -94,12 +96,15 @@ ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream))
   }
 }
 
-Time ColdCall::time(const std::string& variant) const {
+Time ColdCall::time(const std::string& variant, Repeats repeats) const {
   const detail::AnyPlan plan = calls_.front().plan({variant});
   const Buffer workspace(stream_.device(), plan.workspace_bytes());
-  return time_launches(stream_, static_cast<int>(calls_.size()), [&](int copy) {
-    plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()});
-  });
+  return time_launches(
+      stream_, static_cast<int>(calls_.size()),
+      [&](int copy) {
+        plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()});
+      },
+      repeats);
 }
 
 }  // namespace anywarp::bench

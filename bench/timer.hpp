@@ -14,18 +14,24 @@ struct Time {
   double spread = 0;  // Between the quartiles, as a share of the median.
 };
 
+/// Of batches of launches.
+struct Repeats {
+  int warm_ups = 0;  // Beyond those that size the batch.
+  int samples = 11;
+};
+
 /// How many copies of inputs of this size it takes for each to have left the cache before its next turn.
 int cold_copies(Device device, std::size_t bytes);
 
 /// The time of one `launch(copy)` on `stream`, with `copy` going round from 0 to `copies` - 1.
-Time time_launches(const Stream& stream, int copies, const std::function<void(int copy)>& launch);
+Time time_launches(const Stream& stream, int copies, const std::function<void(int copy)>& launch, Repeats repeats = {});
 
 /// A call with its inputs copied `cold_copies` times. The outputs are shared.
 class ColdCall {
  public:
   ColdCall(const Call& call, Stream stream);
 
-  Time time(const std::string& variant) const;
+  Time time(const std::string& variant, Repeats repeats = {}) const;
 
  private:
   Stream stream_;

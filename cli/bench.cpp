@@ -51,18 +51,6 @@ void time_case(const Case& timed, const BenchOptions& options, bench::Results& r
   }
 }
 
-/// The reference keeps a double and a bound for each output, so it needs several times the operation's own bytes.
-void require_room(const Case& timed) {
-  for (const Device device : {default_device(), Device::host()}) {
-    const auto installed = static_cast<double>(usable_device(device).memory_bytes);
-    const double needed = timed.work.bytes * (device.is_gpu() ? 1 : 2);
-    if (needed > installed) {
-      fail("out of memory on {}: {} needs at least {:.0f} MiB, and there are {:.0f}", to_string(device), timed.name,
-           needed / MiB, installed / MiB);
-    }
-  }
-}
-
 }  // namespace
 
 int bench(const BenchOptions& options) {

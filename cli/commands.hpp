@@ -26,6 +26,25 @@ struct BenchOptions : SuiteOptions {
   bool all_variants = false;
 };
 
+struct TuneOptions : SuiteOptions {
+  std::vector<std::string> shapes;
+  std::vector<int> rows, columns, warps;  // Of the variants to try; empty for all.
+  /// paged_attention's sizes, as its family of cases names them.
+  std::vector<std::int64_t> prefixes{128, 512, 2048, 8192};
+  std::map<std::string, std::int64_t> model{{"b", 1},        {"q", 1},     {"head_size", 128}, {"heads", 64},
+                                            {"kv_heads", 8}, {"page", 16}, {"bf16", 0}};
+  bool names_model = false;
+  int warm_ups = 3, repeats = 10;
+  std::size_t shared_memory_limit = 0;
+  std::string write;
+};
+
+struct ReportOptions {
+  std::vector<std::string> files;
+  std::string markdown, html, svg, against;
+  std::vector<std::string> charted;
+};
+
 struct RunOptions {
   std::string op;
   std::string in;
@@ -38,7 +57,8 @@ int info(const std::string& json);
 int check(const SuiteOptions& options);
 int bench(const BenchOptions& options);
 int run(const RunOptions& options);
-int report(const std::vector<std::string>& files, const std::string& markdown);
-int count(const std::string& op);
+int tune(const TuneOptions& options);
+int report(const ReportOptions& options);
+int count(const SuiteOptions& options);
 
 }  // namespace anywarp::cli

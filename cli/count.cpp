@@ -4,8 +4,8 @@
 #include <set>
 
 #include "backends/emulator/control.hpp"
-#include "cli/commands.hpp"
 #include "cli/progress.hpp"
+#include "cli/suite.hpp"
 #include "tests/conformance/catalogue.hpp"
 #include "tests/conformance/instance.hpp"
 
@@ -41,9 +41,10 @@ constexpr int sampled_blocks = 1;
 
 }  // namespace
 
-int count(const std::string& op) {
-  const std::vector<conformance::Case> cases = conformance::cases_to_time(op, conformance::Suite::full);
+int count(const SuiteOptions& options) {
+  const std::vector<conformance::Case> cases = conformance::cases_to_time(options.op, conformance::Suite::full);
   if constexpr (ANYWARP_EMULATED) {
+    bench::Results results = begin_results(options);
     emulator::settings().counted_blocks = sampled_blocks;
     emulator::settings().counts_one_launch = true;
     Progress progress(cases.size());
@@ -63,9 +64,13 @@ int count(const std::string& op) {
           emulator::counts() = {};
           instance.enqueue(plan);
           fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
+          const emulator::Counts& counts = emulator::counts();
+          results.counts.push_back({timed.operation->name, timed.name, plan.variant(), timed.work, counts.blocks,
+                                    counts.shared_bytes, counts.bank_conflicts});
         }
       }
     }
+    save_results(results, options);
     return done;
   }
   fail("count needs the emulator; build with scripts/build PLATFORM --emulate");

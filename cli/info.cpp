@@ -1,10 +1,10 @@
 #include <optional>
 
-#include "bench/files.hpp"
 #include "bench/report/table.hpp"
 #include "bench/results.hpp"
 #include "cli/commands.hpp"
 #include "core/fail.hpp"
+#include "core/files.hpp"
 #include "core/runtime.hpp"
 #include "kernels/registry.hpp"
 

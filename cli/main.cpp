@@ -8,18 +8,69 @@
 namespace anywarp::cli {
 namespace {
 
-void add_suite_options(CLI::App& command, SuiteOptions& options) {
+void add_file_options(CLI::App& command, SuiteOptions& options) {
+  CLI::Option* json = command.add_option("--json", options.json, "Write a result file");
+  command.add_flag("--append", options.append, "Keep what that file already holds from this build")->needs(json);
+}
+
+void add_case_options(CLI::App& command, SuiteOptions& options, const char* suites) {
   using conformance::Suite;
   command.add_option("--op", options.op, "Only this operation");
   command
       .add_option_function<std::string>(
           "--suite", [&](const std::string& name) { options.suite = name == "full" ? Suite::full : Suite::quick; },
-          "quick (the default), or full for the real sizes")
+          suites)
       ->check(CLI::IsMember({"quick", "full"}));
   command.add_option("--case", options.name_part, "Only the cases whose names contain this");
   command.add_option("--variant", options.variant, "Only this variant or tier");
-  CLI::Option* json = command.add_option("--json", options.json, "Write a result file");
-  command.add_flag("--append", options.append, "Keep what that file already holds from this build")->needs(json);
+}
+
+void add_suite_options(CLI::App& command, SuiteOptions& options) {
+  add_case_options(command, options, "quick (the default), or full for the real sizes");
+  add_file_options(command, options);
+}
+
+void add_tune_options(CLI::App& command, TuneOptions& options) {
+  options.suite = conformance::Suite::full;
+  add_case_options(command, options, "full (the default), or quick");
+  command.get_option("--op")->required()->description("The operation");
+  CLI::Option* shape =
+      command.add_option("--shape", options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");
+  command.add_option("--block", options.rows, "Only variants with these rows")->delimiter(',');
+  command.add_option("--block-n", options.columns, "Only these columns; attention's keys follow --block without it")
+      ->delimiter(',');
+  command.add_option("--warps", options.warps, "Only these warps")->delimiter(',');
+  const auto of_model = [&](CLI::Option* option) {
+    return option->group("paged_attention's model")->excludes(shape)->each([&](const std::string& /*text*/) {
+      options.names_model = true;
+    });
+  };
+  of_model(command.add_option("--ctx-lens", options.prefixes, "Prefixes"))
+      ->delimiter(',')
+      ->check(CLI::Range(0, 1 << 30))
+      ->capture_default_str();
+  for (const auto& [flag, key, what] : {std::tuple{"--batch", "b", "Sequences"},
+                                        {"--seq-len", "q", "New tokens of each"},
+                                        {"--head-dim", "head_size", "Head size"},
+                                        {"--num-heads", "heads", "Query heads"},
+                                        {"--num-kv-heads", "kv_heads", "KV heads"},
+                                        {"--block-size", "page", "Tokens in a page"}}) {
+    of_model(command.add_option(flag, options.model[key], what))->check(CLI::Range(1, 1 << 20))->capture_default_str();
+  }
+  of_model(command.add_option_function<std::string>(
+               "--dtype", [&](const std::string& name) { options.model["bf16"] = name[0] == 'b' ? 1 : 0; },
+               "float16 (the default) or bfloat16"))
+      ->check(CLI::IsMember({"float16", "bfloat16", "f16", "bf16"}));
+  command.add_option("--warmup", options.warm_ups, "Batches before the timed ones")
+      ->check(CLI::Range(0, 10000))
+      ->capture_default_str();
+  command.add_option("--repeats", options.repeats, "Timed batches, of which the median counts")
+      ->check(CLI::Range(1, 10000))
+      ->capture_default_str();
+  command.add_option("--smem-limit", options.shared_memory_limit, "Another card's shared memory, as in 49152 or 48KiB")
+      ->transform(CLI::AsSizeValue(false));
+  command.add_option("--json,--output", options.json, "Keep the sweep in this result file, and resume from it");
+  command.add_option("--write", options.write, "Put rules for the winners in this file, beside those that it has");
 }
 
 int dispatch(int argc, char** argv) {
@@ -54,17 +105,29 @@ int dispatch(int argc, char** argv) {
   command->add_option("--variant", run_options.variant, "A variant or a tier");
   command->callback([&] { status = run(run_options); });
 
-  std::vector<std::string> files;
-  std::string markdown;
-  command = app.add_subcommand("report", "Merge result files into the matrix and the comparison");
-  command->add_option("FILE", files, "Result files")->required();
-  command->add_option("--markdown", markdown, "Also write the tables to this file");
-  command->callback([&] { status = report(files, markdown); });
+  TuneOptions tune_options;
+  command = app.add_subcommand("tune", "Check and time an operation's variants, and write rules for the winners");
+  add_tune_options(*command, tune_options);
+  command->callback([&] { status = tune(tune_options); });
 
-  std::string count_op;
+  ReportOptions report_options;
+  command = app.add_subcommand("report", "Merge result files into the matrix and the comparison");
+  command->add_option("FILE", report_options.files, "Result files")->required();
+  command->add_option("--markdown", report_options.markdown, "Also write the tables to this file");
+  command->add_option("--html", report_options.html, "Also write one page with the charts and every case");
+  command->add_option("--against", report_options.against,
+                      "Compare one FILE with this earlier one, and exit with 1 if it is worse");
+  CLI::Option* charted = command->add_option("--case", report_options.charted, "A case for --svg; may be repeated")
+                             ->allow_extra_args(false);
+  charted->needs(
+      command->add_option("--svg", report_options.svg, "Also write a chart of some cases' times")->needs(charted));
+  command->callback([&] { status = report(report_options); });
+
+  SuiteOptions count_options;
   command = app.add_subcommand("count", "In an emulated build, count what each preset does, as JSON lines");
-  command->add_option("--op", count_op, "Only this operation");
-  command->callback([&] { status = count(count_op); });
+  command->add_option("--op", count_options.op, "Only this operation");
+  add_file_options(*command, count_options);
+  command->callback([&] { status = count(count_options); });
 
   try {
     app.parse(argc, argv);

@@ -40,12 +40,12 @@ int run(const RunOptions& options) {
   set_attributes(call, options.attributes);
 
   // Planned from the header alone, so that a wrong shape is refused before any memory is taken.
-  const bench::InputFile file(options.in);
+  const InputFile file(options.in);
   const std::map<std::string, StoredTensor> stored = read_header(file);
   for (const auto& [name, entry] : stored) call.tensor(name) = Tensor(nullptr, entry.dtype, entry.shape, device);
   call.add_default_outputs();
   const detail::AnyPlan plan = call.plan({options.variant});
-  bench::require_writable(options.out);
+  require_writable(options.out);
 
   std::map<std::string, OwnedTensor> inputs;
   std::map<std::string, OwnedTensor> outputs;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "bench/json.hpp"
 #include "core/fail.hpp"
+#include "core/json.hpp"
 #include "core/platform.hpp"
 
 namespace anywarp::cli {
@@ -62,7 +62,7 @@ StoredTensor stored_of(const json& entry, std::size_t data_start, std::size_t da
   return {tensor.dtype(), tensor.shape(), data_start + range[0], static_cast<std::size_t>(bytes)};
 }
 
-void check_coverage(const bench::InputFile& file, const std::map<std::string, StoredTensor>& tensors, std::size_t end) {
+void check_coverage(const InputFile& file, const std::map<std::string, StoredTensor>& tensors, std::size_t end) {
   std::vector<std::tuple<std::size_t, std::size_t, std::string>> ranges;
   for (const auto& [name, stored] : tensors) {
     if (stored.bytes > 0) ranges.emplace_back(stored.offset, stored.bytes, name);
@@ -77,7 +77,7 @@ void check_coverage(const bench::InputFile& file, const std::map<std::string, St
   if (end != file.bytes()) fail("{}: its last {} bytes belong to no tensor", file.path(), file.bytes() - end);
 }
 
-std::string header_text(const bench::InputFile& file) {
+std::string header_text(const InputFile& file) {
   if (file.bytes() < length_bytes)
     fail("{} is truncated: it has {} bytes, too few for a safetensors header", file.path(), file.bytes());
   std::uint64_t length = 0;
@@ -95,9 +95,9 @@ std::string header_text(const bench::InputFile& file) {
 
 }  // namespace
 
-std::map<std::string, StoredTensor> read_header(const bench::InputFile& file) {
+std::map<std::string, StoredTensor> read_header(const InputFile& file) {
   const std::string text = header_text(file);
-  const json header = bench::parse_json(text, "the header of " + file.path());
+  const json header = parse_json(text, "the header of " + file.path());
   if (!header.is_object()) fail("the header of {} is not a JSON object", file.path());
   const std::size_t data_start = length_bytes + text.size();
   std::map<std::string, StoredTensor> tensors;
@@ -113,7 +113,7 @@ std::map<std::string, StoredTensor> read_header(const bench::InputFile& file) {
   return tensors;
 }
 
-Buffer read_tensor(const bench::InputFile& file, const StoredTensor& stored, Device device) {
+Buffer read_tensor(const InputFile& file, const StoredTensor& stored, Device device) {
   Buffer buffer(device, stored.bytes);
   std::string piece;
   for (std::size_t at = 0; at < stored.bytes; at += piece.size()) {
@@ -142,7 +142,7 @@ void write_safetensors(const std::string& path, const std::map<std::string, Owne
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = text.size();
 
-  bench::OutputFile file(path);
+  OutputFile file(path);
   file.write({reinterpret_cast<const char*>(&length), length_bytes});
   file.write(text);
   std::string piece;

@@ -6,7 +6,7 @@
 #include <anywarp/tensor.hpp>
 #include <map>
 
-#include "bench/files.hpp"
+#include "core/files.hpp"
 
 namespace anywarp::cli {
 
@@ -18,9 +18,9 @@ struct StoredTensor {
 };
 
 /// Throws unless the header is well formed and its tensors exactly fill the rest of the file.
-std::map<std::string, StoredTensor> read_header(const bench::InputFile& file);
+std::map<std::string, StoredTensor> read_header(const InputFile& file);
 
-Buffer read_tensor(const bench::InputFile& file, const StoredTensor& stored, Device device);
+Buffer read_tensor(const InputFile& file, const StoredTensor& stored, Device device);
 
 /// A dense tensor that fills its buffer.
 struct OwnedTensor {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "bench/files.hpp"
 #include "core/fail.hpp"
+#include "core/files.hpp"
 #include "core/selection.hpp"
 
 namespace anywarp::cli {
@@ -39,12 +39,29 @@ std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases
   return cases;
 }
 
+/// The reference keeps a double and a bound for each output, so it needs several times the operation's own bytes.
+void require_room(const conformance::Case& timed) {
+  for (const Device device : {default_device(), Device::host()}) {
+    const auto installed = static_cast<double>(usable_device(device).memory_bytes);
+    const double needed = timed.work.bytes * (device.is_gpu() ? 1 : 2);
+    if (needed > installed) {
+      fail("out of memory on {}: {} needs at least {:.0f} MiB, and there are {:.0f}", to_string(device), timed.name,
+           needed / MiB, installed / MiB);
+    }
+  }
+}
+
 bench::Results begin_results(const SuiteOptions& options) {
   bench::Results results = bench::Results::of_device();
-  bench::require_writable(options.json);
+  require_writable(options.json);
   bench::Results rehearsal = results;
   add_earlier(rehearsal, options);
   return results;
+}
+
+void save_results(bench::Results results, const SuiteOptions& options) {
+  add_earlier(results, options);
+  if (!options.json.empty()) results.save(options.json);
 }
 
 int finish_results(bench::Results results, const SuiteOptions& options) {
@@ -60,8 +77,7 @@ int finish_results(bench::Results results, const SuiteOptions& options) {
   }
   fmt::print("{} checks passed, {} failed\n", passed, failed);
   std::fflush(stdout);
-  add_earlier(results, options);
-  if (!options.json.empty()) results.save(options.json);
+  save_results(std::move(results), options);
   return failed > 0 ? check_failed : done;
 }
 

@@ -18,4 +18,9 @@ bench::Results begin_results(const SuiteOptions& options);
 /// Saves them if asked to, and returns the exit status.
 int finish_results(bench::Results results, const SuiteOptions& options);
 
+void save_results(bench::Results results, const SuiteOptions& options);
+
+/// Throws if a case is too large for this machine.
+void require_room(const conformance::Case& timed);
+
 }  // namespace anywarp::cli

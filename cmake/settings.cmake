@@ -19,6 +19,13 @@ endif()
 find_package(fmt 8 REQUIRED)
 find_package(Threads REQUIRED)
 
+find_package(nlohmann_json 3.10 REQUIRED)
+add_library(anywarp_json INTERFACE)
+target_link_libraries(anywarp_json INTERFACE nlohmann_json::nlohmann_json)
+# Makes a message about a wrong value say where in the file it is. GCC 12 then misreads the library's union.
+target_compile_definitions(anywarp_json INTERFACE JSON_DIAGNOSTICS=1)
+target_compile_options(anywarp_json INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
+
 add_library(anywarp_settings INTERFACE)
 target_include_directories(anywarp_settings INTERFACE "${ANYWARP_ROOT}" "${ANYWARP_ROOT}/core/include")
 target_link_libraries(anywarp_settings INTERFACE fmt::fmt Threads::Threads)

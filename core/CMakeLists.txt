@@ -1,1 +1,3 @@
-anywarp_add_part(anywarp_core arguments.cpp buffer.cpp call.cpp device.cpp parameters.cpp plan.cpp selection.cpp stream.cpp tensor.cpp)
+anywarp_add_part(anywarp_core arguments.cpp buffer.cpp call.cpp device.cpp files.cpp json.cpp parameters.cpp plan.cpp
+                 rules.cpp selection.cpp stream.cpp tensor.cpp)
+target_link_libraries(anywarp_core PRIVATE anywarp_json)

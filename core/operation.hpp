@@ -25,7 +25,7 @@ struct LaunchContext {
 struct Variant {
   std::string name;  // tier.parameters
   Device::Kind runs_on = Device::Kind::gpu;
-  bool opt_in = false;           // Used only when it or its tier is asked for.
+  bool opt_in = false;  // Used only when it is named, by the caller or by a rule; or when its tier has no other.
   std::size_t shared_bytes = 0;  // The least that it needs.
 
   /// For a variant whose need depends on the problem.
@@ -47,6 +47,17 @@ struct Variant {
   bool is_named(std::string_view request) const { return request.empty() || request == name || request == tier(); }
 };
 
+/// One of the sizes by which tuned rules tell problems apart.
+struct Size {
+  /// What a rule that was tuned at one value covers: it alone, down to half of it, or from half to twice.
+  enum class Reach { exact, up_to, around };
+
+  std::string_view name;
+  std::int64_t value;
+  Reach reach = Reach::exact;
+};
+using Sizes = std::vector<Size>;
+
 namespace detail {
 
 struct Operation {
@@ -63,6 +74,8 @@ struct Operation {
   std::vector<Variant> variants;
   /// Reads the index tensors, if there are any, and throws for the first bad entry.
   std::function<void(OpRef)> check_indices;
+  /// For an operation that has tile parameters.
+  std::function<Sizes(OpRef)> sizes;
 };
 
 }  // namespace detail

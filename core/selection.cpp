@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
+#include "core/rules.hpp"
 
 namespace anywarp {
 namespace {
@@ -30,16 +31,39 @@ bool suits(const Variant& variant, const void* op, Device device) {
   return !variant.suits || variant.suits(OpRef{op}, usable_device(device));
 }
 
-const Variant& choose(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
+/// Null if no rule covers the problem, or if its variant cannot take it.
+const Variant* ruled_variant(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
+  const Rules& rules = Rules::in_force(options);
+  // A GPU build's host tensors are none of what was tuned.
+  const Rule* rule = device.kind == default_device().kind ? rules.find(operation, op, usable_device(device)) : nullptr;
+  if (rule == nullptr) return nullptr;
+  const auto variant = std::find_if(operation.variants.begin(), operation.variants.end(),
+                                    [&](const Variant& own) { return own.name == rule->variant; });
+  if (variant == operation.variants.end()) {
+    fail("{}: {} has a rule for {}, which is not in this build; build with -DANYWARP_RULES set to that file",
+         operation.name, rules.source(), rule->variant);
+  }
+  if (!variant->is_named(options.variant) || !obstacle(*variant, op, device, options).empty()) return nullptr;
+  if (logging())
+    fmt::print(stderr, "anywarp: {} uses {}, by a rule of {}\n", operation.name, variant->name, rules.source());
+  return &*variant;
+}
+
+}  // namespace
+
+const Variant& default_variant(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
   const Variant* last_able = nullptr;
   std::string passed_over;
   const auto chosen = [&](const Variant& variant) -> const Variant& {
     if (logging()) fmt::print(stderr, "anywarp: {} uses {}{}\n", operation.name, variant.name, passed_over);
     return variant;
   };
-  for (const Variant* variant : find_variants(operation, options.variant)) {
+  const std::vector<const Variant*> named = find_variants(operation, options.variant);
+  const bool all_opt_in =
+      std::all_of(named.begin(), named.end(), [](const Variant* variant) { return variant->opt_in; });
+  for (const Variant* variant : named) {
     std::string reason = obstacle(*variant, op, device, options);
-    if (reason.empty() && variant->opt_in && options.variant.empty()) reason = "it is used only on request";
+    if (reason.empty() && variant->opt_in && !all_opt_in) reason = "it is used only on request";
     if (reason.empty()) {
       if (suits(*variant, op, device)) return chosen(*variant);
       last_able = variant;
@@ -52,8 +76,6 @@ const Variant& choose(const Operation& operation, const void* op, Device device,
   fail("{}: no variant{} can run this problem:{}", operation.name,
        options.variant.empty() ? "" : " named " + options.variant, passed_over);
 }
-
-}  // namespace
 
 std::vector<const Variant*> find_variants(const Operation& operation, std::string_view request) {
   std::vector<const Variant*> found;
@@ -76,7 +98,10 @@ std::string obstacle(const Variant& variant, const void* op, Device device, cons
 std::vector<const Variant*> select_variants(const Operation& operation, const void* op, Device device,
                                             const PlanOptions& options) {
   usable_device(device);
-  std::vector<const Variant*> order{&choose(operation, op, device, options)};
+  // A variant's full name leaves no choice, so rules that do not fit this build cannot get in its way.
+  const Variant* ruled =
+      options.variant.find('.') == std::string::npos ? ruled_variant(operation, op, device, options) : nullptr;
+  std::vector<const Variant*> order{ruled != nullptr ? ruled : &default_variant(operation, op, device, options)};
   for (const bool suited : {true, false}) {
     for (const Variant& variant : operation.variants) {
       if (&variant != order.front() && !variant.opt_in && device_obstacle(variant, op, device, options).empty() &&

@@ -15,6 +15,9 @@ std::vector<const Variant*> find_variants(const Operation& operation, std::strin
 /// Why `variant` cannot compute `op` on `device`; empty if it can.
 std::string obstacle(const Variant& variant, const void* op, Device device, const PlanOptions& options);
 
+/// What is used when no rule applies.
+const Variant& default_variant(const Operation& operation, const void* op, Device device, const PlanOptions& options);
+
 /// The variant to use, followed by the others that fit the device, to fall back on in that order.
 std::vector<const Variant*> select_variants(const Operation& operation, const void* op, Device device,
                                             const PlanOptions& options);

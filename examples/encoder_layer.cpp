@@ -35,7 +35,8 @@ class Program {
   }
 
   Matrix download(const Tensor& halves) const {
-    Eigen::Matrix<Eigen::bfloat16, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> values(halves.shape(0), halves.shape(1));
+    Eigen::Matrix<Eigen::bfloat16, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> values(halves.shape(0),
+                                                                                           halves.shape(1));
     for (const anywarp::Buffer& buffer : buffers_) {
       if (buffer.data() == halves.data()) buffer.download(values.data(), buffer.bytes());
     }
@@ -46,7 +47,9 @@ class Program {
   void add(const Op& op) {
     const auto plan = anywarp::plan(op);
     const anywarp::Buffer& scratch = buffers_.emplace_back(device_, plan.workspace_bytes());
-    steps_.emplace_back([this, op, plan, workspace = anywarp::Workspace{scratch.data(), scratch.bytes()}] { plan.run(op, stream_, workspace); });
+    steps_.emplace_back([this, op, plan, workspace = anywarp::Workspace{scratch.data(), scratch.bytes()}] {
+      plan.run(op, stream_, workspace);
+    });
   }
 
   void run() const {
@@ -69,7 +72,9 @@ Tensor reshaped(const Tensor& dense, const Dims& shape) { return {dense.data(), 
 /// The residual stream after the layer. Its last addition would be the next layer's `add_norm`.
 Matrix run_layer(const Layer& layer) {
   Program program;
-  const auto halves = [&](const Matrix& m) { return program.upload<Eigen::bfloat16>(m, {m.rows(), m.cols()}, DType::bf16); };
+  const auto halves = [&](const Matrix& m) {
+    return program.upload<Eigen::bfloat16>(m, {m.rows(), m.cols()}, DType::bf16);
+  };
   const auto floats = [&](const Matrix& m, const Dims& shape) { return program.upload<float>(m, shape, DType::f32); };
   const Tensor x = halves(layer.x);
   const Tensor normed = program.empty({tokens, width});
@@ -102,7 +107,9 @@ int main() {
     const Layer layer;
     const Matrix expected = layer.reference();
     // Each row's error, against what the layer adds to it. Eight roundings to bf16 come to about 1%.
-    const double error = ((run_layer(layer) - expected).rowwise().norm().array() / (expected - layer.x).rowwise().norm().array()).maxCoeff<Eigen::PropagateNaN>();
+    const double error =
+        ((run_layer(layer) - expected).rowwise().norm().array() / (expected - layer.x).rowwise().norm().array())
+            .maxCoeff<Eigen::PropagateNaN>();
     std::cout << "the worst row is off by " << 100 * error << "% of its change\n";
     return error < 0.02 ? 0 : 1;
   } catch (const anywarp::Error& error) {

@@ -40,7 +40,8 @@ struct Layer {
     const Eigen::ArrayXXd a = vectors.leftCols(head_size / 2);
     const Eigen::ArrayXXd b = vectors.rightCols(head_size / 2);
     Matrix out(length, head_size);
-    out << (a * angles.array().cos() - b * angles.array().sin()).matrix(), (b * angles.array().cos() + a * angles.array().sin()).matrix();
+    out << (a * angles.array().cos() - b * angles.array().sin()).matrix(),
+        (b * angles.array().cos() + a * angles.array().sin()).matrix();
     return out;
   }
 
@@ -56,13 +57,15 @@ struct Layer {
         for (int j = 0; j < length; ++j) weights(i, j) *= std::max(i, j) < lens(b) && std::abs(i - j) <= window ? 1 : 0;
         if (i < lens(b)) weights.row(i) /= weights.row(i).sum();
       }
-      out.block(b * length, index % heads * head_size, length, head_size) = times_transposed(weights, part(2).transpose());
+      out.block(b * length, index % heads * head_size, length, head_size) =
+          times_transposed(weights, part(2).transpose());
     }
     return out;
   }
 
   Matrix reference() const {
-    const Matrix stream = x + times_transposed(attention(times_transposed(normalised(x, first_norm), to_qkv)), from_heads);
+    const Matrix stream =
+        x + times_transposed(attention(times_transposed(normalised(x, first_norm), to_qkv)), from_heads);
     const Matrix both = times_transposed(normalised(stream, second_norm), to_hidden);
     const Matrix gates = both.leftCols(hidden).unaryExpr([](double g) { return g * std::erfc(-g / std::sqrt(2)) / 2; });
     return stream + times_transposed(gates.cwiseProduct(both.rightCols(hidden)), from_hidden);

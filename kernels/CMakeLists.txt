@@ -9,6 +9,7 @@ foreach(operation IN LISTS ANYWARP_KERNEL_FOLDERS)
 
   anywarp_add_part(anywarp_${operation} ${operation}/${operation}.cpp)
   target_link_libraries(anywarp_${operation} PRIVATE anywarp_headers)
+  target_include_directories(anywarp_${operation} PRIVATE "${ANYWARP_GENERATED}")
   set(has_tile 0)
   set(has_native 0)
   if(ANYWARP_PRIMITIVES)

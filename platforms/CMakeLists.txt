@@ -5,3 +5,4 @@ target_compile_definitions(anywarp_platform PRIVATE
   ANYWARP_DEVICE_COMPILER="${ANYWARP_DEVICE_COMPILER}"
   ANYWARP_STAND_IN_COMPILER=${ANYWARP_STAND_IN_COMPILER}
   ANYWARP_VERSION="${PROJECT_VERSION}")
+target_include_directories(anywarp_platform PRIVATE "${ANYWARP_GENERATED}")

@@ -36,10 +36,7 @@ def nvidia_kernels(binary: Path) -> dict[str, Kernel]:
     for listing in output_of("cuobjdump", "-sass", binary).split("Function : ")[1:]:
         code = kernels[listing.split(maxsplit=1)[0]].code
         for address, text in re.findall(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;", listing):
-            branch = re.search(r"BRA .*?0x([0-9a-f]+)", text)
-            # A long loop may be closed by a call that never returns.
-            call = re.search(r"CALL.*?0x([0-9a-f]+)", text)
-            branch = call if call and int(call[1], 16) < int(address, 16) else branch
+            branch = re.search(r"BRA(?:\.U)? .*?0x([0-9a-f]+)", text)
             code.append(Instruction(int(address, 16), text, int(branch[1], 16) if branch else -1))
     for kernel in kernels.values():
         if not any(re.search(r"\bSTL", step.text) for step in kernel.code):

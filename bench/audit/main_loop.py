@@ -67,7 +67,7 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
     backward = [(last, head) for last, heads in enumerate(following) for head in heads if head <= last]
     multiplying = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
     # Within a loop, the ways through a gather or through element loads are for rare inputs.
-    rare = {head for _, head in backward} - {head for _, head in multiplying}
+    rare = {head for last, head in backward if has(code[head:last], LOAD)} - {head for _, head in multiplying}
     rare |= {place for place, step in enumerate(code) if ELEMENT_LOAD.search(step.text)}
     loops = [longest_cycle(code, following, last, head, rare) for last, head in multiplying]
     fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]

@@ -18,13 +18,34 @@ std::size_t add_once(std::vector<Item>& items, const Item& item) {
   return items.size() - 1;
 }
 
+/// What a tier's variants made of one case.
+struct CaseLine {
+  int passed = 0;
+  double worst = 0;
+  std::string failure, other;
+
+  void add(const Check& check) {
+    passed += check.verdict.status == Status::passed ? 1 : 0;
+    worst = std::max(worst, check.verdict.worst);
+    if (check.verdict.status == Status::failed)
+      failure = fmt::format("{} FAILED, {}", check.variant, check.verdict.detail);
+    if (other.empty()) other = fmt::format("{}, {}", to_string(check.verdict.status), check.verdict.detail);
+  }
+
+  std::string text() const {
+    return !failure.empty() ? failure : passed > 0 ? fmt::format("{} passed, {:.2f}", passed, worst) : other;
+  }
+};
+
 /// Cases by name. One that any variant failed has not passed.
 struct Tally {
   std::map<Status, std::set<std::string>> cases;
   double worst = 0;
   std::map<Status, std::string> first_detail;
+  std::map<std::string, CaseLine> lines;
 
   void add(const Check& check) {
+    lines[check.name].add(check);
     cases[check.verdict.status].insert(check.name);
     worst = std::max(worst, check.verdict.worst);
     first_detail.emplace(check.verdict.status, fmt::format("{}: {}", check.name, check.verdict.detail));
@@ -72,18 +93,26 @@ class Matrix {
     for (const Results& file : files) add(file);
   }
 
-  Table table() {
+  CorrectnessMatrix table() {
+    decltype(CorrectnessMatrix::cases) cases;
     Table table{"Correctness: evidence, cases passed, worst error as a share of its bound",
                 {"operation", "platform", "native", "tile", "generic"}};
     for (const std::string& op : operations_) {
       for (const std::string& platform : platforms_) {
         table.rows.push_back({op, platform});
-        for (const char* tier : {"native", "tile", "generic"})
+        for (const char* tier : {"native", "tile", "generic"}) {
+          for (const auto& [evidence, tally] : cells_[{op, platform, tier}].tallies) {
+            for (const auto& [name, line] : tally.lines) {
+              cases[{table.rows.size() - 1, table.rows.back().size()}].push_back(
+                  fmt::format("{}: {} ({})", name, line.text(), to_string(evidence)));
+            }
+          }
           table.rows.back().push_back(describe(op, platform, tier));
+        }
       }
     }
     for (std::size_t i = 0; i < reasons_.size(); ++i) table.notes.push_back(fmt::format("({}) {}", i + 1, reasons_[i]));
-    return table;
+    return {table, cases};
   }
 
  private:
@@ -147,7 +176,7 @@ class Matrix {
 
 }  // namespace
 
-Table correctness_matrix(const std::vector<Results>& files) { return Matrix(files).table(); }
+CorrectnessMatrix correctness_matrix(const std::vector<Results>& files) { return Matrix(files).table(); }
 
 Table check_table(const Results& results) {
   Table table{fmt::format("Checks of {} on {} ({})", results.platform, results.device, to_string(results.evidence)),

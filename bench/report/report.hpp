@@ -5,8 +5,20 @@
 
 namespace anywarp::bench {
 
+struct CorrectnessMatrix {
+  Table table;
+  /// A line for each case behind a cell, by row and column.
+  std::map<std::pair<std::size_t, std::size_t>, std::vector<std::string>> cases;
+};
+
 /// Operation × platform × tier: the best evidence, the cases passed, the worst error, and the reason for each gap.
-Table correctness_matrix(const std::vector<Results>& files);
+CorrectnessMatrix correctness_matrix(const std::vector<Results>& files);
+
+/// The timings of each case, in the order in which the cases first appear.
+std::vector<std::vector<const Timing*>> by_case(const Results& results);
+
+/// What `plan` picks if that is of this tier, else the tier's fastest. Null if it has none.
+const Timing* best_of(const std::vector<const Timing*>& timings, const std::string& tier);
 
 /// One row a case: the selected variant, each tier's best and the fastest peer.
 Table comparison(const Results& results);
@@ -19,5 +31,28 @@ std::vector<Table> measure_tables(const Results& results);
 
 /// One row a variant, with every failure as a note.
 Table check_table(const Results& results);
+
+/// One table for each case of a sweep, and last one of the best variants.
+std::vector<Table> sweep_tables(const Results& results);
+
+/// As CCCL's tuner prints them: each variant, and its speed-up in each case.
+std::string sweep_lines(const Sweep& sweep);
+
+/// For each platform that has counts and no times.
+std::vector<Table> count_tables(const std::vector<Results>& files);
+
+struct Changes {
+  Table table;
+  int regressions = 0;  // Times that are slower beyond the noise, and checks that newly fail.
+};
+
+/// Throws if the two have nothing in common.
+Changes changes(const Results& before, const Results& now);
+
+/// `changed` may be null.
+std::string html_page(const std::vector<Results>& files, const Changes* changed);
+
+/// An SVG file of these cases' times.
+std::string time_chart(const std::vector<Results>& files, const std::vector<std::string>& cases);
 
 }  // namespace anywarp::bench

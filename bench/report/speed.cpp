@@ -23,7 +23,8 @@ Table speed_table(const Results& results, std::vector<std::string> header) {
   return table;
 }
 
-/// The timings of each case, in the order in which the cases first appear.
+}  // namespace
+
 std::vector<std::vector<const Timing*>> by_case(const Results& results) {
   std::vector<std::vector<const Timing*>> cases;
   std::map<std::pair<std::string, std::string>, std::size_t> places;
@@ -35,7 +36,6 @@ std::vector<std::vector<const Timing*>> by_case(const Results& results) {
   return cases;
 }
 
-/// What `plan` picks if that is of this tier, else the tier's fastest. Null if it has none.
 const Timing* best_of(const std::vector<const Timing*>& timings, const std::string& tier) {
   const Timing* best = nullptr;
   for (const Timing* timing : timings) {
@@ -45,8 +45,6 @@ const Timing* best_of(const std::vector<const Timing*>& timings, const std::stri
   }
   return best;
 }
-
-}  // namespace
 
 Table comparison(const Results& results) {
   Table table =

@@ -239,6 +239,15 @@ void check_encoder_indices(const EncoderAttention& op) {
   }
 }
 
+Sizes sizes_of(const Problem& p) {
+  return {{"keys", lesser(p.expected_keys, p.behind + lesser(p.ahead, max_length / 2) + 1), Size::Reach::around},
+          {"tokens", p.tokens, Size::Reach::up_to},
+          {"sequences", p.sequences, Size::Reach::up_to},
+          {"heads", i64{p.kv_heads} * p.group},
+          {"kv_heads", p.kv_heads},
+          {"head_size", p.head_size}};
+}
+
 }  // namespace
 
 const Operation& paged_attention_operation() {
@@ -273,6 +282,7 @@ const Operation& paged_attention_operation() {
       paged_output,
       shared_variants(paged_problem),
       check_paged_indices,
+      [](const Op& op) { return sizes_of(paged_problem(op)); },
   };
   return operation;
 }
@@ -290,6 +300,7 @@ const Operation& encoder_attention_operation() {
       encoder_output,
       shared_variants(encoder_problem),
       check_encoder_indices,
+      [](const Op& op) { return sizes_of(encoder_problem(op)); },
   };
   return operation;
 }

@@ -78,8 +78,8 @@ class KeyTable {
   int pages_[passes] = {};
 };
 
-/// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those that
-/// are not wanted load a `spare` chunk, which is the workspace's first.
+/// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those
+/// that are not wanted load a `spare` chunk, which is the workspace's first.
 inline constexpr bool always_loads = tile::Copies<1>::max_stages == 2;
 
 /// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
@@ -88,29 +88,34 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   using Share = tile::TileShare<Tile, threads>;
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of, const char* spare) {
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
+                              VectorOf vector_of, const char* spare) {
     if (!always_loads && !format.has_half_chunks()) return;
     const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
     // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
     const char* sources[Share::passes];
     AW_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) sources[pass] = spare;
-    if (format.has_half_chunks()) Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
+    if (format.has_half_chunks())
+      Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
     AW_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) {
       if (!always_loads && !Share::takes_part(pass)) continue;
-      copies.start(pass, tile.offset(Share::row(pass), Share::chunk()), sources[pass], always_loads || Share::chunk() < pieces);
+      copies.start(pass, tile.offset(Share::row(pass), Share::chunk()), sources[pass],
+                   always_loads || Share::chunk() < pieces);
     }
   }
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces, VectorOf vector_of) {
+  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
+                               VectorOf vector_of) {
     Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
     if (format.has_half_chunks() && (!always_loads || Share::chunk() < pieces)) return;
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
-      simt::store_shared(tile.offset(row, Share::chunk()),
-                         Share::chunk() < pieces ? format.gather<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
+      simt::store_shared(
+          tile.offset(row, Share::chunk()),
+          Share::chunk() < pieces ? format.gather<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
     }
   }
 };
@@ -125,8 +130,24 @@ class ValueCopy {
   using ByKey = tile::SharedTile<keys, 2 * head>;
   using ByElement = tile::SharedTile<head, 2 * keys>;
 
-  AW_DEVICE ValueCopy(const Problem& p, const BlockNote& block, int base)
-      : format_(p.value_format(block.cached != 0)),
+ private:
+  using Along = VectorRows<T, ByKey, threads>;
+  using Across = tile::TileShare<ByElement, threads>;
+  static constexpr bool transposes = !tile::Atom::has_matrix_loads;
+
+  // To transpose, a thread takes one chunk of each of a run of keys. Neighbours take neighbouring runs, and so store
+  // along a row of the tile.
+  static constexpr int run = keys >= 64 && (Along::passes >= 4 || keys > 2 * threads) ? 4 : 2, runs = keys / run;
+  static constexpr int run_passes = ceil_div(runs * ByKey::chunks, threads);
+  static_assert(!transposes || threads % runs == 0);
+  static constexpr int count = greater(Across::passes, transposes ? run* run_passes : Along::passes);
+
+ public:
+  using Copies = tile::Copies<count>;
+
+  AW_DEVICE ValueCopy(Copies& copies, const Problem& p, const BlockNote& block, int base)
+      : copies_(copies),
+        format_(p.value_format(block.cached != 0)),
         live_(block.live),
         pieces_(p.pieces()),
         base_(base),
@@ -151,7 +172,8 @@ class ValueCopy {
         }
       }
       AW_UNROLL
-      for (int i = 0; i < count; ++i) copies_.start(i, 0, along_tokens_ || format_.has_half_chunks() ? sources[i] : spare, true);
+      for (int i = 0; i < count; ++i)
+        copies_.start(i, 0, along_tokens_ || format_.has_half_chunks() ? sources[i] : spare, true);
     } else if (along_tokens_) {
       const char* address = first_along_tokens(value_of) + Across::first_row() * format_.element_pitch;
       Across::for_each_pass([&](int pass, int row) {
@@ -183,25 +205,13 @@ class ValueCopy {
       for (int pass = 0; pass < run_passes; ++pass) {
         store_transposed(pass, [&](int i) {
           return format_.gather<T, tile::GlobalMemory>(value_of(first_of_run() + i),
-                                                     lesser(run_chunk(pass), pieces_ - 1));
+                                                       lesser(run_chunk(pass), pieces_ - 1));
         });
       }
     }
   }
 
  private:
-  using Along = VectorRows<T, ByKey, threads>;
-  using Across = tile::TileShare<ByElement, threads>;
-  static constexpr bool transposes = !tile::Atom::has_matrix_loads;
-
-  // To transpose, a thread takes one chunk of each of a run of keys. Neighbours take neighbouring runs, and so store
-  // along a row of the tile.
-  static constexpr int run = keys >= 64 && Along::passes >= 4 ? 4 : 2, runs = keys / run;
-  static constexpr int run_passes = ceil_div(runs * ByKey::chunks, threads);
-  static_assert(!transposes || threads % runs == 0);
-  static constexpr int count = greater(Across::passes, transposes ? run* run_passes : Along::passes);
-  using Copies = tile::Copies<count>;
-
   /// The table's entry is for the nearest live key, which lies in this thread's chunk if any does.
   template <class ValueOf>
   AW_DEVICE const char* first_along_tokens(ValueOf value_of) const {
@@ -264,7 +274,7 @@ class ValueCopy {
     }
   }
 
-  Copies copies_;
+  Copies& copies_;
   VectorFormat format_;
   KeyRange live_;
   int pieces_;

@@ -29,6 +29,7 @@ struct TileLayout {
 
   using Scores = tile::Sums<Atom, row_atoms, warp_keys / Atom::cols>;
   using Output = tile::Sums<Atom, row_atoms, head / Atom::cols>;
+  static constexpr int sums = Scores::registers + Output::registers;
   using QueryTile = tile::SharedTile<rows, 2 * head>;
   using KeyTile = tile::SharedTile<keys, 2 * head>;
   using Table = KeyTable<keys, threads>;
@@ -83,7 +84,8 @@ class TileKernel {
   using Values = ValueCopy<T, head, Layout::keys, threads>;
   using Queue = tile::Copies<1>;
 
-  AW_DEVICE explicit TileKernel(const Arguments& a) : p_(a.problem), spare_(reinterpret_cast<const char*>(a.schedule.partials)), softmax_(first_row()) {}
+  AW_DEVICE explicit TileKernel(const Arguments& a)
+      : p_(a.problem), spare_(reinterpret_cast<const char*>(a.schedule.partials)), softmax_(first_row()) {}
 
   /// The main loop reads the unit from here when it needs it, and has the registers for its sums.
   static AW_DEVICE tile::SharedRecord<Unit> record() { return {Layout::unit_base}; }
@@ -118,24 +120,26 @@ class TileKernel {
       simt::barrier();
       rescale(KeyTile{0}, Layout::key_factors);
 
-      const BlockNote block = table_.note(index).load();
-      Values values(p_, block, Layout::value_base);
+      // The note is read again at each use, so that it takes no registers beside the scores.
+      typename Values::Copies copies;
+      const auto values = [&] { return Values(copies, p_, table_.note(index).load(), Layout::value_base); };
       simt::keep_in_place(index, [&] {
         if (has_next) start_table(record().load(), index + 1);
-        values.start(value_of, spare_);
+        values().start(value_of, spare_);
       });
       Queue::commit();
       Weights weights;
-      if (multiplies()) weigh(index, block.masked != 0, weights);
+      if (multiplies()) weigh(index, table_.note(index).load().masked != 0, weights);
+      const bool by_element = values().by_element();
       simt::keep_in_place(index + 1, [&] {
-        values.finish(value_of);
+        values().finish(value_of);
         if (has_next) finish_table(record().load(), index + 1);
       });
       simt::barrier();
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
 
       copy_keys(index + 1, has_next, [&] {
-        if (multiplies()) add_values(weights, values.by_element());
+        if (multiplies()) add_values(weights, by_element);
       });
       if (p_.v_scale != 1 && index + 1 == lesser(record().load().cached_blocks, end)) {
         output_.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= p_.v_scale; });
@@ -216,10 +220,9 @@ class TileKernel {
       });
     }
     softmax_.score(p_, record(), index, Layout::config.keys, masked, first_key(), scores);
-    // On its own, since ptxas would spill to interleave it with what follows.
-    simt::keep_in_place(index, [&] { softmax_.absorb(scores, p_.scoring.rate()); });
-    weights.take(scores);
+    softmax_.absorb(scores, p_.scoring.rate());
     softmax_.shrink(output_);
+    weights.take(scores);
   }
 
   AW_DEVICE void add_values(const Weights& weights, bool by_element) {

@@ -8,18 +8,13 @@
 
 namespace anywarp::attention {
 
-inline int padded_head(const AttentionTile& tile, const Problem& p) {
-  return greater(p.head_size <= 64 ? 64 : p.head_size <= 128 ? 128 : 256, tile.least_head);
-}
+constexpr int padded_head(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
 
-/// All but its shared memory and its launch.
+/// Its name, what it suits, and its workspace.
 inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
   Variant variant;
   variant.name = tier + ".bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.keys) + ".w_" +
                  std::to_string(tile.warps);
-  variant.declines = [tile](const Problem& p) {
-    return p.head_size > tile.most_head ? "it is built for smaller heads" : nullptr;
-  };
   variant.suits = [tile](const Problem& p, const DeviceInfo& device) {
     const i64 sequences = greater(p.sequences, 1);
     const i64 mean_rows =

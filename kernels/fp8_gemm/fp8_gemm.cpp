@@ -171,6 +171,13 @@ Operation describe(const std::vector<TensorParameter>& indices, const std::vecto
                       default_output<Op>,
                       shared_variants(operands_of<Op>)};
   operation.tensors.insert(operation.tensors.end() - 1, indices.begin(), indices.end());
+  operation.sizes = [](const Op& op) {
+    const Operands own = operands_of(op);
+    return Sizes{{"m", own.group_rows, Size::Reach::up_to},
+                 {"n", own.n()},
+                 {"k", own.k()},
+                 {"groups", own.runs(), Size::Reach::up_to}};
+  };
   if constexpr (Traits<Op>::form != Form::dense) operation.check_indices = Traits<Op>::check_indices;
   return operation;
 }

@@ -3,11 +3,18 @@
 #include "backends/tile/products.hpp"
 #include "kernels/fp8_gemm/problem.hpp"
 #include "kernels/gemm_layout.hpp"
-#include "kernels/gemm_presets.hpp"
+#include "kernels/tuned_tiles.hpp"
 #include "presets.hpp"
 
 namespace anywarp {
 namespace fp8_gemm {
+
+inline constexpr NamedTile tuned[] = {
+#include "fp8_gemm_tiles.inc"
+};
+inline constexpr auto tiles = gemm_tiles(
+    presets::fp8_gemm, tuned,
+    {/*token_bytes=*/1, /*weight_bytes=*/1, /*row_atoms=*/1, /*most_warp_extent=*/scale_block, /*most_sums=*/64});
 
 /// A source of the K loop: a_scale · b_scale for each token and each block of scales that a K tile touches.
 template <class Layout>
@@ -64,7 +71,7 @@ class StagedFactors {
 
 template <int preset>
 struct TileKernel {
-  static constexpr GemmTile config = presets::fp8_gemm[preset];
+  static constexpr GemmTile config = tiles.tiles[preset];
   using Layout = GemmLayout<TileKernel>;
   using Sums = typename Layout::Sums;
   using Weights = typename Layout::Weights;
@@ -112,7 +119,7 @@ struct TileKernel {
 
 template <int preset>
 Variant tile_variant() {
-  static constexpr const GemmTile& config = presets::fp8_gemm[preset];
+  static constexpr const GemmTile& config = tiles.tiles[preset];
   Variant variant;
   variant.name = variant_name(config);
   variant.shared_bytes = TileKernel<preset>::shared_bytes;
@@ -130,7 +137,7 @@ Variant tile_variant() {
 
 template <>
 std::vector<Variant> tile_variants<fp8_gemm::Operands>() {
-  return variants_of<std::size(presets::fp8_gemm)>(
+  return gemm_tile_variants<fp8_gemm::tiles>(
       [](auto preset) { return fp8_gemm::tile_variant<decltype(preset)::value>(); });
 }
 

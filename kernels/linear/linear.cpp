@@ -60,6 +60,9 @@ Operation describe(const std::vector<TensorParameter>& more_inputs) {
                       },
                       shared_variants<Op, Operands>(operands_of)};
   operation.tensors.insert(operation.tensors.end() - 1, more_inputs.begin(), more_inputs.end());
+  operation.sizes = [](const Op& op) {
+    return Sizes{{"m", op.x.shape(0), Size::Reach::up_to}, {"n", op.w.shape(0)}, {"k", op.x.shape(1)}};
+  };
   return operation;
 }
 

@@ -2,18 +2,25 @@
 #include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm_layout.hpp"
-#include "kernels/gemm_presets.hpp"
 #include "kernels/linear/problem.hpp"
+#include "kernels/tuned_tiles.hpp"
 #include "presets.hpp"
 
 namespace anywarp {
 namespace linear {
 
+inline constexpr NamedTile tuned[] = {
+#include "linear_tiles.inc"
+};
+inline constexpr auto tiles =
+    gemm_tiles(presets::linear, tuned,
+               {/*token_bytes=*/2, /*weight_bytes=*/2, /*row_atoms=*/2, /*most_warp_extent=*/0, /*most_sums=*/128});
+
 /// A block's weights come in two halves: the gates and their partners, or simply one stretch of rows after another.
 /// Each warp takes the same rows of both, and so a lane holds both sums of a gated output.
 template <class T, int preset>
 struct TileKernel {
-  static constexpr GemmTile config = presets::linear[preset];
+  static constexpr GemmTile config = tiles.tiles[preset];
   using Layout = GemmLayout<TileKernel>;
   using Sums = typename Layout::Sums;
   static constexpr int half_rows = Layout::bn / 2, half_atoms = Sums::row_atoms / 2, half_held = Sums::held_rows / 2;
@@ -95,7 +102,7 @@ struct TileKernel {
 
 template <int preset>
 Variant tile_variant() {
-  static constexpr const GemmTile& config = presets::linear[preset];
+  static constexpr const GemmTile& config = tiles.tiles[preset];
   Variant variant;
   variant.name = variant_name(config);
   variant.shared_bytes = greater(TileKernel<F16, preset>::shared_bytes, TileKernel<BF16, preset>::shared_bytes);
@@ -115,8 +122,7 @@ Variant tile_variant() {
 
 template <>
 std::vector<Variant> tile_variants<linear::Operands>() {
-  return variants_of<std::size(presets::linear)>(
-      [](auto preset) { return linear::tile_variant<decltype(preset)::value>(); });
+  return gemm_tile_variants<linear::tiles>([](auto preset) { return linear::tile_variant<decltype(preset)::value>(); });
 }
 
 }  // namespace anywarp

@@ -53,6 +53,10 @@ const Operation& quant_gemm_operation() {
       check,
       default_output,
       built_variants<QuantGemm>(),
+      /*check_indices=*/nullptr,
+      [](const QuantGemm& op) {
+        return Sizes{{"m", op.x.shape(0), Size::Reach::up_to}, {"n", op.w.shape(0)}, {"k", op.x.shape(1)}};
+      },
   };
   return operation;
 }

@@ -2,16 +2,23 @@
 #include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm_layout.hpp"
-#include "kernels/gemm_presets.hpp"
 #include "kernels/quant_gemm/problem.hpp"
+#include "kernels/tuned_tiles.hpp"
 #include "presets.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
 
+inline constexpr NamedTile tuned[] = {
+#include "quant_gemm_tiles.inc"
+};
+inline constexpr auto tiles =
+    gemm_tiles(presets::quant_gemm, tuned,
+               {/*token_bytes=*/2, /*weight_bytes=*/1, /*row_atoms=*/1, /*most_warp_extent=*/0, /*most_sums=*/128});
+
 template <class T, int preset>
 struct TileKernel {
-  static constexpr GemmTile config = presets::quant_gemm[preset];
+  static constexpr GemmTile config = tiles.tiles[preset];
   using Layout = GemmLayout<TileKernel>;
   using Sums = typename Layout::Sums;
   using Weights = typename Layout::Weights;
@@ -49,7 +56,7 @@ struct TileKernel {
 
 template <int preset>
 Variant tile_variant() {
-  static constexpr const GemmTile& config = presets::quant_gemm[preset];
+  static constexpr const GemmTile& config = tiles.tiles[preset];
   Variant variant;
   variant.name = variant_name(config);
   variant.shared_bytes = greater(TileKernel<F16, preset>::shared_bytes, TileKernel<BF16, preset>::shared_bytes);
@@ -70,7 +77,7 @@ Variant tile_variant() {
 
 template <>
 std::vector<Variant> tile_variants<QuantGemm>() {
-  return variants_of<std::size(presets::quant_gemm)>(
+  return gemm_tile_variants<quant_gemm::tiles>(
       [](auto preset) { return quant_gemm::tile_variant<decltype(preset)::value>(); });
 }
 

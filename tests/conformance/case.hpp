@@ -104,7 +104,7 @@ struct Case {
 /// All that an operation adds to the catalogue.
 struct Family {
   std::vector<Case> cases;
-  /// The benchmark case for a user's own shape, which has exactly these keys.
+  /// The benchmark case for a user's own shape, which has these keys. Only the tuner gives any others.
   std::vector<std::string> shape_keys;
   std::function<Case(const std::map<std::string, i64>&)> benchmark;
 };

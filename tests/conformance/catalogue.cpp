@@ -61,6 +61,10 @@ std::vector<Case> cases_to_time(std::string_view operation, Suite suite) {
   return cases_where(operation, [&](const Case& c) { return c.timed() && c.suite == suite; });
 }
 
+Case case_of_sizes(std::string_view operation, const std::map<std::string, i64>& sizes) {
+  return families(operation).front().benchmark(sizes);
+}
+
 Case case_of_shape(std::string_view operation, std::string_view shape) {
   const std::map<std::string, i64> sizes = parse_shape(shape);
   std::string accepted;

@@ -37,7 +37,8 @@ void hand_over(Mistake mistake) { sm90::launch<Handover>(Stream(Device::gpu()), 
 TEST_SUITE("emulator") {
   TEST_CASE("a ring's missing wait, release or arrival is a fault") {
     CHECK_NOTHROW(hand_over(Mistake::none));
-    CHECK_REFUSED(hand_over(Mistake::no_wait_for_filling), "missing barrier: read of shared byte 0, which warp 0 wrote");
+    CHECK_REFUSED(hand_over(Mistake::no_wait_for_filling),
+                  "missing barrier: read of shared byte 0, which warp 0 wrote");
     CHECK_REFUSED(hand_over(Mistake::no_arrival_after_copy), "which a copy may still be writing");
     CHECK_REFUSED(hand_over(Mistake::no_release), "deadlock");
     CHECK_THROWS_AS(hand_over(Mistake::no_wait_for_room), Error);

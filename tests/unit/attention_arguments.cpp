@@ -36,8 +36,10 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(plan(paged(264)), "q has a head size of 264; it must be a multiple of 8, from 8 to 256");
     CHECK_REFUSED(plan(with(op, &Paged::q, make(f16, {4, 6, 60}))), "q has a head size of 60");
     CHECK_REFUSED(plan(with(op, &Paged::layout, CacheLayout::nhd)), "it must be [P, page, Hkv, D] in the nhd layout");
-    CHECK_REFUSED(plan(with(op, &Paged::v_cache, make(f16, {3, 2, 16, 64}))), "needs [3, 2, 64, 16], [P, Hkv, D, page]");
-    CHECK_REFUSED(plan(with(paged(72), &Paged::k_cache, make(DType::fp8, {3, 2, 4, 16, 16}))), "needs a multiple of 16");
+    CHECK_REFUSED(plan(with(op, &Paged::v_cache, make(f16, {3, 2, 16, 64}))),
+                  "needs [3, 2, 64, 16], [P, Hkv, D, page]");
+    CHECK_REFUSED(plan(with(paged(72), &Paged::k_cache, make(DType::fp8, {3, 2, 4, 16, 16}))),
+                  "needs a multiple of 16");
     CHECK_REFUSED(plan(with(op, &Paged::layout, static_cast<CacheLayout>(7))), "it must be one of split, nhd, hnd");
     CHECK_REFUSED(plan(with(op, &Paged::k, make(f16, {4, 2, 64}))), "k and v go together");
     CHECK_REFUSED(plan(with(op, &Paged::k_scale, 2.0F)), "apply to an fp8 cache");
@@ -47,16 +49,19 @@ TEST_SUITE("unit") {
 
   TEST_CASE_FIXTURE(AttentionTensors, "validate names the first bad page or length") {
     const Paged op = paged();
-    CHECK_REFUSED(validate(with(op, &Paged::block_table, indices({2, 3, 1, 1}, {2, 2}))), "block_table[0, 1] is 3; the cache has 3 pages");
+    CHECK_REFUSED(validate(with(op, &Paged::block_table, indices({2, 3, 1, 1}, {2, 2}))),
+                  "block_table[0, 1] is 3; the cache has 3 pages");
     const Paged first_page_gone = with(op, &Paged::block_table, indices({-1, 0, 1, 1}, {2, 2}));
     CHECK_REFUSED(validate(with(first_page_gone, &Paged::window, 6)), "block_table[0, 0] is -1");
     CHECK_NOTHROW(validate(with(first_page_gone, &Paged::window, 5)));
     CHECK_REFUSED(validate(with(op, &Paged::ctx_len, indices({20, 3}))), "ctx_len[1] is 3");
     CHECK_REFUSED(validate(with(op, &Paged::seq_len, indices({-1, 2}))), "seq_len[0] is -1");
     CHECK_REFUSED(validate(with(op, &Paged::q_start, indices({0, 4}))), "q_start[1] is 4");
-    CHECK_REFUSED(validate(with(op, &Paged::q_start, indices({0, 2}))), "q_start[1] is 2, which lies within the 3 rows");
+    CHECK_REFUSED(validate(with(op, &Paged::q_start, indices({0, 2}))),
+                  "q_start[1] is 2, which lies within the 3 rows");
     CHECK_REFUSED(validate(with(op, &Paged::max_q_len, 2)), "max_q_len promises 2");
-    CHECK_REFUSED(validate(with(with(op, &Paged::seq_len, indices({33, 2})), &Paged::ctx_len, indices({30, 1}))), "seq_len[0] is 33; block_table and the cache hold 32");
+    CHECK_REFUSED(validate(with(with(op, &Paged::seq_len, indices({33, 2})), &Paged::ctx_len, indices({30, 1}))),
+                  "seq_len[0] is 33; block_table and the cache hold 32");
     const EncoderAttention encoder{make(f16, {2, 5, 3, 1, 8}), indices({5, 6}), make(f16, {2, 5, 8})};
     CHECK_REFUSED(validate(encoder), "lens[1] is 6; it must be from 0 to L = 5");
   }

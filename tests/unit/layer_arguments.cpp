@@ -19,8 +19,10 @@ TEST_SUITE("unit") {
     const Linear op{make(bf16, {4, 8}), make(bf16, {8, 8}), {}, make(bf16, {4, 8})};
     CHECK_REFUSED(plan(with(op, &Linear::activation, static_cast<Activation>(5))), "unknown activation \"5\"");
     CHECK_REFUSED(validate(with(op, &Linear::out, op.x)), "the output out overlaps x");
-    CHECK_REFUSED(plan(op).run(with(op, &Linear::activation, Activation::relu), Stream(default_device())), "activation is relu, but was planned as none");
-    CHECK_REFUSED(plan(GatedLinear{op.x, make(bf16, {7, 8}), make(bf16, {4, 3})}), "w has 7 rows; it must have an even number");
+    CHECK_REFUSED(plan(op).run(with(op, &Linear::activation, Activation::relu), Stream(default_device())),
+                  "activation is relu, but was planned as none");
+    CHECK_REFUSED(plan(GatedLinear{op.x, make(bf16, {7, 8}), make(bf16, {4, 3})}),
+                  "w has 7 rows; it must have an even number");
   }
 
   TEST_CASE_FIXTURE(Tensors, "add_norm keeps its tensors apart, and its halves of one type") {
@@ -28,7 +30,8 @@ TEST_SUITE("unit") {
     CHECK_NOTHROW(validate(op));
     CHECK_REFUSED(validate(with(op, &AddNorm::out, op.residual)), "the output out overlaps residual");
     CHECK_REFUSED(validate(with(op, &AddNorm::residual, op.x)), "the output x overlaps residual");
-    CHECK_REFUSED(plan(with(op, &AddNorm::out, make(DType::f16, {4, 8}))), "out has type f16; it must be one of bf16, f32");
+    CHECK_REFUSED(plan(with(op, &AddNorm::out, make(DType::f16, {4, 8}))),
+                  "out has type f16; it must be one of bf16, f32");
     CHECK_REFUSED(plan(with(op, &AddNorm::eps, -1.0F)), "eps is -1");
     CHECK_REFUSED(plan(with(op, &AddNorm::eps, NAN)), "eps is nan; it must be finite");
   }
@@ -38,14 +41,17 @@ TEST_SUITE("unit") {
     const Rope op{qkv.slice(1, 0, 4), qkv.slice(1, 4, 6), make(f32, {5, 8}), make(f32, {5, 8}), indices({0, 4, 2})};
     CHECK_NOTHROW(validate(op));
     CHECK_REFUSED(validate(with(op, &Rope::k, qkv.slice(1, 3, 5))), "the output q overlaps k");
-    CHECK_REFUSED(plan(with(op, &Rope::cos, make(f32, {5, 9}))), "cos has 9 columns, which rotate 18 elements; q's heads have only 16");
+    CHECK_REFUSED(plan(with(op, &Rope::cos, make(f32, {5, 9}))),
+                  "cos has 9 columns, which rotate 18 elements; q's heads have only 16");
     CHECK_REFUSED(validate(with(op, &Rope::positions, indices({0, 5, 2}))), "positions[1] is 5; cos has 5 rows");
   }
 
   TEST_CASE_FIXTURE(Tensors, "validate names a slot that is past the cache or given twice") {
-    const KvAppend op{make(bf16, {3, 1, 8}), make(bf16, {3, 1, 8}), indices({7, -1, -1}), make(bf16, {2, 4, 1, 8}), make(bf16, {2, 4, 1, 8}), CacheLayout::nhd};
+    const KvAppend op{make(bf16, {3, 1, 8}),    make(bf16, {3, 1, 8}),    indices({7, -1, -1}),
+                      make(bf16, {2, 4, 1, 8}), make(bf16, {2, 4, 1, 8}), CacheLayout::nhd};
     CHECK_NOTHROW(validate(op));
-    CHECK_REFUSED(validate(with(op, &KvAppend::slots, indices({0, 8, 1}))), "slots[1] is 8; the cache has 2 pages of 4");
+    CHECK_REFUSED(validate(with(op, &KvAppend::slots, indices({0, 8, 1}))),
+                  "slots[1] is 8; the cache has 2 pages of 4");
     CHECK_REFUSED(validate(with(op, &KvAppend::slots, indices({3, 2, 3}))), "slots[2] is 3, as slots[0] is");
   }
 }

@@ -55,7 +55,8 @@ Recorder problem(std::int64_t rows, std::int64_t stride, bool pointers = false) 
 TEST_SUITE("unit") {
   TEST_CASE("the first variant that fits, takes and suits the problem is chosen") {
     CHECK(plan(problem(4, 4)).variant() == "native.aligned");
-    CHECK(plan(problem(4, 4), {"native"}).variant() == "native.untried");
+    CHECK(plan(problem(4, 4), {"native"}).variant() == "native.aligned");
+    CHECK(plan(problem(4, 4), {"native.untried"}).variant() == "native.untried");
     CHECK(plan(problem(2, 3)).variant() == "tile.small");
     CHECK(plan(problem(4, 3)).variant() == "tile.general");
     CHECK(plan(problem(4, 4), {"tile"}).variant() == "tile.general");

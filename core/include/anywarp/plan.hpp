@@ -14,6 +14,8 @@ struct PlanOptions {
   std::string variant;
   /// Use no more shared memory a block than this many bytes. 0: the device's own limit.
   std::size_t shared_memory_limit = 0;
+  /// A file of tuned rules, in place of the platform's own. Empty: the one that ANYWARP_RULES names, if any.
+  std::string rules;
 };
 
 /// Scratch memory on the tensors' device, aligned to 16 bytes. It may hold any bits on entry.

@@ -67,6 +67,38 @@ Case benchmark(i64 batch, i64 prefix, i64 tokens, const std::string& layout, Sui
   return timed;
 }
 
+/// The benchmark's model, with whichever of its sizes are given changed.
+Case own_model(const std::map<std::string, i64>& size) {
+  if (size.at("b") > 1000000 || size.at("b") * size.at("q") > 30000000) {
+    fail("shape: b may be 1000000 at most, and b x q 30000000");
+  }
+  Case timed = benchmark(size.at("b"), size.at("ctx"), size.at("q"), "split");
+  if (size.count("heads") == 0) return timed;
+  Setup setup{Sequences(size.at("b"), {size.at("ctx"), size.at("q")})};
+  use_model(setup, "split");
+  setup.heads = size.at("heads");
+  setup.kv_heads = size.at("kv_heads");
+  setup.head_size = size.at("head_size");
+  setup.page = size.at("page");
+  setup.half = size.at("bf16") != 0 ? DType::bf16 : DType::f16;
+  if (setup.heads % setup.kv_heads != 0 || setup.head_size % 8 != 0 || setup.head_size > 256) {
+    fail(
+        "{} heads over {} of size {}: the first must be a multiple of the second, and the size a multiple of 8 up to "
+        "256",
+        setup.heads, setup.kv_heads, setup.head_size);
+  }
+  if (setup.heads != 64 || setup.kv_heads != 8 || setup.head_size != 128 || setup.page != 16 ||
+      setup.half != DType::f16) {
+    timed.name += fmt::format(".h{}.kv{}.d{}.p{}.{}", setup.heads, setup.kv_heads, setup.head_size, setup.page,
+                              to_string(setup.half));
+  }
+  for (const char* key : {"heads", "kv_heads", "head_size", "page", "bf16"})
+    timed.shape.emplace_back(key, size.at(key));
+  timed.make = [setup] { return setup.problem(); };
+  timed.work = setup.work();
+  return timed;
+}
+
 Case random_case(int seed) {
   return named(fmt::format("random.{}", seed), {}, [=](Setup& s) {
     Dice dice(seed);
@@ -283,12 +315,7 @@ Family paged_attention_family() {
   cases.push_back(benchmark(1, 131072, 1, "nhd"));
   for (const i64 prefix : {8192, 131072}) cases.push_back(benchmark(1, prefix, 1, "nhd", Suite::full, 4096));
   family.shape_keys = {"b", "ctx", "q"};
-  family.benchmark = [](const auto& size) {
-    if (size.at("b") > 1000000 || size.at("b") * size.at("q") > 30000000) {
-      fail("shape: b may be 1000000 at most, and b x q 30000000");
-    }
-    return benchmark(size.at("b"), size.at("ctx"), size.at("q"), "split");
-  };
+  family.benchmark = own_model;
   return family;
 }
 

@@ -1,4 +1,4 @@
-#include "bench/files.hpp"
+#include "core/files.hpp"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 
 #include "core/fail.hpp"
 
-namespace anywarp::bench {
+namespace anywarp {
 
 namespace fs = std::filesystem;
 
@@ -62,6 +62,14 @@ void OutputFile::commit() {
   temporary_.clear();
 }
 
+std::string read_file(const std::string& path, std::size_t max_bytes, const char* kind) {
+  const InputFile file(path);
+  if (file.bytes() > max_bytes) fail("{} has {} bytes; {} may have {}", path, file.bytes(), kind, max_bytes);
+  std::string text(file.bytes(), '\0');
+  file.read(0, text.data(), text.size());
+  return text;
+}
+
 void write_file(const std::string& path, std::string_view contents) {
   OutputFile file(path);
   file.write(contents);
@@ -74,4 +82,4 @@ void require_writable(const std::string& path) {
   if (!path.empty() && !fs::is_fifo(path, ignored)) const OutputFile trial(path);
 }
 
-}  // namespace anywarp::bench
+}  // namespace anywarp

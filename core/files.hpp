@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace anywarp::bench {
+namespace anywarp {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
@@ -44,9 +44,12 @@ class OutputFile {
   File file_;
 };
 
+/// `kind` is for the message, as in "a rule file".
+std::string read_file(const std::string& path, std::size_t max_bytes, const char* kind);
+
 void write_file(const std::string& path, std::string_view contents);
 
 /// Throws now what writing the file would throw after the work is done. An empty path passes.
 void require_writable(const std::string& path);
 
-}  // namespace anywarp::bench
+}  // namespace anywarp

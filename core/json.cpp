@@ -1,11 +1,11 @@
-#include "bench/json.hpp"
+#include "core/json.hpp"
 
 #include <set>
 #include <vector>
 
 #include "core/fail.hpp"
 
-namespace anywarp::bench {
+namespace anywarp {
 namespace {
 
 using nlohmann::json;
@@ -58,9 +58,30 @@ json parse_json(const std::string& text, const std::string& source) {
   return json::parse(text);
 }
 
+void read_versioned(const std::string& text, const std::string& source, const JsonFormat& format,
+                    const std::function<void(const json&)>& read) {
+  const json file = parse_json(text, source);
+  try {
+    if (!file.is_object() || file.value("format", json()) != format.name) fail("its format is not \"{}\"", format.name);
+    if (file.at("version") != format.version) {
+      fail("its version is {}, and this anywarp reads version {}", file.at("version").dump(), format.version);
+    }
+    read(file);
+  } catch (const json::exception& error) {
+    fail("{} is not a usable {}: {}", source, format.kind, json_message(error));
+  } catch (const Error& error) {
+    fail("{} is not a usable {}: {}", source, format.kind, error.what());
+  }
+}
+
+const json::array_t& list_of(const json& object, const char* key) {
+  if (!object.at(key).is_array()) fail("{} must be a list", key);
+  return object.at(key).get_ref<const json::array_t&>();
+}
+
 std::string json_message(const json::exception& error) {
   const std::string message = error.what();
   return message.substr(message.find("] ") + 2, 200);
 }
 
-}  // namespace anywarp::bench
+}  // namespace anywarp

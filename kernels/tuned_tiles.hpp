@@ -1,0 +1,129 @@
+#pragma once
+
+// The tiles that a build has beyond its platform's presets: the winners of tuned.json, and the grid of a sweep.
+// cmake/tuning.cmake lists them by the parameters in their names, and the rest of each is derived here.
+
+#include <iterator>
+
+#include "core/platform.hpp"
+#include "kernels/gemm_presets.hpp"
+#include "platform.hpp"
+#include "primitives.hpp"
+
+namespace anywarp {
+
+/// One that has no `warps` ends a list.
+struct NamedTile {
+  bool streams;
+  int m, n, k, warps;
+  int head;  // Attention's padded head size.
+};
+
+template <class Tile, int capacity>
+struct TileList {
+  Tile tiles[capacity] = {};
+  int count = 0;
+  int presets = 0;  // These come first.
+};
+
+/// The presets, and each of `named` as `derive` completes it. `absorbs(earlier, tile)` says whether the two have one
+/// name, and may widen the earlier to serve for both.
+template <class Tile, std::size_t presets, std::size_t names, class Derive, class Absorbs>
+constexpr auto joined(const Tile (&own)[presets], const NamedTile (&named)[names], Derive derive, Absorbs absorbs) {
+  TileList<Tile, presets + names> list;
+  for (const Tile& tile : own) list.tiles[list.count++] = tile;
+  list.presets = list.count;
+  for (std::size_t i = 0; named[i].warps > 0; ++i) {
+    const Tile tile = derive(named[i]);
+    bool known = false;
+    for (int earlier = 0; earlier < list.count && !known; ++earlier) known = absorbs(list.tiles[earlier], tile);
+    if (!known) list.tiles[list.count++] = tile;
+  }
+  return list;
+}
+
+/// What an operation's tile kernel asks of a GemmTile.
+struct GemmNeeds {
+  int token_bytes, weight_bytes;  // Of one element.
+  int row_atoms;                  // A warp's weights come in multiples of these.
+  int most_warp_extent;           // Along N and along K; 0 for any.
+  int most_sums;                  // A lane's.
+};
+
+/// The split among warps that splits K least, and then has the squarest warp tile. No `stages` if there is none.
+constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& needs) {
+  const int atom_rows = (name.streams ? tile::StreamAtom::rows : tile::Atom::rows) * needs.row_atoms;
+  const int atom_cols = name.streams ? tile::StreamAtom::cols : tile::Atom::cols;
+  const int depth = 16 / needs.weight_bytes * (name.streams ? tile::StreamAtom::k_groups : tile::Atom::k_groups);
+  const int threads = name.warps * tile::lanes;
+  const int token_chunks = name.k * needs.token_bytes / 16;
+  const int stage_bytes = name.k * (name.m * needs.token_bytes + (name.streams ? 0 : name.n * needs.weight_bytes));
+  const int stages = name.streams ? 2
+                                  : greater(lesser(static_cast<int>(platform.shared_bytes) / (stage_bytes + 1024),
+                                                   lesser(4, +tile::Copies<1>::max_stages)),
+                                            2);
+
+  GemmTile best{name.streams ? GemmTile::Loop::stream : GemmTile::Loop::tiled,
+                {name.m, name.n, name.k},
+                {1, 1, name.warps},
+                0,
+                1,
+                GemmTile::any_m,
+                GemmTile::Grid::any};
+  const bool rescales = !std::is_same_v<tile::Unit<BF16>, BF16>;
+  const bool powers_of_two = (name.k & (name.k - 1)) == 0 && (name.warps & (name.warps - 1)) == 0;
+  const bool copies_fit = tile::Copies<1>::max_stages > 2 || stage_bytes / threads <= 256;
+  if (!powers_of_two || !copies_fit || threads > 512 || token_chunks > (rescales ? tile::lanes : threads) ||
+      (name.streams && needs.weight_bytes > 1))
+    return best;
+  if (name.streams && name.n * name.k / threads > 256) return best;
+  if (needs.most_warp_extent > 0 &&
+      ((name.n & (name.n - 1)) != 0 || name.m * ceil_div(name.n, 128) * ceil_div(name.k, 128) > threads))
+    return best;
+  int least_perimeter = INT_MAX;
+  for (int along_k = 1; along_k <= name.warps && best.stages == 0; along_k *= 2) {
+    for (int along_m = 1; along_m * along_k <= name.warps && (along_m == 1 || !name.streams); along_m *= 2) {
+      const int along_n = name.warps / along_k / along_m;
+      const int m = name.m / along_m;
+      const int n = name.n / along_n;
+      const bool whole =
+          name.m % (along_m * atom_cols) == 0 && name.n % (along_n * atom_rows) == 0 && name.k % (along_k * depth) == 0;
+      const bool within = needs.most_warp_extent == 0 || greater(n, name.k / along_k) <= needs.most_warp_extent;
+      if (!whole || !within || m * n / tile::lanes > needs.most_sums || m + n >= least_perimeter) continue;
+      least_perimeter = m + n;
+      best.warps = {along_m, along_n, along_k};
+      best.stages = stages;
+    }
+  }
+  return best;
+}
+
+template <std::size_t presets, std::size_t names>
+constexpr auto gemm_tiles(const GemmTile (&own)[presets], const NamedTile (&named)[names], GemmNeeds needs) {
+  return joined(
+      own, named, [needs](const NamedTile& name) { return derived_gemm_tile(name, needs); },
+      [](const GemmTile& a, const GemmTile& b) {
+        return a.loop == b.loop && a.block.m == b.block.m && a.block.n == b.block.n && a.block.k == b.block.k &&
+               a.warp_count() == b.warp_count();
+      });
+}
+
+/// `make(index)` for each tile of a list that has a kernel. Only its presets are ever a default.
+template <const auto& list, class Make>
+std::vector<Variant> gemm_tile_variants(Make make) {
+  return variants_of<list.count>([&](auto index) {
+    constexpr GemmTile config = list.tiles[decltype(index)::value];
+    Variant variant{variant_name(config)};
+    if constexpr (config.stages > 0) {
+      variant = make(index);
+    } else {
+      variant.declines = [](OpRef /*op*/) {
+        return "no split of this tile among its warps fits this platform's products and registers";
+      };
+    }
+    variant.opt_in = decltype(index)::value >= list.presets;
+    return variant;
+  });
+}
+
+}  // namespace anywarp
