@@ -1,11 +1,9 @@
 anywarp_add_part(anywarp_registry registry.cpp)
 target_include_directories(anywarp_registry PRIVATE "${ANYWARP_GENERATED}")
 
-add_library(anywarp_headers INTERFACE)
-target_include_directories(anywarp_headers INTERFACE "${ANYWARP_ROOT}/core/include")
 
 foreach(operation IN LISTS ANYWARP_KERNEL_FOLDERS)
-  target_include_directories(anywarp_headers INTERFACE ${operation}/include)
+  anywarp_add_public_headers("${CMAKE_CURRENT_SOURCE_DIR}/${operation}/include")
 
   anywarp_add_part(anywarp_${operation} ${operation}/${operation}.cpp)
   target_link_libraries(anywarp_${operation} PRIVATE anywarp_headers)
@@ -28,10 +26,3 @@ foreach(operation IN LISTS ANYWARP_KERNEL_FOLDERS)
   set_source_files_properties(${operation}/${operation}.cpp PROPERTIES COMPILE_DEFINITIONS
     "ANYWARP_HAS_NATIVE=${has_native};ANYWARP_HAS_TILE=${has_tile};ANYWARP_HAS_GENERIC=${ANYWARP_HAS_GENERIC}")
 endforeach()
-
-add_library(anywarp STATIC)
-add_library(anywarp::anywarp ALIAS anywarp)
-get_property(parts GLOBAL PROPERTY ANYWARP_PARTS)
-target_link_libraries(anywarp PUBLIC anywarp_headers PRIVATE ${parts})
-target_compile_features(anywarp PUBLIC cxx_std_17)
-set_target_properties(anywarp PROPERTIES LINKER_LANGUAGE CXX ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -1,4 +1,7 @@
 add_subdirectory(conformance)
+if(SKBUILD) # The command needs no more than that.
+  return()
+endif()
 
 find_package(doctest 2.4 REQUIRED)
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)

@@ -1,13 +1,14 @@
 """Runs clang-tidy on every source file, with the flags of the first configured build that has it.
 
 Headers are read with the files that include them, so each backend's primitives get one file more. Device code is read
-as the emulator builds it. Hopper's native kernels have no such build, and are read in clang's CUDA mode.
+as the emulator builds it. What no emulator builds is read in clang's CUDA mode, or with Python's headers.
 """
 
 import json
 import os
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,6 +33,14 @@ def cuda_flags(device_code: bool) -> list[str]:
     )
 
 
+def flags_of(file: str) -> list[str]:
+    if not file.startswith("python/"):
+        return cuda_flags(device_code=file.endswith(".cu"))
+    nanobind = next(Path(".tools/python").glob("lib/*/site-packages/nanobind/include"))
+    headers = [nanobind, sysconfig.get_path("include")]
+    return ["-std=c++17", "-I.", "-Icore/include", "-Icapi/include", *(f"-isystem{folder}" for folder in headers)]
+
+
 def tidy(command: list[str]) -> bool:
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -49,7 +58,7 @@ def main() -> int:
             if file in left or file == PRIMITIVE_TESTS:
                 commands.append([*TIDY, "-p", f"build/{build}", file])
                 left.discard(file)
-    commands += [[*TIDY, file, "--", *cuda_flags(device_code=file.endswith(".cu"))] for file in sorted(left)]
+    commands += [[*TIDY, file, "--", *flags_of(file)] for file in sorted(left)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(tidy, commands))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files pass")

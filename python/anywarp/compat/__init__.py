@@ -1,0 +1,1 @@
+"""Functions with the signatures that other libraries gave them."""

@@ -1,0 +1,59 @@
+"""vLLM 0.6's prefix prefill."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+
+from .. import Error, paged_attention
+
+
+def context_attention_fwd(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    o: Tensor,
+    kv_cache_dtype: str,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    b_loc: Tensor,
+    b_start_loc: Tensor,
+    b_seq_len: Tensor,
+    b_ctx_len: Tensor,
+    max_input_len: int,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
+    alibi_slopes: Optional[Tensor] = None,
+    sliding_window: Optional[int] = None,
+) -> None:
+    """Writes `o`. As in vLLM, an fp8 cache may be bytes, and indices may be 64-bit; those are narrowed at each call."""
+    if kv_cache_dtype in ("fp8", "fp8_e4m3"):
+        k_cache, v_cache = (
+            own.view(torch.float8_e4m3fn) if own.dtype == torch.uint8 else own for own in (k_cache, v_cache)
+        )
+    elif kv_cache_dtype != "auto":
+        raise Error(
+            f'context_attention_fwd: kv_cache_dtype is "{kv_cache_dtype}"; it must be one of auto, fp8, fp8_e4m3'
+        )
+    else:
+        k_scale = v_scale = 1.0  # vLLM applies them to fp8 alone.
+    # b_start_loc may also hold the last sequence's end.
+    indices = (b_loc, b_start_loc[: len(b_seq_len)], b_seq_len, b_ctx_len)
+    table, starts, lengths, prefixes = (own.int() if own.dtype == torch.int64 else own for own in indices)
+    paged_attention(
+        q,
+        k_cache,
+        v_cache,
+        table,
+        starts,
+        lengths,
+        prefixes,
+        k=k,
+        v=v,
+        alibi_slopes=alibi_slopes,
+        window=max(sliding_window or 0, 0),
+        k_scale=float(k_scale),
+        v_scale=float(v_scale),
+        max_q_len=max_input_len,
+        out=o,
+    )

@@ -1,0 +1,122 @@
+"""The matrix products, and what makes their operands. Each contract is in the C++ header of the same name."""
+
+from typing import Literal, Optional
+
+from ._frameworks import Array, empty, shape_of
+from ._operation import Operation
+
+Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
+
+_linear = Operation("linear", "x w bias? out!", "str activation")
+_gated_linear = Operation("gated_linear", "x w out!", "str activation")
+_quant_gemm = Operation("quant_gemm", "x w scale bias? out!")
+_quantize_weight = Operation("quantize_weight", "w q! scale!", "int bits")
+_quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
+_fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!")
+_fp8_gemm_contiguous = Operation("fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment")
+_fp8_gemm_masked = Operation("fp8_gemm_masked", "a a_scale b b_scale masked_m out!", "SymInt expected_m")
+_fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!")
+
+
+def _product(out: Optional[Array], x: Array, w: Array, dtype: Optional[str] = None) -> Array:
+    return empty(x, shape_of(x)[:-1] + shape_of(w)[-2:-1], dtype) if out is None else out
+
+
+def linear(
+    x: Array,
+    w: Array,
+    bias: Optional[Array] = None,
+    *,
+    activation: Activation = "none",
+    out: Optional[Array] = None,
+    variant: str = "",
+) -> Array:
+    """activation(x · wᵀ + bias)."""
+    out = _product(out, x, w)
+    _linear((x, w, bias, out), (activation,), variant)
+    return out
+
+
+def gated_linear(
+    x: Array, w: Array, *, activation: Activation = "gelu", out: Optional[Array] = None, variant: str = ""
+) -> Array:
+    """activation(x · w[:F]ᵀ) ⊙ (x · w[F:]ᵀ)."""
+    if out is None:
+        out = empty(x, shape_of(x)[:-1] + tuple(rows // 2 for rows in shape_of(w)[:1]))
+    _gated_linear((x, w, out), (activation,), variant)
+    return out
+
+
+def quant_gemm(
+    x: Array, w: Array, scale: Array, bias: Optional[Array] = None, *, out: Optional[Array] = None, variant: str = ""
+) -> Array:
+    """x · (w · scale)ᵀ + bias."""
+    out = _product(out, x, w)
+    _quant_gemm((x, w, scale, bias, out), (), variant)
+    return out
+
+
+def quantize_weight(w: Array, *, bits: int = 8, variant: str = "") -> tuple[Array, Array]:
+    """The w and scale of `quant_gemm`."""
+    q, scale = empty(w, shape_of(w), "int8"), empty(w, shape_of(w)[:1], "float32")
+    _quantize_weight((w, q, scale), (bits,), variant)
+    return q, scale
+
+
+def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = "") -> tuple[Array, Array]:
+    """fp8 values, and one scale for each block_rows x 128 of them."""
+    shape = shape_of(x)
+    blocks = tuple(-(-size // block) for size, block in zip(shape[-2:], (max(block_rows, 1), 128)))
+    q, scale = empty(x, shape, "float8_e4m3fn"), empty(x, shape[:-2] + blocks, "float32")
+    _quantize_fp8((x, q, scale), (block_rows,), variant)
+    return q, scale
+
+
+def fp8_gemm(
+    a: Array, a_scale: Array, b: Array, b_scale: Array, *, out: Optional[Array] = None, variant: str = ""
+) -> Array:
+    """a · bᵀ with block scales, in bf16 unless `out` says otherwise."""
+    out = _product(out, a, b, "bfloat16")
+    _fp8_gemm((a, a_scale, b, b_scale, out), (), variant)
+    return out
+
+
+def fp8_gemm_contiguous(
+    a: Array,
+    a_scale: Array,
+    b: Array,
+    b_scale: Array,
+    m_indices: Array,
+    *,
+    alignment: int = 1,
+    out: Optional[Array] = None,
+    variant: str = "",
+) -> Array:
+    """Row i by group m_indices[i]. Padding rows are not written."""
+    out = _product(out, a, b, "bfloat16")
+    _fp8_gemm_contiguous((a, a_scale, b, b_scale, m_indices, out), (alignment,), variant)
+    return out
+
+
+def fp8_gemm_masked(
+    a: Array,
+    a_scale: Array,
+    b: Array,
+    b_scale: Array,
+    masked_m: Array,
+    *,
+    expected_m: int = 0,
+    out: Optional[Array] = None,
+    variant: str = "",
+) -> Array:
+    """The first masked_m[g] rows of each group. The others are not written."""
+    out = _product(out, a, b, "bfloat16")
+    _fp8_gemm_masked((a, a_scale, b, b_scale, masked_m, out), (expected_m,), variant)
+    return out
+
+
+def fp8_to_fnuz(b: Array, b_scale: Array, *, variant: str = "") -> tuple[Array, Array]:
+    """The same weights in cdna3's own format."""
+    q, scale = empty(b, shape_of(b), "float8_e4m3fnuz"), empty(b_scale, shape_of(b_scale))
+    _fp8_to_fnuz((b, b_scale, q, scale), (), variant)
+    return q, scale

@@ -1,0 +1,133 @@
+#include "python/arrays.hpp"
+
+#include <anywarp/anywarp.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+
+#include "capi/foreign_tensor.hpp"
+#include "core/fail.hpp"
+
+namespace anywarp::python {
+namespace {
+
+nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
+/// PyTorch's tensors are read through their attributes, since each export through DLPack takes microseconds. What is
+/// kept here is never released, so that nothing is left to do once the interpreter has gone.
+class Torch {
+ public:
+  /// Null until the program has imported PyTorch.
+  static const Torch* loaded() {
+    static const Torch* torch = nullptr;
+    if (torch != nullptr) return torch;
+    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (module.is_valid() && nb::hasattr(module, "Tensor")) torch = new Torch(module);
+    return torch;
+  }
+
+  bool owns(nb::handle array) const {
+    return PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+  }
+
+  Tensor view(nb::handle tensor, const char* operation, const char* name) const {
+    const nb::object dtype = tensor.attr(dtype_);
+    const Type* type =
+        std::find_if(std::begin(types_), std::end(types_), [&](const Type& own) { return dtype.is(own.dtype); });
+    if (type == std::end(types_))
+      fail("{}: {} has type {}, which anywarp does not take", operation, name, text_of(dtype));
+    const bool on_host = nb::cast<bool>(tensor.attr(is_cpu_));
+    if (!(on_host || nb::cast<bool>(tensor.attr(is_cuda_))) || !nb::object(tensor.attr(layout_)).is(strided_)) {
+      fail("{}: {} is a {} tensor on {}; it must be a strided one on the CPU or a GPU", operation, name,
+           text_of(tensor.attr(layout_)), text_of(tensor.attr("device")));
+    }
+    const auto sizes = nb::borrow<nb::tuple>(nb::object(tensor.attr(shape_)));
+    const auto steps = nb::borrow<nb::tuple>(tensor.attr(stride_)());
+    if (sizes.size() > Dims::max_rank)
+      fail("{}: {} has {} dimensions; it may have {}", operation, name, sizes.size(), Dims::max_rank);
+    std::int64_t shape[Dims::max_rank];
+    std::int64_t strides[Dims::max_rank];
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      shape[axis] = nb::cast<std::int64_t>(sizes[axis]);
+      strides[axis] = nb::cast<std::int64_t>(steps[axis]);
+    }
+    return ForeignTensor{PyLong_AsVoidPtr(tensor.attr(data_ptr_)().ptr()),
+                         on_host ? kDLCPU : gpu_type_,
+                         on_host ? 0 : nb::cast<int>(tensor.attr(get_device_)()),
+                         type->code,
+                         type->bits,
+                         1,
+                         static_cast<int>(sizes.size()),
+                         shape,
+                         strides}
+        .view(operation, name);
+  }
+
+ private:
+  struct Type {
+    const char* name;
+    int code, bits;
+    nb::handle dtype;
+  };
+
+  explicit Torch(nb::handle module)
+      : tensor_type_(nb::getattr(module, "Tensor").release()),
+        strided_(nb::getattr(module, "strided").release()),
+        gpu_type_(module.attr("version").attr("hip").is_none() ? kDLCUDA : kDLROCM) {
+    for (Type& type : types_) type.dtype = nb::getattr(module, type.name, nb::none()).release();
+  }
+
+  nb::handle tensor_type_, strided_;
+  int gpu_type_;
+  Type types_[8] = {{"bfloat16", kDLBfloat, 16},
+                    {"float16", kDLFloat, 16},
+                    {"float32", kDLFloat, 32},
+                    {"int32", kDLInt, 32},
+                    {"int8", kDLInt, 8},
+                    {"uint8", kDLUInt, 8},
+                    {"float8_e4m3fn", ANYWARP_DL_FLOAT8_E4M3FN, 8},
+                    {"float8_e4m3fnuz", ANYWARP_DL_FLOAT8_E4M3FNUZ, 8}};
+  nb::handle dtype_ = interned("dtype"), shape_ = interned("shape"), stride_ = interned("stride"),
+             layout_ = interned("layout"), data_ptr_ = interned("data_ptr"), is_cpu_ = interned("is_cpu"),
+             is_cuda_ = interned("is_cuda"), get_device_ = interned("get_device");
+};
+
+const Torch* torch_of(nb::handle array) {
+  const Torch* torch = Torch::loaded();
+  return torch != nullptr && torch->owns(array) ? torch : nullptr;
+}
+
+}  // namespace
+
+std::string text_of(nb::handle value) { return nb::cast<std::string>(nb::str(value)); }
+
+Tensor Views::of(nb::handle array, const char* operation, const char* name) {
+  if (array.is_none()) return {};
+  if (const Torch* torch = torch_of(array)) return torch->view(array, operation, name);
+  nb::ndarray<nb::ro>& own = held_.emplace_back();
+  if (!nb::try_cast(array, own, /*convert=*/false)) {
+    fail(
+        "{}: {} is a {} that cannot be read in place; it must be a PyTorch, NumPy or CuPy array of a type that anywarp "
+        "takes",
+        operation, name, nb::inst_name(array).c_str());
+  }
+  return ForeignTensor{own.data(),
+                       own.device_type(),
+                       own.device_id(),
+                       own.dtype().code,
+                       own.dtype().bits,
+                       own.dtype().lanes,
+                       static_cast<int>(own.ndim()),
+                       own.shape_ptr(),
+                       own.stride_ptr()}
+      .view(operation, name);
+}
+
+void Views::require_writable(nb::handle array, const char* operation, const char* name) {
+  if (array.is_none() || torch_of(array) != nullptr) return;
+  nb::ndarray<> writable;
+  if (!nb::try_cast(array, writable, /*convert=*/false))
+    fail("{}: {} is read-only, and the operation writes it", operation, name);
+}
+
+}  // namespace anywarp::python

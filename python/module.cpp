@@ -1,0 +1,125 @@
+// anywarp._core: any operation by name, with its plans cached. The typed functions are in anywarp/operations.py.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "core/call.hpp"
+#include "core/fail.hpp"
+#include "kernels/registry.hpp"
+#include "python/arrays.hpp"
+
+namespace anywarp::python {
+namespace {
+
+/// Past this many, a cache starts again, so that changing shapes do not make it grow.
+constexpr std::size_t most_cached = 512;
+
+Stream stream_for(Device device, nb::handle native) {
+  // Never destroyed: by then the driver may be gone.
+  static auto& streams = *new std::map<std::pair<int, void*>, Stream>;
+  const std::pair key{device.is_gpu() ? device.index : -1, device.is_gpu() ? PyLong_AsVoidPtr(native.ptr()) : nullptr};
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  const auto found = streams.find(key);
+  if (found != streams.end()) return found->second;
+  if (streams.size() == most_cached) streams.clear();
+  return streams.try_emplace(key, device, key.second).first->second;
+}
+
+/// An operation, with the order in which Python gives its arguments.
+class Binding {
+ public:
+  Binding(std::string_view name, const std::vector<std::string>& tensors, std::vector<std::string> attributes)
+      : blank_(find_operation(name)), attributes_(std::move(attributes)) {
+    for (const std::string& tensor : tensors) tensors_.push_back(&blank_.parameter(tensor));
+  }
+
+  /// `stream_of(array)` gives the current stream of its framework, and `bytes_like(array, count)` scratch memory.
+  void run(const nb::tuple& tensors, const nb::tuple& attributes, const std::string& variant, nb::handle stream_of,
+           nb::handle bytes_like) {
+    Views views;
+    const Call call = bind(views, tensors, attributes);
+    const detail::AnyPlan plan = plan_for(call, variant);
+    const Device device = tensors_.front()->of(call.op()).device();
+    const Stream stream = stream_for(device, device.is_gpu() ? stream_of(tensors[0]) : nb::none());
+    // The framework's allocator orders its reuse on that stream, and works inside graph capture.
+    const nb::object scratch = plan.workspace_bytes() > 0 ? bytes_like(tensors[0], plan.workspace_bytes()) : nb::none();
+    const Workspace workspace{views.of(scratch, name(), "the workspace").data(), plan.workspace_bytes()};
+    std::optional<nb::gil_scoped_release> others_may_run;
+    if (!device.is_gpu()) others_may_run.emplace();
+    plan.run(call.op(), stream, workspace);
+  }
+
+  void validate(const nb::tuple& tensors, const nb::tuple& attributes) const {
+    Views views;
+    const Call call = bind(views, tensors, attributes);
+    detail::validate(call.operation(), call.op());
+  }
+
+  std::size_t cached_plans() const { return plans_.size(); }
+
+ private:
+  const char* name() const { return blank_.operation().name; }
+
+  Call bind(Views& views, const nb::tuple& tensors, const nb::tuple& attributes) const {
+    if (tensors.size() != tensors_.size() || attributes.size() != attributes_.size()) {
+      fail("{}: it takes {} tensors and {} attributes", name(), tensors_.size(), attributes_.size());
+    }
+    Call call = blank_;
+    for (std::size_t i = 0; i < tensors_.size(); ++i)
+      call.tensor(tensors_[i]->name) = views.of(tensors[i], name(), tensors_[i]->name);
+    for (std::size_t i = 0; i < attributes_.size(); ++i) {
+      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], text_of(attributes[i]));
+    }
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (tensors_[i]->is_written(call.op())) Views::require_writable(tensors[i], name(), tensors_[i]->name);
+    }
+    return call;
+  }
+
+  detail::AnyPlan plan_for(const Call& call, const std::string& variant) {
+    key_ = variant;
+    const auto add = [&](auto value) { key_.append(reinterpret_cast<const char*>(&value), sizeof value); };
+    for (const TensorParameter* parameter : tensors_) {
+      const Tensor& tensor = parameter->of(call.op());
+      // Alignment is part of it, since it decides which variants decline.
+      add(std::array<int, 5>{tensor.present() ? tensor.rank() : -1, static_cast<int>(tensor.dtype()),
+                             static_cast<int>(tensor.device().kind), tensor.device().index,
+                             static_cast<int>(reinterpret_cast<std::uintptr_t>(tensor.data()) % 16)});
+      for (int axis = 0; axis < tensor.rank(); ++axis) add(std::array{tensor.shape(axis), tensor.stride(axis)});
+    }
+    for (const Attribute& attribute : call.operation().attributes) add(attribute.value(call.op()).value_or(-1e300));
+    const auto found = plans_.find(key_);
+    if (found != plans_.end()) return found->second;
+    if (plans_.size() == most_cached) plans_.clear();
+    return plans_.emplace(key_, call.plan({variant})).first->second;
+  }
+
+  Call blank_;
+  std::vector<const TensorParameter*> tensors_;
+  std::vector<std::string> attributes_;
+  std::unordered_map<std::string, detail::AnyPlan> plans_;
+  std::string key_;
+};
+
+}  // namespace
+}  // namespace anywarp::python
+
+NB_MODULE(_core, module) {
+  using anywarp::python::Binding;
+  namespace nb = nanobind;
+  nb::set_leak_warnings(false);  // PyTorch's registry keeps the bindings until the process ends.
+  const nb::exception<anywarp::Error> error(module, "Error", PyExc_ValueError);
+  module.attr("platform") = anywarp::build().platform.name;
+  module.attr("version") = anywarp::build().version;
+  nb::class_<Binding>(module, "Binding")
+      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>>())
+      .def("run", &Binding::run)
+      .def("validate", &Binding::validate)
+      .def_prop_ro("cached_plans", &Binding::cached_plans);
+}

@@ -1,0 +1,85 @@
+"""One small call of every operation on PyTorch tensors, each with its result in PyTorch's own arithmetic."""
+
+import anywarp
+import torch
+from torch.nn import functional
+
+DEVICE = "cpu" if anywarp.platform == "cpu" else "cuda"
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(*shape, device=DEVICE).to(dtype)
+
+
+def indices(values):
+    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
+
+
+def dequantised(q, scale, block_rows):
+    scales = scale.repeat_interleave(block_rows, -2).repeat_interleave(128, -1)
+    return q.float() * scales[..., : q.shape[-2], : q.shape[-1]]
+
+
+def causal(q, k, v):
+    """[tokens, heads, size], where the queries are the last tokens."""
+    mask = torch.ones(len(q), len(k), dtype=torch.bool, device=DEVICE).tril(len(k) - len(q))
+    by_head = (own.float().transpose(0, 1) for own in (q, k, v))
+    return functional.scaled_dot_product_attention(*by_head, mask, enable_gqa=True).transpose(0, 1)
+
+
+def products():
+    x, w, bias = normal(5, 256), normal(48, 256) / 16, normal(48)
+    exact = x.float() @ w.float().T
+    yield lambda: anywarp.linear(x, w, bias, activation="silu"), functional.silu(exact + bias)
+    yield lambda: anywarp.gated_linear(x, w), functional.gelu(exact[:, :24]) * exact[:, 24:]
+    yield lambda: anywarp.quant_gemm(x, *anywarp.quantize_weight(w), bias), exact + bias
+
+    def fp8(tokens, weights):
+        return (*anywarp.quantize_fp8(tokens), *anywarp.quantize_fp8(weights, block_rows=128))
+
+    a, a_scale, b, b_scale = fp8(x, w)
+    exact = dequantised(a, a_scale, 1) @ dequantised(b, b_scale, 128).T
+    groups, live = indices([1] * 5), indices([5])
+    yield lambda: anywarp.fp8_gemm(*fp8(x, w)), exact
+    yield lambda: anywarp.fp8_gemm_contiguous(*fp8(x, torch.stack([-w, w])), groups), exact
+    yield lambda: anywarp.fp8_gemm_masked(*fp8(x[None], w[None]), live, expected_m=4)[0], exact
+    yield lambda: anywarp.fp8_to_fnuz(b, b_scale)[1], 2 * b_scale
+
+
+def layers():
+    x, residual, weight = normal(6, 64, dtype=torch.float32), normal(6, 64), normal(64)
+    expected = functional.rms_norm(x + residual, (64,), weight.float(), 1e-5)
+    yield lambda: anywarp.add_norm(x.clone(), weight, residual=residual, kind="rms"), expected
+
+    qkv, angles = normal(7, 8, 32), normal(7, 16, dtype=torch.float32)
+
+    def rotated():
+        packed = qkv.clone()
+        anywarp.rope(packed[:, :4], packed[:, 4:6], angles.cos(), angles.sin())
+        return packed
+
+    turned = torch.complex(*qkv[:, :6].float().chunk(2, -1)) * torch.exp(1j * angles[:, None])
+    yield rotated, torch.cat([torch.cat([turned.real, turned.imag], -1), qkv[:, 6:]], 1)
+
+    q, k, v = qkv.split([4, 2, 2], 1)
+    slots, sequence = indices([4, 5, 6, 7, 0]), [indices([[1, 0]]), indices([0]), indices([7]), indices([5])]
+
+    def paged():
+        caches = qkv.new_zeros(2, 2, 4, 4, 8), qkv.new_zeros(2, 2, 32, 4)
+        anywarp.kv_append(k[:5], v[:5], slots, *caches)
+        return anywarp.paged_attention(q[5:], *caches, *sequence, k=k[5:], v=v[5:])
+
+    yield paged, causal(q[5:], k, v)
+
+    padded, lens = normal(1, 9, 3, 2, 32), indices([9])
+    expected = functional.scaled_dot_product_attention(*padded.float().permute(2, 0, 3, 1, 4), scale=0.5)
+    yield lambda: anywarp.encoder_attention(padded, lens, scale=0.5), expected.transpose(1, 2).flatten(2)
+
+
+def every_call():
+    torch.manual_seed(0)
+    return [*products(), *layers()]
+
+
+def assert_near(given, expected):
+    torch.testing.assert_close(given.float(), expected, atol=0.04, rtol=0.02)

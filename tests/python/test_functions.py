@@ -1,0 +1,72 @@
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+import anywarp
+import numpy
+import torch
+from calls import assert_near, every_call, indices, normal
+
+
+class Functions(unittest.TestCase):
+    def test_every_operation(self):
+        for call, expected in every_call():
+            assert_near(call(), expected)
+
+    def test_numpy_views_are_used_in_place(self):
+        x = numpy.arange(12, dtype=numpy.float16).reshape(3, 4)
+        wide = numpy.full((3, 6), 7, numpy.float32)
+        anywarp.linear(x[::-1], x[:2], out=wide[:, 1:3])
+        self.assertEqual(wide[0].tolist(), [7, 62, 214, 7, 7, 7])
+        self.assertEqual(anywarp.linear(x, x).dtype, numpy.float16)
+        self.assertEqual(anywarp.add_norm(wide, wide[0].astype(numpy.float16)).dtype, numpy.float16)
+
+    def test_bad_input_raises_the_librarys_message(self):
+        x = normal(4, 8)
+        frozen = numpy.zeros((4, 4), numpy.float16)
+        frozen.flags.writeable = False
+        for words, call in {
+            "w has type f32; it must be bf16": lambda: anywarp.linear(x, x.float()),
+            "x has type torch.float64": lambda: anywarp.linear(x.double(), x),
+            "its type is int64": lambda: anywarp.linear(frozen, numpy.zeros((4, 4), numpy.int64)),
+            "its last stride must be 1": lambda: anywarp.linear(x.T, x.T),
+            "w is a list": lambda: anywarp.linear(x, [[1.0]]),
+            "the input w is missing": lambda: anywarp.linear(x, None),
+            "like a str": lambda: anywarp.linear("x", x),
+            "on meta": lambda: anywarp.linear(x, x.to("meta")),
+            "sparse_coo": lambda: anywarp.linear(x, x.to_sparse()),
+            "has 7 dimensions": lambda: anywarp.linear(x, x.view(4, 8, 1, 1, 1, 1, 1)),
+            "out is read-only": lambda: anywarp.linear(frozen.copy(), frozen.copy(), out=frozen),
+            "unknown activation": lambda: anywarp.linear(x, x, activation="swish"),
+            "unknown variant": lambda: anywarp.linear(x, x, variant="quick"),
+            "have no float8_e4m3fn": lambda: anywarp.quantize_fp8(frozen),
+        }.items():
+            with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
+                call()
+
+    def test_validating_reads_the_indices(self):
+        table = normal(2, 4, dtype=torch.float32)
+        arguments = normal(1, 1, 8), normal(1, 1, 8), table, table, indices([5])
+        anywarp.rope(*arguments)
+        with anywarp.validating(), self.assertRaisesRegex(anywarp.Error, r"positions\[0\] is 5"):
+            anywarp.rope(*arguments)
+
+    def test_the_cache_of_plans_is_bounded(self):
+        x, binding = normal(1500, 8), anywarp.products._gated_linear.binding
+        for rows in range(1500):
+            anywarp.gated_linear(x[:rows], x[:2])
+        cached = binding.cached_plans
+        anywarp.gated_linear(x[:1499], x[:2])
+        self.assertEqual(binding.cached_plans, cached)
+        self.assertLessEqual(cached, 512)
+
+    def test_it_needs_no_framework_and_exits_quietly(self):
+        program = "import sys, anywarp; assert not {'torch', 'numpy'} & set(sys.modules); import numpy as n;"
+        program += "x = n.ones((2, 8), n.float16); print(anywarp.linear(x, x)[0, 0])"
+        result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+        self.assertEqual((result.returncode, result.stdout, result.stderr), (0, "8.0\n", ""))
+
+    def test_the_command(self):
+        command = Path(sys.executable).with_name("anywarp")
+        self.assertEqual(subprocess.check_output([command, "--version"], text=True).strip(), anywarp.__version__)

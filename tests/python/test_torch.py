@@ -1,0 +1,78 @@
+import unittest
+from unittest import mock
+
+import anywarp.torch
+import torch
+from anywarp._operation import Operation
+from anywarp.compat import deep_gemm
+from anywarp.compat.vllm import context_attention_fwd
+from calls import DEVICE, assert_near, causal, every_call, indices, normal
+
+
+class Operators(unittest.TestCase):
+    def test_every_operator_passes_opcheck(self):
+        calls = every_call()
+        seen = {}
+        run = Operation.run
+
+        def record(operation, tensors, attributes, variant):
+            run(operation, tensors, attributes, variant)
+            seen[operation] = (*tensors, *attributes, variant)
+
+        with mock.patch.object(Operation, "run", record):
+            for call, _ in calls:
+                call()
+        self.assertEqual(set(seen), set(Operation.all))
+        for operation, arguments in seen.items():
+            # The schema test compares tensors by arithmetic, which PyTorch does not have for fp8.
+            tests = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+            tests += [] if "fp8" in operation.name else ["test_schema"]
+            with self.subTest(operation.name):
+                torch.library.opcheck(operation.operator, arguments, test_utils=tests)
+
+    def test_the_functions_compile_whole(self):
+        calls = every_call()
+        results = torch.compile(lambda: [call() for call, _ in calls], fullgraph=True)()
+        for given, (_, expected) in zip(results, calls):
+            assert_near(given, expected)
+
+    @unittest.skipIf(DEVICE == "cpu", "graphs need a GPU")
+    def test_the_functions_replay_in_a_graph(self):
+        for call, expected in every_call():
+            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                call()
+            with torch.cuda.graph(graph, stream=stream):
+                given = call()
+            graph.replay()
+            assert_near(given, expected)
+
+
+class DropIns(unittest.TestCase):
+    def test_deep_gemm(self):
+        x, w = normal(2, 130, 256), normal(2, 40, 256)
+        exact = x.float() @ w.float().mT
+        (a, a_scale), rhs = anywarp.quantize_fp8(x), anywarp.quantize_fp8(w, block_rows=128)
+        a_scale = deep_gemm.get_col_major_tma_aligned_tensor(a_scale)
+        self.assertEqual(a_scale.stride(), (264, 1, 132))
+        self.assertIs(deep_gemm.get_col_major_tma_aligned_tensor(a_scale), a_scale)
+        first = a[0], a_scale[0]
+        outs = torch.zeros(3, 2, 130, 40, dtype=torch.bfloat16, device=DEVICE)
+        deep_gemm.gemm_fp8_fp8_bf16_nt(first, (rhs[0][0], rhs[1][0]), outs[0, 0])
+        deep_gemm.m_grouped_gemm_fp8_fp8_bf16_nt_contiguous(first, rhs, outs[1, 0], indices([0] * 130))
+        deep_gemm.m_grouped_gemm_fp8_fp8_bf16_nt_masked((a, a_scale), rhs, outs[2], indices([130, 0]), 64)
+        for out in outs:
+            self.assertLess(deep_gemm.calc_diff(out[0], exact[0]), 0.001)
+            self.assertEqual(deep_gemm.calc_diff(out[1], exact[1]), 1)
+
+    def test_context_attention_fwd(self):
+        q, k, v = normal(3, 4, 32), normal(19, 2, 32), normal(19, 2, 32)
+        for name, dtype, x in (("auto", torch.bfloat16, 8), ("fp8", torch.float8_e4m3fn, 16)):
+            old_k, old_v = k[:16].to(dtype), v[:16].to(dtype)
+            caches = old_k.view(1, 16, 2, 32 // x, x).permute(0, 2, 3, 1, 4), old_v[None].permute(0, 2, 3, 1)
+            caches = [own.contiguous().view(torch.uint8 if name == "fp8" else dtype) for own in caches]
+            sequence = (indices(values).long() for values in ([[0]], [0, 3], [19], [16]))
+            out = torch.empty_like(q)
+            context_attention_fwd(q, k[16:], v[16:], out, name, *caches, *sequence, 3)
+            assert_near(out, causal(q, torch.cat([old_k.float(), k[16:]]), torch.cat([old_v.float(), v[16:]])))
