@@ -12,11 +12,27 @@ from timer import Peer
 Shape = dict[str, int]
 
 
+def int4pack(x: torch.Tensor, rows: int) -> Peer:
+    """PyTorch's own 4-bit product, whose weights are (q - 8) · scale + offset, with even k in the high nibble."""
+    q = torch.randint(16, (rows, x.shape[1]))
+    packed = torch._convert_weight_to_int4pack((q[:, ::2] << 4 | q[:, 1::2]).to(torch.uint8), 8)
+    groups = (0.01 * torch.randn(x.shape[1] // 128, rows, 2)).bfloat16()
+    scale, offset = groups.float().repeat_interleave(128, 0).unbind(2)
+    return Peer(
+        "torch_int4pack",
+        [x, packed, groups],
+        lambda a, b, c: torch._weight_int4pack_mm(a, b, 128, c),
+        lambda: x.float() @ ((q.T - 8) * scale + offset),
+    )
+
+
 def quant_gemm(shape: Shape) -> Iterator[Peer]:
     """What a user runs who does not quantise."""
     x = (0.1 * torch.randn(shape["m"], shape["k"], device="cuda")).bfloat16()
     w = (0.02 * torch.randn(shape["n"], shape["k"], device="cuda")).bfloat16()
     yield Peer("cublas_bf16", [x, w], torch.nn.functional.linear, lambda: x.float() @ w.float().T)
+    if shape.get("bits") == 4:
+        yield int4pack(x, shape["n"])
 
 
 def quantize_fp8(shape: Shape) -> Iterator[Peer]:

@@ -5,11 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import anywarp
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
-
-import anywarp
 
 DEVICE = "cpu" if anywarp.platform == "cpu" else "cuda"
 
@@ -26,7 +25,11 @@ class Checkpoint:
         self.folder = Path(name) if Path(name).is_dir() else Path(snapshot_download(name, allow_patterns=wanted))
         self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_text())
         self.require("model_type", model_type)
-        self.weights = {key: value for file in sorted(self.folder.glob("model*.safetensors")) for key, value in load_file(file).items()}
+        self.weights = {
+            key: value
+            for file in sorted(self.folder.glob("model*.safetensors"))
+            for key, value in load_file(file).items()
+        }
 
     def require(self, key: str, supported: object) -> None:
         """A setting that is absent has its usual value."""

@@ -8,12 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import anywarp
 import torch
 from checkpoint import DEVICE, Checkpoint, indices, parser_for
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-import anywarp
 
 HALF = torch.bfloat16
 PAGE, CHUNK, DECODED = 16, 96, 12
@@ -21,28 +20,38 @@ PAGE, CHUNK, DECODED = 16, 96, 12
 Product = Callable[[Tensor], Tensor]
 
 
-def product(weight: Tensor, quantised: bool) -> Product:
-    if not quantised:
+def product(weight: Tensor, bits: int) -> Product:
+    if bits == 16:
         return partial(anywarp.linear, w=weight)
-    q, scale = anywarp.quantize_weight(weight)
-    return partial(anywarp.quant_gemm, w=q, scale=scale)
+    group_size = 32 if bits == 4 else 0
+    quantised = anywarp.quantize_weight(weight, bits=bits, group_size=group_size)
+    return lambda x: anywarp.quant_gemm(x, *quantised, group_size=group_size)
 
 
 class Decoder:
-    def __init__(self, checkpoint: Checkpoint, pages: int, quantised_head: bool) -> None:
-        for key, supported in {"hidden_act": "silu", "rope_scaling": None, "attention_bias": False, "mlp_bias": False}.items():
+    def __init__(self, checkpoint: Checkpoint, pages: int, bits: int) -> None:
+        for key, supported in {
+            "hidden_act": "silu",
+            "rope_scaling": None,
+            "attention_bias": False,
+            "mlp_bias": False,
+        }.items():
             checkpoint.require(key, supported)
         config, get = checkpoint.config, partial(checkpoint.get, dtype=HALF)
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self.size = config.get("head_dim") or config["hidden_size"] // self.heads
         self.norm = partial(anywarp.add_norm, kind="rms", eps=config["rms_norm_eps"])
         self.words, self.last_norm = get("model.embed_tokens.weight"), get("model.norm.weight")
-        self.head = product(self.words if config.get("tie_word_embeddings") else get("lm_head.weight"), quantised_head)
+        self.head = product(self.words if config.get("tie_word_embeddings") else get("lm_head.weight"), bits)
         parts = [["input_layernorm"], [f"self_attn.{own}_proj" for own in "qkv"], ["self_attn.o_proj"]]
         parts += [["post_attention_layernorm"], ["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]
         layers = range(config["num_hidden_layers"])
-        self.layers = [[get(*(f"model.layers.{index}.{name}.weight" for name in names)) for names in parts] for index in layers]
-        self.caches = torch.full((len(layers), 2, pages, PAGE, self.kv_heads, self.size), torch.nan, dtype=HALF, device=DEVICE)
+        self.layers = [
+            [get(*(f"model.layers.{index}.{name}.weight" for name in names)) for names in parts] for index in layers
+        ]
+        self.caches = torch.full(
+            (len(layers), 2, pages, PAGE, self.kv_heads, self.size), torch.nan, dtype=HALF, device=DEVICE
+        )
         rates = config["rope_theta"] ** (-torch.arange(0, self.size, 2, dtype=torch.float64) / self.size)
         angles = torch.arange(pages * PAGE)[:, None] * rates
         self.cos, self.sin = (own.to(DEVICE, torch.float32) for own in (angles.cos(), angles.sin()))
@@ -52,10 +61,16 @@ class Decoder:
         sequences, count = tokens.shape
         positions = indices(range(prefix, prefix + count))
         slots = (table[:, positions // PAGE] * PAGE + positions % PAGE).flatten()
-        lengths = indices(range(0, sequences * count, count)), indices([prefix + count] * sequences), indices([prefix] * sequences)
+        lengths = (
+            indices(range(0, sequences * count, count)),
+            indices([prefix + count] * sequences),
+            indices([prefix] * sequences),
+        )
         positions = positions.repeat(sequences)
         x, added = self.words[tokens.flatten().to(DEVICE)].float(), None
-        for (first_norm, to_qkv, from_heads, second_norm, to_hidden, from_hidden), (keys, values) in zip(self.layers, self.caches):
+        for (first_norm, to_qkv, from_heads, second_norm, to_hidden, from_hidden), (keys, values) in zip(
+            self.layers, self.caches
+        ):
             qkv = anywarp.linear(self.norm(x, first_norm, residual=added), to_qkv).view(len(x), -1, self.size)
             q, k, v = qkv.split([self.heads, self.kv_heads, self.kv_heads], 1)
             anywarp.rope(q, k, self.cos, self.sin, positions)
@@ -87,8 +102,8 @@ def main() -> int:
     used = -(-len(tokens) // PAGE)
     pages = indices(torch.randperm(used + 2, generator=torch.Generator().manual_seed(0)))
     found = {}
-    for name, quantised in (("bf16", False), ("bf16 with an 8-bit head", True)):
-        model = Decoder(checkpoint, len(pages), quantised)
+    for name, bits in (("bf16 with a 4-bit head", 4), ("bf16 with an 8-bit head", 8), ("bf16", 16)):
+        model = Decoder(checkpoint, len(pages), bits)
         chunks = [model(tokens[None, at : at + CHUNK], at, pages[None])[0] for at in range(0, len(tokens), CHUNK)]
         found[name] = perplexity(torch.cat(chunks), tokens)
         print(f"{found[name]:.3f} in anywarp, {name}")

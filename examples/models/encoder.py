@@ -2,12 +2,11 @@
 
 import sys
 
+import anywarp
 import torch
 from checkpoint import DEVICE, Checkpoint, indices, parser_for
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
-
-import anywarp
 
 HALF = torch.float16
 SENTENCES = [
@@ -27,7 +26,9 @@ class Encoder:
         self.heads, self.eps = checkpoint.config["num_attention_heads"], checkpoint.config["layer_norm_eps"]
 
         def affine(*names: str) -> tuple[Tensor, Tensor]:
-            weight, bias = (checkpoint.get(*(f"{name}.{part}" for name in names), dtype=HALF) for part in ("weight", "bias"))
+            weight, bias = (
+                checkpoint.get(*(f"{name}.{part}" for name in names), dtype=HALF) for part in ("weight", "bias")
+            )
             return weight, bias
 
         def table(name: str) -> Tensor:
@@ -35,9 +36,16 @@ class Encoder:
 
         self.words, self.places = table("word"), table("position") + table("token_type")[0]
         self.first_norm = affine("embeddings.LayerNorm")
-        parts = ["attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"]
+        parts = [
+            "attention.output.dense",
+            "attention.output.LayerNorm",
+            "intermediate.dense",
+            "output.dense",
+            "output.LayerNorm",
+        ]
         self.layers = [
-            [affine(*(f"{layer}.attention.self.{own}" for own in ("query", "key", "value")))] + [affine(f"{layer}.{part}") for part in parts]
+            [affine(*(f"{layer}.attention.self.{own}" for own in ("query", "key", "value")))]
+            + [affine(f"{layer}.{part}") for part in parts]
             for layer in (f"encoder.layer.{index}" for index in range(checkpoint.config["num_hidden_layers"]))
         ]
 

@@ -262,6 +262,7 @@ Variant hopper_variant() {
   variant.name = "native." + block_name(config.block);
   variant.shared_bytes = HopperKernel<BF16, preset>::shared_bytes;
   variant.declines = [](const QuantGemm& op) {
+    if (is_grouped(op)) return needs_row_scales;
     return sm90::can_map(op.x) && sm90::can_map(op.w)
                ? nullptr
                : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";

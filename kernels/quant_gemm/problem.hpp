@@ -9,6 +9,10 @@
 
 namespace anywarp::quant_gemm {
 
+inline bool is_grouped(const QuantGemm& op) { return op.w.dtype() == DType::u8 || op.group_size > 0; }
+
+inline constexpr const char* needs_row_scales = "it takes 8-bit weights with one scale a row";
+
 /// What a column of the output does to its sums.
 struct Affine {
   float scale;

@@ -2,7 +2,7 @@
 #include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm_layout.hpp"
-#include "kernels/quant_gemm/problem.hpp"
+#include "kernels/quant_gemm/grouped_tile.hpp"
 #include "kernels/tuned_tiles.hpp"
 #include "presets.hpp"
 
@@ -60,6 +60,7 @@ Variant tile_variant() {
   Variant variant;
   variant.name = variant_name(config);
   variant.shared_bytes = greater(TileKernel<F16, preset>::shared_bytes, TileKernel<BF16, preset>::shared_bytes);
+  variant.declines = [](const QuantGemm& op) { return is_grouped(op) ? needs_row_scales : nullptr; };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
     return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
   };
@@ -73,12 +74,43 @@ Variant tile_variant() {
   return variant;
 }
 
+template <int preset>
+Variant grouped_variant() {
+  static constexpr const GemmTile& config = presets::quant_gemm_grouped[preset];
+  Variant variant;
+  variant.name = "tile.grouped." + variant_name(config).substr(5);
+  variant.shared_bytes = GroupedKernel<BF16, 4, preset>::shared_bytes;
+  variant.shared_bytes_for = [](const QuantGemm& op) {
+    return op.w.dtype() == DType::u8 ? +GroupedKernel<BF16, 4, preset>::shared_bytes
+                                     : +GroupedKernel<BF16, 8, preset>::shared_bytes;
+  };
+  variant.declines = [](const QuantGemm& op) {
+    return is_grouped(op) ? nullptr : "it takes 4-bit or group-scaled weights";
+  };
+  variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
+    return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
+  };
+  variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
+    const GroupedProblem p = GroupedProblem::of(op);
+    const i64 blocks = tile_count(config.block, p.m(), p.n());
+    with_half_type(op.x.dtype(), [&](auto half) {
+      p.nibbles ? simt::launch<GroupedKernel<decltype(half), 4, preset>>(context.stream, blocks, p)
+                : simt::launch<GroupedKernel<decltype(half), 8, preset>>(context.stream, blocks, p);
+    });
+  };
+  return variant;
+}
+
 }  // namespace quant_gemm
 
 template <>
 std::vector<Variant> tile_variants<QuantGemm>() {
-  return gemm_tile_variants<quant_gemm::tiles>(
+  std::vector<Variant> variants = gemm_tile_variants<quant_gemm::tiles>(
       [](auto preset) { return quant_gemm::tile_variant<decltype(preset)::value>(); });
+  const std::vector<Variant> grouped = variants_of<std::size(presets::quant_gemm_grouped)>(
+      [](auto preset) { return quant_gemm::grouped_variant<decltype(preset)::value>(); });
+  variants.insert(variants.end(), grouped.begin(), grouped.end());
+  return variants;
 }
 
 }  // namespace anywarp

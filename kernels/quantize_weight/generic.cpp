@@ -1,4 +1,5 @@
-#include "backends/kokkos/space.hpp"
+#include "backends/kokkos/each.hpp"
+#include "kernels/quantize_weight/groups.hpp"
 #include "kernels/quantize_weight/problem.hpp"
 #include "kernels/tiers.hpp"
 
@@ -32,6 +33,7 @@ std::vector<Variant> generic_variants<QuantizeWeight>() {
   Variant variant = generic::make_variant<QuantizeWeight>("generic.thread_rows");
   variant.launch = [](const QuantizeWeight& op, const LaunchContext& context) {
     with_float_type(op.w.dtype(), [&](auto type) {
+      if (op.bits == 4) return generic::launch_each(context.stream, quantize_weight::Groups<decltype(type)>::of(op));
       using Kernel = quantize_weight::GenericKernel<decltype(type)>;
       generic::launch(generic::space_of(context.stream), ceil_div<i64>(op.w.shape(0), Kernel::team_size),
                       Kernel{decltype(Kernel::p)::of(op)});

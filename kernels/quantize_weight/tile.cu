@@ -1,5 +1,6 @@
-#include "backends/tile/global.hpp"
+#include "backends/tile/each.hpp"
 #include "backends/tile/warp.hpp"
+#include "kernels/quantize_weight/groups.hpp"
 #include "kernels/quantize_weight/problem.hpp"
 #include "kernels/tiers.hpp"
 
@@ -29,6 +30,7 @@ std::vector<Variant> tile_variants<QuantizeWeight>() {
   variant.name = "tile.warp_rows";
   variant.launch = [](const QuantizeWeight& op, const LaunchContext& context) {
     with_float_type(op.w.dtype(), [&](auto type) {
+      if (op.bits == 4) return tile::launch_each(context.stream, quantize_weight::Groups<decltype(type)>::of(op));
       using Kernel = quantize_weight::TileKernel<decltype(type)>;
       simt::launch<Kernel>(context.stream, ceil_div<i64>(op.w.shape(0), Kernel::rows), Kernel::Arguments::of(op));
     });

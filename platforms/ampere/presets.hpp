@@ -58,4 +58,13 @@ inline constexpr GemmTile linear[] = {
     {tiled, {64, 32, 128}, {2, 1, 2}, 3, 2, any_m, any_grid},
 };
 
+// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+inline constexpr GemmTile quant_gemm_grouped[] = {
+    // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
+    {tiled, {8, 32, 512}, {1, 1, 8}, 3, 1, 8, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2, 32, any_grid},
+    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

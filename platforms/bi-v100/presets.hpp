@@ -56,4 +56,12 @@ inline constexpr GemmTile linear[] = {
     {tiled, {32, 64, 64}, {2, warps / 2, 1}, 2, 1, any_m, any_grid},
 };
 
+// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+inline constexpr GemmTile quant_gemm_grouped[] = {
+    // Decoding: one atom of tokens.
+    {tiled, {8, 64, 128}, {1, warps, 1}, 2, 1, 32, any_grid},
+    // 8 x 4 sums a lane, twice over, within 48 KiB.
+    {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -54,4 +54,12 @@ inline constexpr GemmTile linear[] = {
     {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2, any_m, any_grid},
 };
 
+// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+inline constexpr GemmTile quant_gemm_grouped[] = {
+    // Decoding: the waves split K, so that 4096 rows still fill the card.
+    {tiled, {16, 16, 256}, {1, 1, 4}, 2, 2, 32, any_grid},
+    // 64 x 64 a wave spreads each widening over four products.
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -110,4 +110,14 @@ inline constexpr HalfTile linear_native[] = {
     {64, 96, 8, 1},
 };
 
+// Derived from the limits and from counts; not timed yet.
+// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+inline constexpr GemmTile quant_gemm_grouped[] = {
+    // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
+    {tiled, {8, 32, 512}, {1, 1, 8}, 4, 1, 8, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2, 32, any_grid},
+    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

@@ -56,4 +56,13 @@ inline constexpr GemmTile linear[] = {
     {tiled, {32, 64, 64}, {2, 1, 2}, 2, 2, any_m, any_grid},
 };
 
+// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+inline constexpr GemmTile quant_gemm_grouped[] = {
+    // Decoding: the warps split K.
+    {tiled, {8, 32, 256}, {1, 1, 8}, 2, 2, 8, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 2, 2, 32, any_grid},
+    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, any_grid},
+};
+
 }  // namespace anywarp::presets

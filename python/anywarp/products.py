@@ -9,8 +9,8 @@ Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
 
 _linear = Operation("linear", "x w bias? out!", "str activation")
 _gated_linear = Operation("gated_linear", "x w out!", "str activation")
-_quant_gemm = Operation("quant_gemm", "x w scale bias? out!")
-_quantize_weight = Operation("quantize_weight", "w q! scale!", "int bits")
+_quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size")
+_quantize_weight = Operation("quantize_weight", "w q! scale! zero?!", "int bits", "int group_size")
 _quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
 _fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!")
 _fp8_gemm_contiguous = Operation("fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment")
@@ -48,19 +48,33 @@ def gated_linear(
 
 
 def quant_gemm(
-    x: Array, w: Array, scale: Array, bias: Optional[Array] = None, *, out: Optional[Array] = None, variant: str = ""
+    x: Array,
+    w: Array,
+    scale: Array,
+    zero: Optional[Array] = None,
+    bias: Optional[Array] = None,
+    *,
+    group_size: int = 0,
+    out: Optional[Array] = None,
+    variant: str = "",
 ) -> Array:
-    """x · (w · scale)ᵀ + bias."""
+    """x · ((w - zero) · scale)ᵀ + bias."""
     out = _product(out, x, w)
-    _quant_gemm((x, w, scale, bias, out), (), variant)
+    _quant_gemm((x, w, scale, zero, bias, out), (group_size,), variant)
     return out
 
 
-def quantize_weight(w: Array, *, bits: int = 8, variant: str = "") -> tuple[Array, Array]:
-    """The w and scale of `quant_gemm`."""
-    q, scale = empty(w, shape_of(w), "int8"), empty(w, shape_of(w)[:1], "float32")
-    _quantize_weight((w, q, scale), (bits,), variant)
-    return q, scale
+def quantize_weight(w: Array, *, bits: int = 8, group_size: int = 0, variant: str = "") -> tuple[Array, ...]:
+    """The w and scale of `quant_gemm`, and for 4 bits its zero."""
+    shape = shape_of(w)
+    made: tuple[Array, ...]
+    if bits == 4 and len(shape) == 2 and group_size > 0:
+        groups = shape[0], -(-shape[1] // group_size)
+        made = empty(w, (shape[0], shape[1] // 2), "uint8"), empty(w, groups, "float32"), empty(w, groups, "uint8")
+    else:
+        made = empty(w, shape, "int8"), empty(w, shape[:1], "float32")
+    _quantize_weight((w, *made, None)[:4], (bits, group_size), variant)
+    return made
 
 
 def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = "") -> tuple[Array, Array]:

@@ -32,7 +32,12 @@ def products():
     exact = x.float() @ w.float().T
     yield lambda: anywarp.linear(x, w, bias, activation="silu"), functional.silu(exact + bias)
     yield lambda: anywarp.gated_linear(x, w), functional.gelu(exact[:, :24]) * exact[:, 24:]
-    yield lambda: anywarp.quant_gemm(x, *anywarp.quantize_weight(w), bias), exact + bias
+    yield lambda: anywarp.quant_gemm(x, *anywarp.quantize_weight(w), bias=bias), exact + bias
+    steps = (torch.arange(48 * 256, device=DEVICE).view(48, 256) * 7 % 16 - 5).bfloat16() / 64  # Exact in 4 bits.
+    yield (
+        lambda: anywarp.quant_gemm(x, *anywarp.quantize_weight(steps, bits=4, group_size=32), group_size=32),
+        x.float() @ steps.float().T,
+    )
 
     def fp8(tokens, weights):
         return (*anywarp.quantize_fp8(tokens), *anywarp.quantize_fp8(weights, block_rows=128))

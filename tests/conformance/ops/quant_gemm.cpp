@@ -172,6 +172,7 @@ Family quant_gemm_family() {
         cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
   }
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
+  for (const Case& grouped : grouped_quant_gemm_cases()) cases.push_back(grouped);
   family.shape_keys = {"m", "n", "k"};
   family.benchmark = [](const auto& size) { return benchmark(size.at("m"), size.at("n"), size.at("k"), Suite::full); };
   return family;

@@ -22,4 +22,6 @@ struct QuantGemmData {
 /// often it would be in exact arithmetic on the quantised weights.
 Problem head_problem(DType half, i64 m, i64 n, i64 k);
 
+std::vector<Case> grouped_quant_gemm_cases();
+
 }  // namespace anywarp::conformance

@@ -32,6 +32,49 @@ Problem problem(const Array& w, const Placement& w_place = {}, const Placement& 
   return made;
 }
 
+/// Each step is rounded to float, as the contract has it.
+Problem four_bits(const Array& w, i64 size, const Placement& w_place = {}) {
+  const i64 n = w.shape()[0];
+  const i64 k = w.shape()[1];
+  const Dims groups{n, (k + size - 1) / size};
+  Problem made;
+  made.operands = {Operand::input("w", w, w_place), Operand::output("q", DType::u8, {n, k / 2}, {1, {k, 1}}),
+                   Operand::output("scale", DType::f32, groups, Placement::by_column(groups)),
+                   Operand::output("zero", DType::u8, groups)};
+  made.attributes = {{"bits", "4"}, {"group_size", std::to_string(size)}};
+  made.reference = [=] {
+    Expectations expected;
+    for (i64 group = 0; group < n * groups[1]; ++group) {
+      const i64 first = group % groups[1] * size;
+      Eigen::ArrayXd values(std::min(size, k - first));
+      w.read(group / groups[1] * k + first, values.size(), values.data());
+      const double low = std::min(values.minCoeff<Eigen::PropagateNaN>(), 0.0);
+      const double high = std::max(values.maxCoeff<Eigen::PropagateNaN>(), 0.0);
+      const double scale = std::max(static_cast<float>(high - low) / 15, 1e-12F);
+      const auto steps = [&](double value) {
+        return std::isnan(scale) ? 0 : std::rint(static_cast<float>(value / scale));
+      };
+      const auto nibble = [&](i64 i) { return std::clamp(steps(values[i]) + steps(-low), 0.0F, 15.0F); };
+      expected["scale"].value.push_back(scale);
+      expected["zero"].value.push_back(steps(-low));
+      for (i64 i = 0; i < values.size(); i += 2) expected["q"].value.push_back(nibble(i) + 16 * nibble(i + 1));
+    }
+    return expected;
+  };
+  return made;
+}
+
+/// Rows of ties, of one sign, of zeros, and with a NaN.
+Problem four_bit_extremes() {
+  return four_bits(
+      Array::generate(DType::f32, {5, 62},
+                      [](i64 i) {
+                        const double tie = static_cast<double>(i % 31) / 2;
+                        return std::array<double, 5>{tie - 6, tie + 1, -tie, 0, i % 62 == 40 ? NAN : tie}[i / 62];
+                      }),
+      32);
+}
+
 Case named(std::string name, std::function<Problem()> make, Drill drill = {}) {
   return {std::move(name), &QuantizeWeight::operation(), std::move(make), Suite::quick, std::move(drill)};
 }
@@ -94,6 +137,15 @@ Family quantize_weight_family() {
       named("graph_capture_and_nan", clean, {0, 0, true, [] { return with_nan(true); }}),
       named("ties_to_even", ties),
       named("zeros_tiny_huge_infinite", extremes),
+      named("int4.ties_signs_zeros_nan", four_bit_extremes),
+      named("int4.g128",
+            [] {
+              return four_bits(normal_array(DType::bf16, {9, 384}, 4, 0.02), 128);
+            }),
+      named("int4.g64.misaligned",
+            [] {
+              return four_bits(normal_array(DType::f16, {7, 202}, 5, 3), 64, {1, {205, 1}});
+            }),
       named("threads_and_streams", clean, {8, 2}),
       sized(DType::f16, 33, 1024),
       sized(DType::bf16, 1, 1),

@@ -1,0 +1,139 @@
+// The cases of 4-bit and group-scaled weights.
+
+#include <anywarp/quant_gemm.hpp>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "tests/conformance/ops/quant_gemm_problem.hpp"
+#include "tests/conformance/product.hpp"
+#include "tests/conformance/random.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
+
+struct Setup {
+  DType half;
+  i64 m, n, k;
+  i64 bits = 4, group_size = 128;  // No size: one scale a row.
+  bool zeros = true, bias = false;
+  DType scale_type = f32, out_type = f32;
+  i64 grain = 0;  // Above 0: random strides, in multiples of this.
+  double (*token)(i64 index, double drawn) = nullptr;
+
+  i64 groups() const { return group_size > 0 ? (k + group_size - 1) / group_size : 1; }
+
+  Problem problem() const {
+    Dice dice(k);
+    const auto bytes = [&](DType dtype, const Dims& shape, i64 most) {
+      Array array(dtype, shape);
+      for (i64 i = 0; i < array.elements(); ++i) array.data()[i] = static_cast<unsigned char>(dice.between(0, most));
+      return array;
+    };
+    const Dims by_group = group_size > 0 ? Dims{n, groups()} : Dims{n};
+    const Array x = normal_array(half, {m, k}, 1, 1);
+    for (i64 i = 0; token != nullptr && i < m * k; ++i) x.set(i, token(i, x.get(i)));
+    const Array w = bytes(bits == 4 ? DType::u8 : DType::i8, {n, k * bits / 8}, 255);
+    const Array scale = normal_array(scale_type, by_group, 2, 0.01);
+    const Array zero = bits == 4 && zeros ? bytes(DType::u8, by_group, 16) : Array();
+    const Array biases = bias ? normal_array(half, {n}, 3, 1) : Array();
+
+    const auto place = [&](const Dims& shape) {
+      return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
+    };
+    // Checkpoints hold their scales by column.
+    const auto place_scales = [&] {
+      return grain > 0 && group_size > 0 && dice.flip() ? Placement::by_column(by_group) : Placement{};
+    };
+    Problem made;
+    made.operands = {Operand::input("x", x, place(x.shape())), Operand::input("w", w, place(w.shape())),
+                     Operand::input("scale", scale, place_scales()),
+                     Operand::output("out", out_type, {m, n}, place({m, n}))};
+    if (zero.present()) made.operands.push_back(Operand::input("zero", zero, place_scales()));
+    if (bias) made.operands.push_back(Operand::input("bias", biases));
+    made.attributes = {{"group_size", std::to_string(group_size)}};
+    made.reference = [s = *this, x, w, scale, zero, biases] {
+      const auto dequantise = [&](i64 row, double* values) {
+        for (i64 i = 0; i < s.k; ++i) {
+          const i64 group = row * s.groups() + (s.group_size > 0 ? i / s.group_size : 0);
+          const double stored = s.bits == 8 ? w.get(row * s.k + i) : w.data()[(row * s.k + i) / 2] >> (i % 2 * 4) & 15;
+          values[i] = (stored - (zero.present() ? zero.get(group) : s.bits == 4 ? 8 : 0)) * scale.get(group);
+        }
+      };
+      Expected out = reference_product(RowSource::of(x), {s.n, dequantise}, s.k, half_allowance(s.half));
+      for (i64 i = 0; s.bias && i < s.m * s.n; ++i) {
+        out.value[i] += biases.get(i % s.n);
+        out.slack[i] += static_cast<float>(f32_sum_tolerance * std::abs(biases.get(i % s.n)));
+      }
+      return Expectations{{"out", out}};
+    };
+    return made;
+  }
+};
+
+Case named(const std::string& name, const Setup& setup, Drill drill = {}, Suite suite = Suite::quick) {
+  return {name,  &QuantGemm::operation(), [=] { return setup.problem(); },
+          suite, std::move(drill),        suite == Suite::full};
+}
+
+Case sized(const Setup& s, Suite suite = Suite::quick) {
+  return named(fmt::format("int{}.m{}.n{}.k{}.g{}", s.bits, s.m, s.n, s.k, s.group_size), s, {}, suite);
+}
+
+Case benchmark(i64 m, i64 n, i64 k, Suite suite) {
+  Case timed =
+      named(fmt::format("int4.m{}.n{}.k{}", m, n, k), {bf16, m, n, k, 4, 128, true, false, bf16, bf16}, {}, suite);
+  timed.large = true;
+  timed.shape = {{"m", m}, {"n", n}, {"k", k}, {"bits", 4}};
+  timed.work = {static_cast<double>(n * (k / 2 + 3 * k / 128) + 2 * m * (k + n)), 2 * static_cast<double>(m * n * k)};
+  return timed;
+}
+
+Case random_case(int seed) {
+  Dice dice(seed);
+  Setup s{dice.pick({f16, bf16}), dice.between(1, dice.pick<i64>({4, 20, 70})), dice.between(1, 140),
+          2 * dice.between(1, 300)};
+  s.bits = seed % 3 == 2 ? 8 : 4;
+  s.group_size = seed % 6 == 1 ? 0 : dice.pick<i64>({32, 64, 128});
+  s.zeros = dice.flip();
+  s.bias = dice.flip();
+  s.scale_type = dice.pick({s.half, f32});
+  s.out_type = dice.pick({s.half, f32});
+  s.grain = dice.pick<i64>({1, 16, 16});
+  Case made = named(fmt::format("grouped.random.{}", seed), s);
+  made.suite = seed < 8 ? Suite::quick : Suite::full;
+  return made;
+}
+
+}  // namespace
+
+std::vector<Case> grouped_quant_gemm_cases() {
+  const Setup small{bf16, 5, 20, 288, 4, 64};
+  const auto with_tokens = [&](decltype(Setup::token) token) {
+    Setup changed = small;
+    changed.token = token;
+    return changed;
+  };
+  const Setup with_nan = with_tokens([](i64 i, double drawn) { return i == 2 * 288 + 70 ? NAN : drawn; });
+  std::vector<Case> cases{
+      named("int4.graph_capture_and_nan", small, {0, 0, true, [=] { return with_nan.problem(); }}),
+      named("int4.bf16_wide_range",
+            with_tokens([](i64 i, double drawn) { return std::ldexp(drawn, static_cast<int>(i / 288 * 40 - 80)); })),
+      named("int4.threads_and_streams", small, {8, 1}),
+      sized({f16, 2, 5, 0, 4, 32, true, true}),
+      sized({f16, 1, 33, 2}),
+      sized({bf16, 3, 9, 2368, 4, 32}),
+      sized({f16, 3, 9, 1221, 8, 32}),
+      sized({bf16, 17, 50257, 72}, Suite::full),
+      sized({f16, 70000, 24, 48}, Suite::full),
+      benchmark(1, 4096, 1024, Suite::quick),
+  };
+  for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(seed));
+  for (const i64 n : {4096, 14336}) {
+    for (const i64 m : {1, 16}) cases.push_back(benchmark(m, n, 4096, Suite::full));
+  }
+  return cases;
+}
+
+}  // namespace anywarp::conformance
