@@ -110,6 +110,11 @@ const Rule* Rules::find(const Operation& operation, const void* op, const Device
   const Sizes sizes = operation.sizes(OpRef{op});
   for (const Rule& rule : own->second) {
     if (rule.device != device.name) continue;
+    for (std::size_t i = 0; !built_in_ && i < rule.sizes.size(); ++i) {
+      if (size_named(sizes, rule.sizes[i].name) != nullptr) continue;
+      fail("{}: a rule of {} has the size \"{}\"; it must be one of {}", operation.name, source_, rule.sizes[i].name,
+           list_names(sizes, [](const Size& size) { return size.name; }));
+    }
     if (rule.covers(sizes)) return &rule;
   }
   return nullptr;

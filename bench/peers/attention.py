@@ -24,7 +24,7 @@ def dense_mask(sees: Sees, batch: int, tokens: int, keys: int) -> Tensor:
     return sees(sequences, sequences, torch.arange(tokens).view(-1, 1), torch.arange(keys))
 
 
-def exact(q: Tensor, k: Tensor, v: Tensor, sees: Sees) -> Tensor:
+def exact(sees: Sees, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """In f32, on [B, H, L, D], a head at a time."""
     mask = dense_mask(sees, q.shape[0], q.shape[2], k.shape[2]).view(-1, q.shape[2], k.shape[2])
     group = q.shape[1] // k.shape[1]
@@ -73,7 +73,7 @@ def paged(shape: dict[str, int]) -> Iterator[Peer]:
     def sees(_sequence: Tensor, _head: Tensor, token: Tensor, key: Tensor) -> Tensor:
         return (key <= prefix + token) & (prefix + token - key < reach)
 
-    reference = partial(exact, *inputs, sees=sees)
+    reference = partial(exact, sees, *inputs)
     yield from flash_attention_3(inputs, window, reference)
     blocks = create_block_mask(sees, None, None, tokens, keys, device=inputs[0].device)
     yield Peer("flex_unpaged", inputs, partial(compiled(flex_attention), block_mask=blocks, enable_gqa=True), reference)
@@ -98,7 +98,7 @@ def encoder(shape: dict[str, int]) -> Iterator[Peer]:
         live = (token < lens[sequence]) & (key < lens[sequence])
         return live & ((token - key).abs() <= reach) | (token == key)
 
-    reference = partial(exact, *inputs, sees=sees)
+    reference = partial(exact, sees, *inputs)
     blocks = create_block_mask(sees, len(lens), None, length, length, device=lens.device, BLOCK_SIZE=64)
     options = {"BLOCK_M": 64, "BLOCK_N": 64}
     yield Peer("flex", inputs, partial(compiled(flex_attention), block_mask=blocks, kernel_options=options), reference)

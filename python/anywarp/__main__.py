@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    command = Path(__file__).with_name("anywarp")
+    command = str(Path(__file__).with_name("anywarp"))
     os.execv(command, [command, *sys.argv[1:]])
 
 

@@ -13,7 +13,7 @@ _validating = ContextVar("validating", default=False)
 
 @contextmanager
 def validating() -> Iterator[None]:
-    """Within this, each call first reads its indices and names a bad one. That is slow, and does not wait for streams."""
+    """Within this, each call first reads its indices and names a bad one. It is slow, and waits for no stream."""
     token = _validating.set(True)
     try:
         yield

@@ -1,6 +1,6 @@
 """From the layouts that quantised checkpoints ship in to anywarp's, once, on PyTorch tensors.
 
-Each function takes one layer's tensors and the checkpoint's `quantization_config`. What it does not support, it refuses.
+Each function takes one layer's tensors and the checkpoint's `quantization_config`. It refuses what it cannot read.
 """
 
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ def _fields(source: str, name: str, words: Tensor, bits: int = 4) -> Tensor:
 
 
 def _weight(source: str, q: Tensor, scale: Tensor, zero: Optional[Tensor], group_size: int) -> QuantisedWeight:
-    """From one value a byte, [N, K], and scales and zeros for each row and group. A `group_size` of 0 is a whole row."""
+    """From one value a byte, [N, K], and scales and zeros for each row and group. A group of 0 is a whole row."""
     groups = len(q), -(-q.shape[1] // group_size) if group_size else 1
     _require_shape(source, "the scale, by row and group,", scale, *groups)
     if zero is not None:

@@ -1,4 +1,4 @@
-"""Importing this registers every operation as `torch.ops.anywarp.NAME`, so that torch.compile traces anywarp's functions.
+"""Importing this registers every operation as `torch.ops.anywarp.NAME`, so that torch.compile traces the functions.
 
 An operator takes all of its tensors, outputs included, then its attributes and the variant. None has a gradient.
 """

@@ -111,6 +111,7 @@ class Rules(CommandTest):
             "are for Another Card, and this device is": with_rule(device="Another Card"),
             "tile.bm_3, which is not in this build": with_rule(variant="tile.bm_3"),
             "it must be [least, most]": with_rule(sizes={"m": [2, 1]}),
+            "it must be one of m, n, k": with_rule(sizes={"rows": [1, 2]}),
             "a rule file may have 1048576": " " * 2**21,
         }.items():
             with self.subTest(words):
