@@ -1,8 +1,8 @@
 # A folder of kernels/ holds one operation, or several that share their kernels. Sets ANYWARP_OPERATIONS and
 # ANYWARP_KERNEL_FOLDERS, and lists the operations in operations.inc for the registries.
 
-set(known quant_gemm quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked fp8_to_fnuz
-          paged_attention encoder_attention kv_append linear gated_linear add_norm rope)
+set(known quant_gemm quant_gemm_topk quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked
+          fp8_to_fnuz paged_attention encoder_attention kv_append linear gated_linear add_norm rope)
 
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
@@ -12,6 +12,7 @@ else()
 endif()
 function(anywarp_folder_of result)
   set(folders ${ARGN})
+  list(TRANSFORM folders REPLACE "^quant_gemm_topk$" quant_gemm)
   list(TRANSFORM folders REPLACE "^fp8_gemm_.*" fp8_gemm)
   list(TRANSFORM folders REPLACE "^.*_attention$" attention)
   list(TRANSFORM folders REPLACE "^gated_linear$" linear)

@@ -10,7 +10,7 @@ namespace anywarp::generic {
 /// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count,
 /// function)`, which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment
 /// has `load_a` and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sums)`, which
-/// takes the sums of `stored_together` columns, 1 or 2, of which the first is live.
+/// takes the sums of `stored_together` columns, 1, 2 or 4, of which the first is live.
 template <class Operands>
 struct TiledProduct {
   static constexpr int side = 128, depth = 32;

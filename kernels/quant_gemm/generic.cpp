@@ -1,13 +1,16 @@
+#include "backends/kokkos/each.hpp"
 #include "kernels/generic_gemm.hpp"
-#include "kernels/quant_gemm/groups.hpp"
+#include "kernels/quant_gemm/selection.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
 
+constexpr int generic_span = 4;
+
 /// Grouped weights are scaled as they are widened: a run lies in one group.
 template <class T, bool grouped>
 struct GenericOperands {
-  static constexpr int stored_together = 1;
+  static constexpr int stored_together = generic_span;
 
   GroupedProblem p;
 
@@ -46,8 +49,54 @@ struct GenericOperands {
         values.pack[i] = (values.pack[i] - static_cast<float>(group.zero)) * group.scale;
     }
   }
-  AW_SHARED_CODE void store(int m, int n, const float* sum) const {
-    p.out.store<T, PlainMemory>(m, n, grouped ? *sum + p.bias.at<PlainMemory>(n) : p.affine<PlainMemory>(n)(*sum));
+  AW_SHARED_CODE void store(int m, int first, const float* sums) const {
+    u32 peak = 0;
+    AW_UNROLL
+    for (int i = 0; i < generic_span; ++i) {
+      const int n = first + i;
+      if (n >= p.n()) continue;
+      const float logit = grouped ? sums[i] + p.bias.at<PlainMemory>(n) : p.affine<PlainMemory>(n)(sums[i]);
+      if (p.keeps_peaks()) {
+        peak = greater(peak, rank_of(logit));
+      } else {
+        p.out.store<T, PlainMemory>(m, n, logit);
+      }
+    }
+    if (p.keeps_peaks()) *p.peak(m, first / generic_span) = peak;
+  }
+};
+
+/// A team takes a token's best spans in turn, with a thread to each of a span's rows.
+template <class T>
+struct GenericCandidates {
+  static constexpr int team_size = generic::on_gpu ? generic_span : 1, vector_length = generic::lanes,
+                       scratch_bytes = 0;
+
+  Selection s;
+
+  KOKKOS_INLINE_FUNCTION void operator()(const generic::Team& team) const {
+    constexpr int searchers = team_size * vector_length;
+    const int token = team.league_rank();
+    Entry limit = ~Entry{0};
+    for (int place = 0; place < s.chosen; ++place) {
+      Entry winner = 0;
+      Kokkos::parallel_reduce(
+          Kokkos::TeamVectorRange(team, +searchers),
+          [&](int own, Entry& best) {
+            best = greater(best, s.leaders<PlainMemory>(token, own, searchers, limit).first);
+          },
+          Kokkos::Max<Entry>(winner));
+      limit = winner;
+      Kokkos::parallel_for(Kokkos::TeamThreadRange(team, s.span), [&](int own) {
+        const int row = index_in(winner) * s.span + own;
+        float sum = 0;
+        Kokkos::parallel_reduce(
+            Kokkos::ThreadVectorRange(team, +vector_length),
+            [&](int lane, float& part) { part += s.partial_logit<T, PlainMemory>(token, row, lane, vector_length); },
+            sum);
+        Kokkos::single(Kokkos::PerThread(team), [&] { s.store_candidate<PlainMemory>(token, place, row, sum); });
+      });
+    }
   }
 };
 
@@ -63,6 +112,20 @@ std::vector<Variant> generic_variants<QuantGemm>() {
     });
   };
   return generic_gemm_variants<QuantGemm>([](const QuantGemm& op) { return op.x.shape(0); }, with_operands);
+}
+
+template <>
+std::vector<Variant> generic_variants<QuantGemmTopk>() {
+  const auto select = [](const Stream& stream, const quant_gemm::Selection& selection, DType half) {
+    with_half_type(half, [&](auto type) {
+      generic::launch(generic::space_of(stream), selection.m(),
+                      quant_gemm::GenericCandidates<decltype(type)>{selection});
+    });
+    generic::launch_each(stream, selection);
+  };
+  std::vector<Variant> variants = generic_variants<QuantGemm>();
+  for (Variant& variant : variants) variant = quant_gemm::selecting(variant, quant_gemm::generic_span, select);
+  return variants;
 }
 
 }  // namespace anywarp

@@ -7,7 +7,7 @@
 #include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm_layout.hpp"
-#include "kernels/quant_gemm/groups.hpp"
+#include "kernels/quant_gemm/selection_tile.hpp"
 #include "presets.hpp"
 
 namespace anywarp::quant_gemm {
@@ -66,7 +66,15 @@ class GroupedKernel {
       tile::for_each_k_tile<bk, Layout::stages>(span, p.aligned, multiply, weights, tokens);
       first += span;
     }
-    if (!warp.merge(sums)) return;
+    const bool stores = warp.merge(sums);
+    if constexpr (Layout::bm <= most_selecting_tokens) {
+      if (p.keeps_peaks() && warp.k_part == 0) {
+        return store_peaks(p, sums, block.m * Layout::bm + warp.first_token, block.n * bn + warp.first_row, [&](int n) {
+          return Affine{1, p.bias.at<tile::GlobalMemory>(n)};
+        });
+      }
+    }
+    if (!stores) return;
     sums.for_each([&](int row, int col, float sum) {
       const int m = block.m * Layout::bm + warp.first_token + col;
       const int n = block.n * bn + warp.first_row + row;

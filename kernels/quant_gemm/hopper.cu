@@ -4,7 +4,7 @@
 #include "backends/block_order.hpp"
 #include "backends/cuda/sm90/ring.hpp"
 #include "kernels/gemm_presets.hpp"
-#include "kernels/quant_gemm/problem.hpp"
+#include "kernels/quant_gemm/selection_tile.hpp"
 #include "presets.hpp"
 #include "primitives.hpp"
 
@@ -19,7 +19,9 @@ struct HopperArguments {
   bool paired_stores;  // Whether `out` holds halves, in rows aligned to 4 bytes.
 };
 
-template <class T, int preset>
+constexpr int warp_rows = 16;
+
+template <class T, int preset, bool keeps_peaks>
 struct HopperKernel {
   static constexpr WarpgroupTile config = presets::quant_gemm_native[preset];
   static constexpr int bm = config.block.m, bn = config.block.n, bk = config.block.k;
@@ -212,7 +214,7 @@ struct HopperKernel {
                               int first_m, int first_n) {
     const Problem& p = arguments.problem;
     const int n = first_n + (lane_row(0) & ~1);
-    if (n >= p.n()) return;
+    if (!keeps_peaks && n >= p.n()) return;
     const bool has_pair = n + 1 < p.n();
     const bool swapped = (lane_row(0) & 1) != 0;
     const auto for_each_token = [&](auto function) {
@@ -221,10 +223,17 @@ struct HopperKernel {
         const int m = first_m + i / 2 * 8 + simt::thread_index() % 4 * 2 + i % 2;
         const float upper = sums[i / 2 * 4 + i % 2];
         const float lower = sums[i / 2 * 4 + i % 2 + 2];
-        if (m < p.m()) function(m, affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower));
+        if (keeps_peaks || m < p.m())
+          function(m, affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower));
       }
     };
-    if (arguments.paired_stores && has_pair) {
+    if constexpr (keeps_peaks) {
+      for_each_token([&](int m, float left, float right) {
+        const u32 own = greater(n < p.n() ? rank_of(left) : 0, has_pair ? rank_of(right) : 0);
+        const u32 peak = tile::reduce_lanes<0b11100>(own, tile::Max{});
+        if (n % warp_rows == 0 && n < p.n() && m < p.m()) *p.peak(m, n / warp_rows) = peak;
+      });
+    } else if (arguments.paired_stores && has_pair) {
       // Among streamed weights, logits that linger in the L2 cost a head at M = 64 another 4%.
       const auto policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm);
       for_each_token([&](int m, float left, float right) {
@@ -255,12 +264,12 @@ struct HopperKernel {
   }
 };
 
-template <int preset>
+template <int preset, bool keeps_peaks>
 Variant hopper_variant() {
   static constexpr const WarpgroupTile& config = presets::quant_gemm_native[preset];
   Variant variant;
   variant.name = "native." + block_name(config.block);
-  variant.shared_bytes = HopperKernel<BF16, preset>::shared_bytes;
+  variant.shared_bytes = HopperKernel<BF16, preset, keeps_peaks>::shared_bytes;
   variant.declines = [](const QuantGemm& op) {
     if (is_grouped(op)) return needs_row_scales;
     return sm90::can_map(op.x) && sm90::can_map(op.w)
@@ -268,17 +277,17 @@ Variant hopper_variant() {
                : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
   };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
-    return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
+    return preset_suits(config, op.x.shape(0), op.w.shape(0), device);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
-    const i64 tiles = tile_count(config.block, op.out.shape(0), op.out.shape(1));
+    const i64 tiles = tile_count(config.block, op.x.shape(0), op.w.shape(0));
     const HopperArguments arguments{
         sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
         sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
         static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
         op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
     with_half_type(op.x.dtype(), [&](auto half) {
-      sm90::launch<HopperKernel<decltype(half), preset>>(context.stream, arguments.blocks, arguments);
+      sm90::launch<HopperKernel<decltype(half), preset, keeps_peaks>>(context.stream, arguments.blocks, arguments);
     });
   };
   return variant;
@@ -289,7 +298,17 @@ Variant hopper_variant() {
 template <>
 std::vector<Variant> native_variants<QuantGemm>() {
   return variants_of<std::size(presets::quant_gemm_native)>(
-      [](auto preset) { return quant_gemm::hopper_variant<decltype(preset)::value>(); });
+      [](auto preset) { return quant_gemm::hopper_variant<decltype(preset)::value, false>(); });
+}
+
+template <>
+std::vector<Variant> native_variants<QuantGemmTopk>() {
+  constexpr int count = 2;  // The presets for a head's few tokens come first.
+  static_assert(presets::quant_gemm_native[count - 1].block.m <= quant_gemm::most_selecting_tokens);
+  return variants_of<count>([](auto preset) {
+    return quant_gemm::selecting(quant_gemm::hopper_variant<decltype(preset)::value, true>(), quant_gemm::warp_rows,
+                                 quant_gemm::select_by_tiles);
+  });
 }
 
 }  // namespace anywarp

@@ -21,6 +21,18 @@ struct Affine {
   AW_SHARED_CODE float operator()(float sum) const { return sum * scale + bias; }
 };
 
+/// A logit's place in the order of quant_gemm_topk: above 0, with NaN highest and both zeros equal.
+AW_SHARED_CODE u32 rank_of(float logit) {
+  const auto bits = bit_cast<u32>(logit);
+  const u32 magnitude = bits & 0x7fffffffU;
+  if (magnitude > 0x7f800000U) return 0xffc00000U;
+  return bits == magnitude ? 0x80000000U + magnitude : 0x80000000U - magnitude;
+}
+
+AW_SHARED_CODE float value_of(u32 rank) {
+  return bit_cast<float>(rank >= 0x80000000U ? rank - 0x80000000U : 0U - rank);
+}
+
 struct Problem {
   GlobalRows x;
   GlobalRows w;
@@ -42,6 +54,12 @@ struct Problem {
 
   AW_SHARED_CODE int m() const { return x.live; }
   AW_SHARED_CODE int n() const { return w.live; }
+
+  /// For quant_gemm_topk `out` holds integers: the highest rank in each span of neighbouring columns.
+  AW_SHARED_CODE bool keeps_peaks() const { return out.dtype == DType::i32; }
+  AW_SHARED_CODE u32* peak(int token, int span) const {
+    return static_cast<u32*>(out.data) + token * out.stride + span;
+  }
 
   template <class Memory>
   AW_SHARED_CODE Affine affine(int column) const {

@@ -3,13 +3,14 @@
 #include "core/arguments.hpp"
 #include "core/fail.hpp"
 #include "kernels/built_variants.hpp"
+#include "kernels/quant_gemm/selection.hpp"
 
 namespace anywarp {
 namespace {
 
-constexpr const char* name = "quant_gemm";
+constexpr const char *product_name = "quant_gemm", *topk_name = "quant_gemm_topk";
 
-void check_operands(const QuantGemm& op) {
+void check_operands(const char* name, const QuantGemm& op) {
   const Argument x(name, "x", op.x);
   x.has_type({DType::f16, DType::bf16}).has_rank(2, "[M, K]").has_contiguous_rows();
   const Argument w(name, "w", op.w);
@@ -21,8 +22,8 @@ void check_operands(const QuantGemm& op) {
                       : "one column for each of its own");
 }
 
-void check(const QuantGemm& op) {
-  check_operands(op);
+void check_inputs(const char* name, const QuantGemm& op) {
+  check_operands(name, op);
   const Argument w(name, "w", op.w);
   const std::initializer_list<DType> float_types{op.x.dtype(), DType::f32};
   if (op.group_size != 0 && op.group_size != 32 && op.group_size != 64 && op.group_size != 128) {
@@ -46,22 +47,50 @@ void check(const QuantGemm& op) {
         .has_shape({op.w.shape(0)}, w, "one bias for each row")
         .has_contiguous_rows();
   }
-  Argument(name, "out", op.out)
-      .has_type(float_types)
+}
+
+void check(const QuantGemm& op) {
+  check_inputs(product_name, op);
+  const Argument w(product_name, "w", op.w);
+  Argument(product_name, "out", op.out)
+      .has_type({op.x.dtype(), DType::f32})
       .has_shape({op.x.shape(0), op.w.shape(0)}, w, "one column for each of its rows, and one row for each of x's")
       .has_contiguous_rows();
 }
 
 Tensor default_output(const QuantGemm& op, std::string_view /*output*/) {
-  check_operands(op);
+  check_operands(product_name, op);
   return {nullptr, op.x.dtype(), {op.x.shape(0), op.w.shape(0)}, op.x.device()};
+}
+
+void check_topk_inputs(const QuantGemmTopk& op) {
+  check_inputs(topk_name, quant_gemm::inputs_of(op));
+  if (op.top_k < 1 || op.top_k > 32) fail("{}: top_k is {}; it must be from 1 to 32", topk_name, op.top_k);
+  if (op.top_k > op.w.shape(0)) fail("{}: top_k is {}, and w has only {} rows", topk_name, op.top_k, op.w.shape(0));
+}
+
+void check_topk(const QuantGemmTopk& op) {
+  check_topk_inputs(op);
+  const auto check_output = [&](const char* name, const Tensor& output, DType dtype) {
+    Argument(topk_name, name, output)
+        .has_type({dtype})
+        .has_shape({op.x.shape(0), op.top_k}, Argument(topk_name, "x", op.x), "top_k for each of its rows")
+        .has_contiguous_rows();
+  };
+  check_output("values", op.values, DType::f32);
+  check_output("indices", op.indices, DType::i32);
+}
+
+Tensor default_topk_output(const QuantGemmTopk& op, std::string_view output) {
+  check_topk_inputs(op);
+  return {nullptr, output == "values" ? DType::f32 : DType::i32, {op.x.shape(0), op.top_k}, op.x.device()};
 }
 
 }  // namespace
 
 const Operation& quant_gemm_operation() {
   static const Operation operation{
-      name,
+      product_name,
       {{"x", offsetof(QuantGemm, x), Role::input, Rows::up_to_planned},
        {"w", offsetof(QuantGemm, w), Role::input},
        {"scale", offsetof(QuantGemm, scale), Role::input},
@@ -85,6 +114,26 @@ const Operation& quant_gemm_operation() {
   return operation;
 }
 
+const Operation& quant_gemm_topk_operation() {
+  static const Operation operation{
+      topk_name,
+      {{"x", offsetof(QuantGemmTopk, x), Role::input, Rows::up_to_planned},
+       {"w", offsetof(QuantGemmTopk, w), Role::input},
+       {"scale", offsetof(QuantGemmTopk, scale), Role::input},
+       {"zero", offsetof(QuantGemmTopk, zero), Role::optional_input},
+       {"bias", offsetof(QuantGemmTopk, bias), Role::optional_input},
+       {"values", offsetof(QuantGemmTopk, values), Role::output, Rows::up_to_planned},
+       {"indices", offsetof(QuantGemmTopk, indices), Role::output, Rows::up_to_planned}},
+      {{"group_size", offsetof(QuantGemmTopk, group_size)}, {"top_k", offsetof(QuantGemmTopk, top_k)}},
+      clone_op<QuantGemmTopk>,
+      check_topk,
+      default_topk_output,
+      built_variants<QuantGemmTopk>(),
+  };
+  return operation;
+}
+
 const Operation& QuantGemm::operation() { return quant_gemm_operation(); }
+const Operation& QuantGemmTopk::operation() { return quant_gemm_topk_operation(); }
 
 }  // namespace anywarp

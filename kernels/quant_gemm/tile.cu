@@ -37,8 +37,14 @@ struct TileKernel {
       tile::multiply_int8_by_halves<T, Layout::slabs>(sums, weights, tokens, stage, warp.first_token, warp.first_k);
     };
     tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply, weights, tokens);
-    if (warp.merge(sums))
-      store(p, sums, block.m * Layout::bm + warp.first_token, block.n * Layout::bn + warp.first_row);
+    const bool stores = warp.merge(sums);
+    const int first_m = block.m * Layout::bm + warp.first_token;
+    const int first_n = block.n * Layout::bn + warp.first_row;
+    if constexpr (Layout::bm <= most_selecting_tokens) {
+      if (p.keeps_peaks() && warp.k_part == 0)
+        return store_peaks(p, sums, first_m, first_n, [&](int n) { return p.affine<tile::GlobalMemory>(n); });
+    }
+    if (stores) store(p, sums, first_m, first_n);
   }
 
   static AW_DEVICE void store(const Problem& p, Sums& sums, int first_m, int first_n) {
@@ -62,7 +68,7 @@ Variant tile_variant() {
   variant.shared_bytes = greater(TileKernel<F16, preset>::shared_bytes, TileKernel<BF16, preset>::shared_bytes);
   variant.declines = [](const QuantGemm& op) { return is_grouped(op) ? needs_row_scales : nullptr; };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
-    return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
+    return preset_suits(config, op.x.shape(0), op.w.shape(0), device);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const Problem problem = Problem::of(op);
@@ -88,7 +94,7 @@ Variant grouped_variant() {
     return is_grouped(op) ? nullptr : "it takes 4-bit or group-scaled weights";
   };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
-    return preset_suits(config, op.out.shape(0), op.out.shape(1), device);
+    return preset_suits(config, op.x.shape(0), op.w.shape(0), device);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const GroupedProblem p = GroupedProblem::of(op);
@@ -101,6 +107,23 @@ Variant grouped_variant() {
   return variant;
 }
 
+void select_by_tiles(const Stream& stream, const Selection& selection, DType half) {
+  with_half_type(half, [&](auto type) {
+    simt::launch<CandidateKernel<decltype(type)>>(stream, i64{selection.m()} * selection.chosen, selection);
+  });
+  tile::launch_each(stream, selection);
+}
+
+/// `products` begins with the variants of `table`. The last that can select takes the sizes that suit none.
+template <std::size_t count>
+void add_selecting(std::vector<Variant>& variants, const GemmTile (&table)[count], const Variant* products) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const int span = table[i].loop == GemmTile::Loop::stream ? tile::StreamAtom::rows : tile::Atom::rows;
+    if (table[i].block.m <= most_selecting_tokens) variants.push_back(selecting(products[i], span, select_by_tiles));
+  }
+  variants.back().suits = nullptr;
+}
+
 }  // namespace quant_gemm
 
 template <>
@@ -110,6 +133,15 @@ std::vector<Variant> tile_variants<QuantGemm>() {
   const std::vector<Variant> grouped = variants_of<std::size(presets::quant_gemm_grouped)>(
       [](auto preset) { return quant_gemm::grouped_variant<decltype(preset)::value>(); });
   variants.insert(variants.end(), grouped.begin(), grouped.end());
+  return variants;
+}
+
+template <>
+std::vector<Variant> tile_variants<QuantGemmTopk>() {
+  const std::vector<Variant> products = tile_variants<QuantGemm>();
+  std::vector<Variant> variants;
+  quant_gemm::add_selecting(variants, presets::quant_gemm, products.data());
+  quant_gemm::add_selecting(variants, presets::quant_gemm_grouped, &products[quant_gemm::tiles.count]);
   return variants;
 }
 

@@ -15,6 +15,7 @@ from .products import (
     gated_linear,
     linear,
     quant_gemm,
+    quant_gemm_topk,
     quantize_fp8,
     quantize_weight,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "paged_attention",
     "platform",
     "quant_gemm",
+    "quant_gemm_topk",
     "quantize_fp8",
     "quantize_weight",
     "rope",

@@ -10,6 +10,7 @@ Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
 _linear = Operation("linear", "x w bias? out!", "str activation")
 _gated_linear = Operation("gated_linear", "x w out!", "str activation")
 _quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size")
+_quant_gemm_topk = Operation("quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k")
 _quantize_weight = Operation("quantize_weight", "w q! scale! zero?!", "int bits", "int group_size")
 _quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
 _fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!")
@@ -62,6 +63,24 @@ def quant_gemm(
     out = _product(out, x, w)
     _quant_gemm((x, w, scale, zero, bias, out), (group_size,), variant)
     return out
+
+
+def quant_gemm_topk(
+    x: Array,
+    w: Array,
+    scale: Array,
+    zero: Optional[Array] = None,
+    bias: Optional[Array] = None,
+    *,
+    top_k: int = 1,
+    group_size: int = 0,
+    variant: str = "",
+) -> tuple[Array, Array]:
+    """The values and indices of the top_k largest in each row of `quant_gemm`, largest first."""
+    shape = (*shape_of(x)[:-1], min(max(top_k, 0), 32))  # The library names a bad top_k.
+    values, indices = empty(x, shape, "float32"), empty(x, shape, "int32")
+    _quant_gemm_topk((x, w, scale, zero, bias, values, indices), (group_size, top_k), variant)
+    return values, indices
 
 
 def quantize_weight(w: Array, *, bits: int = 8, group_size: int = 0, variant: str = "") -> tuple[Array, ...]:

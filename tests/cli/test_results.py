@@ -23,7 +23,7 @@ def results(platform, evidence, **more):
 
 class Suites(CommandTest):
     def test_check_writes_what_report_reads(self):
-        self.anywarp("check", "--op", "quantize_weight", "--case", "ties", "--json", "r.json")
+        self.anywarp("check", "--op", "quantize_weight", "--case", "ties_to_even", "--json", "r.json")
         self.anywarp("check", "--op", "quant_gemm", "--case", "narrowed", "--json", "r.json", "--append")
         written = self.read_json("r.json")
         self.assertEqual({c["case"] for c in written["checks"]}, {"ties_to_even", "narrowed_after_the_scale"})

@@ -1,6 +1,7 @@
 #include <anywarp/add_norm.hpp>
 #include <anywarp/gated_linear.hpp>
 #include <anywarp/kv_append.hpp>
+#include <anywarp/quant_gemm_topk.hpp>
 #include <anywarp/rope.hpp>
 #include <cmath>
 
@@ -23,6 +24,16 @@ TEST_SUITE("unit") {
                   "activation is relu, but was planned as none");
     CHECK_REFUSED(plan(GatedLinear{op.x, make(bf16, {7, 8}), make(bf16, {4, 3})}),
                   "w has 7 rows; it must have an even number");
+  }
+
+  TEST_CASE_FIXTURE(Tensors, "quant_gemm_topk refuses more results than it can give, and a missing workspace") {
+    const QuantGemmTopk op{make(bf16, {2, 16}), make(DType::i8, {20, 16}), make(f32, {20}), {}, {},
+                           make(f32, {2, 1}),   make(DType::i32, {2, 1})};
+    CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 0)), "top_k is 0; it must be from 1 to 32");
+    CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 33)), "top_k is 33; it must be from 1 to 32");
+    CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 21)), "top_k is 21, and w has only 20 rows");
+    CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 2)), "quant_gemm_topk: values has shape [2, 1]");
+    CHECK_REFUSED(plan(op).run(op, Stream(default_device())), "the workspace has 0 bytes");
   }
 
   TEST_CASE_FIXTURE(Tensors, "add_norm keeps its tensors apart, and its halves of one type") {
