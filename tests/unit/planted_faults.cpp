@@ -19,7 +19,7 @@ using Fault = std::function<void(QuantGemm, const Launch&)>;
 
 Verdict verdict_on(const Fault& fault) {
   Operation operation = QuantGemm::operation();
-  const Variant right = *find_variants(QuantGemm::operation(), default_device().is_gpu() ? "tile" : "generic").back();
+  const Variant right = *find_variants(QuantGemm::operation(), default_device().is_gpu() ? "tile" : "generic").front();
   operation.variants = {right};
   operation.variants[0].launch = [&](const QuantGemm& op, const LaunchContext& context) {
     fault(op, [&](const QuantGemm& changed) {
