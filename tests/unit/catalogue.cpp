@@ -6,8 +6,10 @@
 
 namespace anywarp::conformance {
 
-TEST_CASE("every variant passes the quick suite" * doctest::test_suite("catalogue")) {
-  for (const Case& tried : cases_to_check("", Suite::quick)) {
+namespace {
+
+void check_quick_suite(const char* operation) {
+  for (const Case& tried : cases_to_check(operation, Suite::quick)) {
     Trial trial(tried);
     // One variant may decline a problem, but every tier except the native one must take it.
     std::map<std::string, bool> served;
@@ -21,5 +23,12 @@ TEST_CASE("every variant passes the quick suite" * doctest::test_suite("catalogu
     for (const auto& tier : served) CHECK_MESSAGE(tier.second, tried.name, " has no ", tier.first, " variant");
   }
 }
+
+}  // namespace
+
+// A suite for each operation, so that they can run side by side.
+#define ANYWARP_OPERATION(name) \
+  TEST_CASE("every variant passes the quick suite of " #name* doctest::test_suite(#name)) { check_quick_suite(#name); }
+#include "operations.inc"
 
 }  // namespace anywarp::conformance

@@ -9,7 +9,12 @@
 #include "backends/numeric.hpp"
 #include "core/operation.hpp"
 
+#ifdef __clang__
 #define AW_DEVICE inline
+#else
+// GCC folds the like members of two instantiations into one, and then warns that an array has the other's length.
+#define AW_DEVICE inline __attribute__((no_icf))
+#endif
 
 namespace anywarp::simt {
 
