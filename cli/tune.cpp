@@ -23,6 +23,7 @@ constexpr const char* attention_baseline = "tile.bm_64.bn_64.w_4";
 
 std::vector<Case> cases_of(const TuneOptions& options) {
   std::vector<Case> cases;
+  cases.reserve(options.shapes.size() + options.prefixes.size());
   for (const std::string& shape : options.shapes) cases.push_back(conformance::case_of_shape(options.op, shape));
   if (!cases.empty()) return cases;
   if (options.op != "paged_attention") return conformance::cases_to_time(options.op, options.suite);

@@ -50,11 +50,20 @@ struct GemmNeeds {
   int most_sums;                  // A lane's.
 };
 
+struct AtomShape {
+  int rows, cols, k_groups;
+};
+
+constexpr AtomShape atom_shape(bool streams) {
+  constexpr AtomShape streamed{tile::StreamAtom::rows, tile::StreamAtom::cols, tile::StreamAtom::k_groups};
+  return streams ? streamed : AtomShape{tile::Atom::rows, tile::Atom::cols, tile::Atom::k_groups};
+}
+
 /// The split among warps that splits K least, and then has the squarest warp tile. No `stages` if there is none.
 constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& needs) {
-  const int atom_rows = (name.streams ? tile::StreamAtom::rows : tile::Atom::rows) * needs.row_atoms;
-  const int atom_cols = name.streams ? tile::StreamAtom::cols : tile::Atom::cols;
-  const int depth = 16 / needs.weight_bytes * (name.streams ? tile::StreamAtom::k_groups : tile::Atom::k_groups);
+  const AtomShape atom = atom_shape(name.streams);
+  const int atom_rows = atom.rows * needs.row_atoms;
+  const int depth = 16 / needs.weight_bytes * atom.k_groups;
   const int threads = name.warps * tile::lanes;
   const int token_chunks = name.k * needs.token_bytes / 16;
   const int stage_bytes = name.k * (name.m * needs.token_bytes + (name.streams ? 0 : name.n * needs.weight_bytes));
@@ -87,7 +96,7 @@ constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& nee
       const int m = name.m / along_m;
       const int n = name.n / along_n;
       const bool whole =
-          name.m % (along_m * atom_cols) == 0 && name.n % (along_n * atom_rows) == 0 && name.k % (along_k * depth) == 0;
+          name.m % (along_m * atom.cols) == 0 && name.n % (along_n * atom_rows) == 0 && name.k % (along_k * depth) == 0;
       const bool within = needs.most_warp_extent == 0 || greater(n, name.k / along_k) <= needs.most_warp_extent;
       if (!whole || !within || m * n / tile::lanes > needs.most_sums || m + n >= least_perimeter) continue;
       least_perimeter = m + n;

@@ -110,6 +110,7 @@ class Binding {
 }  // namespace
 }  // namespace anywarp::python
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is nanobind's.
 NB_MODULE(_core, module) {
   using anywarp::python::Binding;
   namespace nb = nanobind;

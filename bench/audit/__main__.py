@@ -1,8 +1,10 @@
 """Joins the emulator's counts with the disassembly of real builds, given as folders of build/. See scripts/audit."""
 
 import json
+import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,7 +78,7 @@ def any_type(name: str) -> str:
     return re.sub(r"anywarp::B?F16| |(?<=>, )(64|128)(?=>)", "", name)
 
 
-def audit(build: str) -> bool:
+def rows_of(build: str) -> list[list[tuple[str, bool]]]:
     platform = build.removesuffix("-stand-in")
     chip = CHIPS[platform]
     counts = [json.loads(line) for line in output_of(f"build/{platform}-emulated/anywarp", "count").splitlines()]
@@ -85,7 +87,11 @@ def audit(build: str) -> bool:
     for count in counts:
         name = any_type(demangled(count["kernel"]))
         rows.append(judged(count, [kernel for own, kernel in built.items() if name in any_type(own)], chip))
+    return rows
 
+
+def passes(build: str, rows: list[list[tuple[str, bool]]]) -> bool:
+    """Prints the table."""
     texts = [[text if within else f"!{text}" for text, within in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts)]
     print(f"\n{build}: counts, not timings; ! is past its limit")
@@ -100,6 +106,8 @@ def audit(build: str) -> bool:
 
 if __name__ == "__main__":
     try:
-        sys.exit(0 if all([audit(build) for build in sys.argv[1:]]) else 1)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            verdicts = list(map(passes, sys.argv[1:], pool.map(rows_of, sys.argv[1:])))
+        sys.exit(0 if all(verdicts) else 1)
     except FileNotFoundError as missing:
         sys.exit(f"audit: {missing.filename} is needed; it comes with the CUDA toolkit, ROCm or LLVM")

@@ -236,13 +236,14 @@ class ValueCopy {
       AW_UNROLL
       for (int i = 0; i < 4 * run; ++i) chunks[i / 4].word[i % 4] &= live_.holds(first_of_run() + i / 4) ? ~0U : 0U;
     }
-    // Rows of 64 bytes fill half the banks, so the lanes of the next chunk start on the other half.
-    const int flip = keys == 32 ? run_chunk(pass) & 1 : 0;
+    // Rows of 32 or 64 bytes fill only some of the banks, so the lanes of the next chunks start on other rows.
+    const int flip = run_chunk(pass) & (keys == 16 ? 3 : keys == 32 ? 1 : 0);
     AW_UNROLL
     for (int i = 0; i < 8; ++i) {
-      const auto pair = [&](int key) {
-        return pick_halves(chunks[key].word[i / 2], chunks[key + 1].word[i / 2], (i ^ flip) & 1);
+      const auto word = [&](int key) {
+        return (flip & 2) != 0 ? +chunks[key].word[i / 2 ^ 1] : +chunks[key].word[i / 2];
       };
+      const auto pair = [&](int key) { return pick_halves(word(key), word(key + 1), (i ^ flip) & 1); };
       const int offset =
           ByElement{base_}.offset(8 * run_chunk(pass) + (i ^ flip), first_of_run() / 8) + first_of_run() % 8 * 2;
       if constexpr (run == 2) {

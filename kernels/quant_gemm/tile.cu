@@ -118,7 +118,7 @@ void select_by_tiles(const Stream& stream, const Selection& selection, DType hal
 template <std::size_t count>
 void add_selecting(std::vector<Variant>& variants, const GemmTile (&table)[count], const Variant* products) {
   for (std::size_t i = 0; i < count; ++i) {
-    const int span = table[i].loop == GemmTile::Loop::stream ? tile::StreamAtom::rows : tile::Atom::rows;
+    const int span = atom_shape(table[i].loop == GemmTile::Loop::stream).rows;
     if (table[i].block.m <= most_selecting_tokens) variants.push_back(selecting(products[i], span, select_by_tiles));
   }
   variants.back().suits = nullptr;

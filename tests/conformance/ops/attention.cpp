@@ -195,8 +195,8 @@ std::vector<Case> shape_checks() {
 }
 
 std::vector<Case> fault_checks() {
-  const auto valued = [](const char* name, const Sequences& sequences, std::function<double(const Element&)> value,
-                         const Change& change = nullptr) {
+  const auto valued = [](const char* name, const Sequences& sequences,
+                         const std::function<double(const Element&)>& value, const Change& change = nullptr) {
     return named(name, sequences, [=](Setup& s) {
       s.value = value;
       s.heads = s.kv_heads = 1;
