@@ -9,6 +9,12 @@
 #include "backends/numeric.hpp"
 #include "core/operation.hpp"
 
+#if defined(ANYWARP_OVERLAPS_LAUNCHES)
+#include "isa/overlapped_launch.hpp"
+#else
+#include "backends/gpu/launch.hpp"
+#endif
+
 #define AW_DEVICE __device__ __forceinline__
 
 namespace anywarp::simt {
@@ -48,19 +54,18 @@ template <class Kernel, class Arguments>
 __global__ void __launch_bounds__(Kernel::threads,
                                   vendor::occupancy_bound(Kernel::threads, Kernel::blocks_per_multiprocessor))
     entry(const AW_KERNEL_ARGUMENT Arguments arguments) {
+  follow_earlier_kernels();
   Kernel::run(arguments);
 }
 
 /// More than 48 KiB must be asked for, once for each kernel and device.
 template <class Kernel, class Arguments>
-void allow_shared_memory(int gpu) {
+void allow_shared_memory(const void* kernel, int gpu) {
   if (Kernel::shared_bytes <= 48 * KiB) return;
   static std::atomic<std::uint64_t> devices_done{0};
   const std::uint64_t device_bit = gpu < 64 ? std::uint64_t{1} << gpu : 0;
   if ((devices_done.load(std::memory_order_acquire) & device_bit) != 0) return;
-  runtime::check(
-      vendor::allow_shared_memory(reinterpret_cast<const void*>(&entry<Kernel, Arguments>), Kernel::shared_bytes),
-      "raising a kernel's shared memory");
+  runtime::check(vendor::allow_shared_memory(kernel, Kernel::shared_bytes), "raising a kernel's shared memory");
   devices_done.fetch_or(device_bit, std::memory_order_release);
 }
 
@@ -70,12 +75,9 @@ void launch(const Stream& stream, i64 blocks, const Arguments& arguments) {
     throw Error("this problem needs " + std::to_string(blocks) + " blocks, and a launch may have " +
                 std::to_string(vendor::max_blocks(Kernel::threads)) + "; split it");
   }
-  allow_shared_memory<Kernel, Arguments>(stream.device().index);
-  void* pointers[] = {static_cast<void*>(const_cast<Arguments*>(&arguments))};
-  runtime::check(AW_GPU(LaunchKernel)(reinterpret_cast<const void*>(&entry<Kernel, Arguments>),
-                                      dim3(static_cast<unsigned>(blocks)), dim3(Kernel::threads), pointers,
-                                      Kernel::shared_bytes, static_cast<AW_GPU(Stream_t)>(stream.native())),
-                 "launching a kernel");
+  const auto* kernel = reinterpret_cast<const void*>(&entry<Kernel, Arguments>);
+  allow_shared_memory<Kernel, Arguments>(kernel, stream.device().index);
+  start(kernel, stream, blocks, Kernel::threads, Kernel::shared_bytes, &arguments);
 }
 
 }  // namespace anywarp::simt

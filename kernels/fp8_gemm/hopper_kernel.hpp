@@ -16,6 +16,7 @@ struct HopperArguments {
   int clusters;
   bool staged_stores;    // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
+  int knob;
 };
 
 template <int preset>
@@ -94,6 +95,20 @@ struct HopperKernel {
     }
   }
 
+  /// By a whole warp, while the earlier kernels end: each lane brings one step's weights into the L2.
+  static AW_DEVICE void prefetch(const HopperArguments& arguments, const Work& work, Steps steps) {
+    const Problem& p = arguments.problem;
+    const int step = steps.first + tile::lane_index();
+    if (tile::lane_index() >= arguments.knob * stages / 2 || step >= steps.end) return;
+    sm90::prefetch_line(p.b_scale.at(work.segment.group, work.column / scale_block, step));
+    if (work.row >= (paired ? 2 : 1) * bm) return;
+    for (int row = paired ? simt::block_index() % 2 * box_rows : 0; row < lesser(work.parts * width, p.n - work.column);
+         row += paired ? 2 * box_rows : box_rows) {
+      sm90::prefetch_box({arguments.b, work.column + row, step * scale_block, work.segment.group},
+                         sm90::CachePolicy::of(arguments.streams_weights));
+    }
+  }
+
   /// By a whole warp.
   static AW_DEVICE void fetch_scales(const Problem& p, Ring ring, const Work& work, Steps steps) {
     const int lane = tile::lane_index();
@@ -124,8 +139,11 @@ struct HopperKernel {
     // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
     if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
+    bool is_early = p.form == Form::dense;
     for_each_work<bm, width, parts>(p, place, [&](const Work& work) {
       if (scales) {
+        if (is_early) prefetch(arguments, work, steps);
+        is_early = false;
         fetch_scales(p, ring, work, steps);
       } else if (sm90::elect_one()) {
         fetch_tiles(arguments, ring, work, steps);

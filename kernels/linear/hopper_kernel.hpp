@@ -18,6 +18,7 @@ struct HopperArguments {
   Problem problem;
   int clusters;
   bool staged_stores;  // Whether `out` is mapped.
+  int knob;
 };
 
 template <class T, int preset>
@@ -42,18 +43,25 @@ struct HopperKernel {
   static constexpr int ring_base = output_base + warps * Output::warp_bytes,
                        shared_bytes = ring_base + Ring::shared_bytes;
 
-  /// Calls `function(first token, first column)`. The copy engine is many times slower on rows outside a matrix, so
-  /// a last tile moves back over its neighbour, and writes the same bits there.
+  /// A tile's first token and column.
+  using Origin = TileIndex;
+
+  /// The copy engine is many times slower on rows outside a matrix, so a last tile moves back over its neighbour, and
+  /// writes the same bits there.
+  static AW_DEVICE Origin tile_at(const Problem& p, int index) {
+    const int columns = p.gated ? half : width;
+    const TileIndex tile = banded_tile<16 / cluster>(index, ceil_div(p.m(), bm * cluster), ceil_div(p.n, columns));
+    return {greater(lesser((tile.m * cluster + simt::block_index() % cluster) * bm, p.m() - bm), 0),
+            greater(lesser(tile.n * columns, p.n - columns), 0)};
+  }
+
   template <class Function>
   static AW_DEVICE void for_each_tile(const HopperArguments& arguments, Function function) {
     const Problem& p = arguments.problem;
-    const int columns = p.gated ? half : width;
-    const int tiles_m = ceil_div(p.m(), bm * cluster);
-    const int tiles_n = ceil_div(p.n, columns);
-    for (int index = simt::block_index() / cluster; index < tiles_m * tiles_n; index += arguments.clusters) {
-      const TileIndex tile = banded_tile<16 / cluster>(index, tiles_m, tiles_n);
-      function(greater(lesser((tile.m * cluster + simt::block_index() % cluster) * bm, p.m() - bm), 0),
-               greater(lesser(tile.n * columns, p.n - columns), 0));
+    const int tiles = ceil_div(p.m(), bm * cluster) * ceil_div(p.n, p.gated ? half : width);
+    for (int index = simt::block_index() / cluster; index < tiles; index += arguments.clusters) {
+      const Origin first = tile_at(p, index);
+      function(first.m, first.n);
     }
   }
 
@@ -63,8 +71,8 @@ struct HopperKernel {
     const auto weight_policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm * cluster);
     const int bytes = lesser(+bm, p.m()) * sm90::box_row_bytes + 2 * box_bytes;
     const int second_box = p.gated ? p.n : half;
-    sm90::wait_for_earlier_kernels();
     for_each_tile(arguments, [&](int m, int n) {
+      sm90::wait_for_earlier_kernels();
       AW_ROLLED
       for (int k = 0; k < p.k; k += bk, ring.advance()) {
         const sm90::Barrier filled = ring.acquire(bytes);
@@ -82,6 +90,16 @@ struct HopperKernel {
     });
     // The block must outlive the other's last signals to its barriers.
     for (int stage = 0; cluster == 2 && stage < stages; ++stage, ring.advance()) ring.wait_free();
+  }
+
+  /// By a whole warp, while the earlier kernels end. Blocks with the same weights share out their first steps.
+  static AW_DEVICE void prefetch(const HopperArguments& arguments) {
+    const Problem& p = arguments.problem;
+    const Origin first = tile_at(p, simt::block_index() / cluster);
+    const int step = first.m / bm + tile::lane_index() / 2 * ceil_div(p.m(), +bm);
+    if (step >= arguments.knob * stages / 2 || step * bk >= p.k) return;
+    sm90::prefetch_box({arguments.w, first.n + tile::lane_index() % 2 * (p.gated ? p.n : half), step * bk},
+                       sm90::CachePolicy::of(/*used_once=*/p.m() <= bm * cluster));
   }
 
   static AW_DEVICE void multiply(Sums& sums, Ring& ring, int depth, int consumer) {
@@ -202,6 +220,7 @@ struct HopperKernel {
       if (warp == warps && sm90::elect_one()) produce(arguments, ring);
     } else {
       Roles::become_consumer();
+      if (warp == 0) prefetch(arguments);
       sm90::wait_for_earlier_kernels();
       consume(arguments, ring, warp);
     }

@@ -1,268 +1,41 @@
-// Persistent blocks. A producer keeps a ring of weight and token tiles filled through the copy engine; consumer
-// warpgroups widen the weights in registers, as wgmma's A operand, while their previous products run.
-
-#include "backends/block_order.hpp"
-#include "backends/cuda/sm90/ring.hpp"
 #include "kernels/gemm_presets.hpp"
-#include "kernels/quant_gemm/selection_tile.hpp"
-#include "presets.hpp"
-#include "primitives.hpp"
+#include "kernels/quant_gemm/hopper_kernel.hpp"
+#include "kernels/quant_gemm/hopper_stream.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
 
-struct HopperArguments {
-  sm90::TensorMap x;
-  sm90::TensorMap w;
-  Problem problem;
-  int blocks;
-  bool paired_stores;  // Whether `out` holds halves, in rows aligned to 4 bytes.
-};
-
-constexpr int warp_rows = 16;
-
-template <class T, int preset, bool keeps_peaks>
-struct HopperKernel {
-  static constexpr WarpgroupTile config = presets::quant_gemm_native[preset];
-  static constexpr int bm = config.block.m, bn = config.block.n, bk = config.block.k;
-  static constexpr int consumers = config.consumers, stages = config.stages;
-  static constexpr int consumer_rows = bn / consumers, atoms = consumer_rows / 64;
-  using Roles = sm90::Roles<consumers, (atoms * bm > 64)>;
-  static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
-
-  // A batch is the K of one box of tokens. A box of weights holds two.
-  static constexpr int batch_k = sm90::box_row_bytes / 2, batches = bk / batch_k;
-  static constexpr int weight_box_bytes = consumer_rows * sm90::box_row_bytes;
-  static constexpr int token_box_bytes = bm * sm90::box_row_bytes;
-  static constexpr int weight_bytes = bn * bk, stage_bytes = weight_bytes + batches * token_box_bytes;
-  static_assert(consumer_rows % 64 == 0 && batches % 2 == 0);
-
-  using Ring = sm90::Ring<stages>;
-  using Sums = float[atoms][bm / 2];
-  using Batch = u32[atoms][batch_k / 16][4];
-  static constexpr int shared_bytes = stages * stage_bytes + Ring::shared_bytes;
-
-  static AW_DEVICE int weight_box(int stage, int consumer, int box) {
-    return stage * stage_bytes + (box * consumers + consumer) * weight_box_bytes;
-  }
-  static AW_DEVICE int token_box(int stage, int batch) {
-    return stage * stage_bytes + weight_bytes + batch * token_box_bytes;
-  }
-
-  /// wgmma gives a lane rows g and g + 8, but any two will do. Neighbours make a 4-byte store, and swapping them in
-  /// the upper lanes spreads each load over all eight swizzled chunks.
-  static AW_DEVICE int lane_row(int slot) {
-    const int thread = simt::thread_index() % sm90::warpgroup_threads;
-    return thread / 4 * 2 + (slot ^ (thread >> 4 & 1));
-  }
-
-  /// The first token and row of a tile. The copy engine is many times slower on rows outside a matrix, so the last
-  /// tokens' tile moves back over its neighbour, and writes the same bits there.
-  static AW_DEVICE TileIndex tile_at(const HopperArguments& arguments, int index) {
-    const Problem& p = arguments.problem;
-    const TileIndex tile = banded_tile<8>(index, ceil_div(p.m(), +bm), ceil_div(p.n(), +bn));
-    return {greater(lesser(tile.m * bm, p.m() - bm), 0), tile.n * bn};
-  }
-
-  template <class Function>
-  static AW_DEVICE void for_each_tile(const HopperArguments& arguments, Function function) {
-    const int tiles = ceil_div(arguments.problem.m(), +bm) * ceil_div(arguments.problem.n(), +bn);
-    for (int index = simt::block_index(); index < tiles; index += arguments.blocks) {
-      const TileIndex first = tile_at(arguments, index);
-      function(first.m, first.n);
-    }
-  }
-
-  static AW_DEVICE void produce(const HopperArguments& arguments, Ring ring) {
-    const auto weight_policy = sm90::CachePolicy::of(/*used_once=*/arguments.problem.m() <= bm);
-    const auto token_policy = sm90::CachePolicy::of(/*used_once=*/false);
-    sm90::prefetch_map(arguments.x);
-    sm90::prefetch_map(arguments.w);
-    sm90::wait_for_earlier_kernels();
-
-    const int box_tokens = lesser(+bm, arguments.problem.m());
-    for_each_tile(arguments, [&](int m, int n) {
-      for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
-        const sm90::Barrier filled = ring.acquire(weight_bytes + batches * box_tokens * sm90::box_row_bytes);
-        AW_UNROLL
-        for (int i = 0; i < consumers * batches / 2; ++i) {
-          const int consumer = i / (batches / 2);
-          const int box = i % (batches / 2);
-          sm90::load_box(weight_box(ring.stage(), consumer, box),
-                         {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled,
-                         weight_policy);
-        }
-        AW_UNROLL
-        for (int batch = 0; batch < batches; ++batch) {
-          sm90::load_box(token_box(ring.stage(), batch), {arguments.x, m, k + batch * batch_k}, filled, token_policy);
-        }
-      }
-    });
-  }
-
-  /// Of each 16 weights a lane needs 2t, 2t + 1, 2t + 8 and 2t + 9, with t its place among four.
-  static AW_DEVICE void widen(Batch& operands, int box, int first_chunk) {
-    const int t = simt::thread_index() % 4;
-    // Boxes are aligned, so the swizzle can be applied to the whole offset.
-    const int rows[2] = {box + sm90::box_offset(lane_row(0), 0) + 2 * t,
-                         box + sm90::box_offset(lane_row(1), 0) + 2 * t};
-    AW_UNROLL
-    for (int atom = 0; atom < atoms; ++atom) {
-      AW_UNROLL
-      for (int step = 0; step < batch_k / 16; ++step) {
-        AW_UNROLL
-        for (int r = 0; r < 4; ++r) {
-          const int chunk = (rows[r % 2] ^ 16 * (first_chunk + step)) + atom * 64 * sm90::box_row_bytes;
-          operands[atom][step][r] = tile::int8_pair<T>(simt::load_shared<u16>(chunk + 8 * (r / 2)), 0);
-        }
-        sm90::pin(operands[atom][step]);
-      }
-    }
-  }
-
-  static AW_DEVICE void multiply(Sums& sums, const Batch& operands, int tokens_offset) {
-    const auto tokens = sm90::SharedOperand::at(tokens_offset);
-    sm90::begin_products();
-    AW_UNROLL
-    for (int step = 0; step < batch_k / 16; ++step) {
-      AW_UNROLL
-      for (int atom = 0; atom < atoms; ++atom) {
-        sm90::multiply<T>(sums[atom], operands[atom][step], tokens.advanced(32 * step));
-      }
-    }
-    sm90::commit_products();
-  }
-
-  static AW_DEVICE void multiply_by_warpgroups(Sums& sums, Ring& ring, int depth, int consumer) {
-    Batch operands[2];
-    int previous_stage = 0;
-    for (int k = 0; k < depth; k += bk, ring.advance()) {
-      ring.wait_filled();
-      // Unrolled further, ptxas no longer sees that a batch is free again, and serialises the products.
-      AW_ROLLED
-      for (int box = 0; box < batches / 2; ++box) {
-        AW_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          widen(operands[half], weight_box(ring.stage(), consumer, box), half * batch_k / 16);
-          multiply(sums, operands[half], token_box(ring.stage(), 2 * box + half));
-          sm90::wait_products<1>();
-          if (half == 0 && box == 0 && k > 0) ring.release(previous_stage);
-        }
-      }
-      previous_stage = ring.stage();
-    }
-    sm90::wait_products<0>();
-    ring.release(previous_stage);
-    AW_UNROLL
-    for (int atom = 0; atom < atoms; ++atom) sm90::pin(sums[atom]);
-  }
-
-  /// For few tokens, where widening is the limit. With both operands in registers any order of k will do, so a lane
-  /// loads 16 weights at once in place of two.
-  static AW_DEVICE void multiply_by_warps(float (&sums)[bm / 2], Ring& ring, int depth, int consumer) {
-    const int t = simt::thread_index() % 4;
-    const int token = simt::thread_index() % 32 / 4;
-    for (int k = 0; k < depth; k += bk, ring.advance()) {
-      ring.wait_filled();
-      AW_UNROLL
-      for (int slab = 0; slab < batches; ++slab) {
-        // Chunks 0, 1, 6, 7 of a box and then 2, 3, 4, 5: the order in which neither operand has bank conflicts.
-        const int chunk = (t + (t & 2) * 2) ^ slab % 2 * 2;
-        const int weights = weight_box(ring.stage(), consumer, slab / 2);
-        const int tokens = token_box(ring.stage(), slab / 2 * 2 + t / 2);
-        const Chunk rows[2] = {simt::load_shared<Chunk>(weights + sm90::box_offset(lane_row(0), chunk)),
-                               simt::load_shared<Chunk>(weights + sm90::box_offset(lane_row(1), chunk))};
-        AW_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          const tile::Operand<T> a[2] = {
-              tile::operand_from_int8<T>(rows[0].word[2 * half], rows[0].word[2 * half + 1]),
-              tile::operand_from_int8<T>(rows[1].word[2 * half], rows[1].word[2 * half + 1])};
-          AW_UNROLL
-          for (int first = 0; first < bm; first += 8) {
-            const auto b = simt::load_shared<Chunk>(tokens + sm90::box_offset(first + token, chunk % 4 * 2 + half));
-            tile::Atom::multiply(reinterpret_cast<float(&)[4]>(sums[first / 2]), a, tile::operand_from_halves<T>(b));
-          }
-        }
-      }
-      ring.release(ring.stage());
-    }
-  }
-
-  static AW_DEVICE void consume(const HopperArguments& arguments, Ring ring, int consumer) {
-    for_each_tile(arguments, [&](int m, int n) {
-      Sums sums = {};
-      // Fetched now, so that the tile does not end with a wait for memory.
-      Affine affines[atoms][2];
-      AW_UNROLL
-      for (int i = 0; i < 2 * atoms; ++i) {
-        const int column = n + consumer * consumer_rows + i / 2 * 64 + (lane_row(0) & ~1) + i % 2;
-        affines[i / 2][i % 2] = arguments.problem.affine<PlainMemory>(lesser(column, arguments.problem.n() - 1));
-      }
-      if constexpr (bm == 16) {
-        multiply_by_warps(sums[0], ring, arguments.problem.k, consumer);
-      } else {
-        multiply_by_warpgroups(sums, ring, arguments.problem.k, consumer);
-      }
-      AW_UNROLL
-      for (int atom = 0; atom < atoms; ++atom) {
-        store(arguments, sums[atom], affines[atom], m, n + consumer * consumer_rows + 64 * atom);
-      }
-    });
-  }
-
-  static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], const Affine (&affines)[2],
-                              int first_m, int first_n) {
-    const Problem& p = arguments.problem;
-    const int n = first_n + (lane_row(0) & ~1);
-    if (!keeps_peaks && n >= p.n()) return;
-    const bool has_pair = n + 1 < p.n();
-    const bool swapped = (lane_row(0) & 1) != 0;
-    const auto for_each_token = [&](auto function) {
-      AW_UNROLL
-      for (int i = 0; i < bm / 4; ++i) {
-        const int m = first_m + i / 2 * 8 + simt::thread_index() % 4 * 2 + i % 2;
-        const float upper = sums[i / 2 * 4 + i % 2];
-        const float lower = sums[i / 2 * 4 + i % 2 + 2];
-        if (keeps_peaks || m < p.m())
-          function(m, affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower));
-      }
+template <int tokens>
+Variant stream_variant() {
+  Variant variant;
+  variant.name = "native.stream.bm_" + std::to_string(tokens);
+  variant.shared_bytes = StreamKernel<BF16, 8, tokens>::shared_bytes;
+  variant.declines = [](const QuantGemm& op) -> const char* {
+    if (op.x.shape(0) > tokens) return "it has registers for fewer tokens";
+    if (op.w.dtype() == DType::i8 && op.group_size > 0) return "it takes groups only of 4-bit weights";
+    return op.x.shape(1) > 0 && op.x.shape(1) % StreamShape::warp_k == 0 && Problem::of(op).aligned
+               ? nullptr
+               : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";
+  };
+  // A shorter K would leave most of its warps idle.
+  variant.suits = [](const QuantGemm& op, const DeviceInfo& /*device*/) {
+    return op.x.shape(1) >= StreamShape::panel_k / 2;
+  };
+  variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
+    const GroupedProblem p = GroupedProblem::of(op);
+    const auto launch = [&](auto half, auto bits) {
+      using Kernel = StreamKernel<decltype(half), decltype(bits)::value, tokens>;
+      StreamArguments arguments = Kernel::arguments_for(p, context.device);
+      if (const char* knob = std::getenv("K_STREAM")) arguments.knobs = std::atoi(knob);
+      if (const char* knob = std::getenv("K_STAGES")) arguments.stages = lesser(arguments.stages, std::atoi(knob));
+      sm90::launch<Kernel>(context.stream, arguments.blocks, arguments);
     };
-    if constexpr (keeps_peaks) {
-      for_each_token([&](int m, float left, float right) {
-        const u32 own = greater(n < p.n() ? rank_of(left) : 0, has_pair ? rank_of(right) : 0);
-        const u32 peak = tile::reduce_lanes<0b11100>(own, tile::Max{});
-        if (n % warp_rows == 0 && n < p.n() && m < p.m()) *p.peak(m, n / warp_rows) = peak;
-      });
-    } else if (arguments.paired_stores && has_pair) {
-      // Among streamed weights, logits that linger in the L2 cost a head at M = 64 another 4%.
-      const auto policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm);
-      for_each_token([&](int m, float left, float right) {
-        sm90::store_word(static_cast<T*>(p.out.data) + m * p.out.stride + n, narrow_pair<T>(left, right), policy);
-      });
-    } else {
-      for_each_token([&](int m, float left, float right) {
-        p.out.store<T, PlainMemory>(m, n, left);
-        if (has_pair) p.out.store<T, PlainMemory>(m, n + 1, right);
-      });
-    }
-  }
-
-  static AW_DEVICE void run(const HopperArguments& arguments) {
-    const Ring ring(stages * stage_bytes);
-    if (simt::thread_index() == 0) ring.init(4 * consumers);
-    simt::barrier();
-    sm90::let_next_kernel_start();
-    const int warpgroup = sm90::warpgroup_index();
-    if (warpgroup == consumers) {
-      Roles::become_producer();
-      if (simt::thread_index() % sm90::warpgroup_threads == 0) produce(arguments, ring);
-    } else {
-      Roles::become_consumer();
-      sm90::wait_for_earlier_kernels();
-      consume(arguments, ring, warpgroup);
-    }
-  }
-};
+    with_half_type(op.x.dtype(), [&](auto half) {
+      p.nibbles ? launch(half, std::integral_constant<int, 4>{}) : launch(half, std::integral_constant<int, 8>{});
+    });
+  };
+  return variant;
+}
 
 template <int preset, bool keeps_peaks>
 Variant hopper_variant() {
@@ -297,18 +70,24 @@ Variant hopper_variant() {
 
 template <>
 std::vector<Variant> native_variants<QuantGemm>() {
-  return variants_of<std::size(presets::quant_gemm_native)>(
-      [](auto preset) { return quant_gemm::hopper_variant<decltype(preset)::value, false>(); });
+  using namespace quant_gemm;
+  std::vector<Variant> variants = variants_of<std::size(presets::quant_gemm_native)>(
+      [](auto preset) { return hopper_variant<decltype(preset)::value, false>(); });
+  variants.insert(variants.begin(), {stream_variant<8>(), stream_variant<16>()});
+  return variants;
 }
 
 template <>
 std::vector<Variant> native_variants<QuantGemmTopk>() {
+  using namespace quant_gemm;
   constexpr int count = 2;  // The presets for a head's few tokens come first.
-  static_assert(presets::quant_gemm_native[count - 1].block.m <= quant_gemm::most_selecting_tokens);
-  return variants_of<count>([](auto preset) {
-    return quant_gemm::selecting(quant_gemm::hopper_variant<decltype(preset)::value, true>(), quant_gemm::warp_rows,
-                                 quant_gemm::select_by_tiles);
-  });
+  static_assert(presets::quant_gemm_native[count - 1].block.m <= most_selecting_tokens);
+  static_assert(StreamShape::rows == warp_rows);
+  std::vector<Variant> variants =
+      variants_of<count>([](auto preset) { return hopper_variant<decltype(preset)::value, true>(); });
+  variants.insert(variants.begin(), {stream_variant<8>(), stream_variant<16>()});
+  for (Variant& variant : variants) variant = selecting(variant, warp_rows, select_by_tiles);
+  return variants;
 }
 
 }  // namespace anywarp

@@ -44,7 +44,26 @@ AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, Cac
       : "memory");
 }
 
-/// Copies it out from `offset`.
+/// Copies contiguous bytes, in multiples of 16.
+AW_DEVICE void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(ptx::shared_address(offset)), "l"(address), "r"(bytes), "r"(filled.address), "l"(policy.bits)
+      : "memory");
+}
+
+// Into the L2 alone. Every write passes through that, so these are safe before `wait_for_earlier_kernels`.
+AW_DEVICE void prefetch_box(const Box& box, CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(&box.map),
+               "r"(box.col), "r"(box.row), "r"(box.group), "l"(policy.bits));
+}
+AW_DEVICE void prefetch_bytes(const void* address, int bytes, CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(address), "r"(bytes),
+               "l"(policy.bits));
+}
+AW_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+/// Copies a box out from `offset`.
 AW_DEVICE void store_box(const Box& box, int offset) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map),
                "r"(box.col), "r"(box.row), "r"(box.group), "r"(ptx::shared_address(offset))

@@ -8,6 +8,7 @@ namespace anywarp::ptx {
 
 inline u32 shared_address(int offset) { return offset; }
 
+inline u32 select_bits(u32 mask, u32 set, u32 clear) { return (set & mask) | (clear & ~mask); }
 u32 prmt(u32 low, u32 high, u32 selector);
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);

@@ -87,6 +87,10 @@ inline void store_word(void* address, u32 word, CachePolicy /*policy*/) { simt::
 inline void prefetch_map(const TensorMap& /*map*/) {}
 void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy);
 void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy);
+void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy policy);
+inline void prefetch_box(const Box& /*box*/, CachePolicy /*policy*/) {}
+inline void prefetch_bytes(const void* /*address*/, int /*bytes*/, CachePolicy /*policy*/) {}
+inline void prefetch_line(const void* /*address*/) {}
 void store_box(const Box& box, int offset);
 void commit_stores();
 void finish_stores(int pending);

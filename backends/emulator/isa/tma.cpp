@@ -67,6 +67,15 @@ void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy /
   for (const int rank : {0, 1}) load_into(rank, offset, box, filled);
 }
 
+void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy /*policy*/) {
+  if ((offset | bytes) % 16 != 0) emulator::fault(fmt::format("misaligned copy: {} bytes to {}", bytes, offset));
+  for (int at = 0; at < bytes; at += 16) {
+    unsigned char chunk[16];
+    emulator::load_global(static_cast<const char*>(address) + at, chunk, 16);
+    filled.deliver(ptx::shared_address(offset + at), chunk, 16);
+  }
+}
+
 void store_box(const Box& box, int offset) { own_stores().add(Transfer::of(box, offset)); }
 void commit_stores() { own_stores().commit(); }
 

@@ -1,0 +1,56 @@
+#pragma once
+
+// Hopper's launches: a start that overlaps the end of the kernel before, and clusters.
+
+#include <cstdlib>
+#include <string_view>
+
+#include "backends/gpu/status.hpp"
+#include "backends/numeric.hpp"
+#include "core/operation.hpp"
+
+namespace anywarp::sm90 {
+
+/// Lets the next kernel's blocks start as room frees up. They wait in `wait_for_earlier_kernels`.
+__device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+/// By every thread, before it reads or writes global memory.
+__device__ __forceinline__ void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+/// ANYWARP_DEPENDENT_LAUNCH=0 turns the overlap off, to time a kernel alone.
+inline bool launches_overlap() {
+  static const bool overlap = [] {
+    const char* setting = std::getenv("ANYWARP_DEPENDENT_LAUNCH");
+    return setting == nullptr || std::string_view(setting) != "0";
+  }();
+  return overlap;
+}
+
+}  // namespace anywarp::sm90
+
+namespace anywarp::simt {
+
+/// What a kernel does first, unless it has work that can be done before the wait.
+__device__ __forceinline__ void follow_earlier_kernels() {
+  sm90::let_next_kernel_start();
+  sm90::wait_for_earlier_kernels();
+}
+
+inline void start(const void* kernel, const Stream& stream, i64 blocks, int threads, int shared_bytes,
+                  const void* arguments, int cluster = 1) {
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = sm90::launches_overlap() ? 1 : 0;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+  const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(blocks)),
+                                  dim3(threads),
+                                  static_cast<std::size_t>(shared_bytes),
+                                  static_cast<cudaStream_t>(stream.native()),
+                                  attributes,
+                                  cluster > 1 ? 2U : 1U};
+  void* pointers[] = {const_cast<void*>(arguments)};
+  runtime::check(cudaLaunchKernelExC(&config, kernel, pointers), "launching a kernel");
+}
+
+}  // namespace anywarp::simt
