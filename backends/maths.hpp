@@ -26,6 +26,15 @@ AW_SHARED_CODE float running_max(float so_far, float value) {
 
 AW_SHARED_CODE float magnitude(float x) { return bit_cast<float>(bit_cast<u32>(x) & 0x7fffffffU); }
 
+/// a · b + c, rounded once.
+AW_SHARED_CODE float fused(float a, float b, float c) {
+#if defined(__CUDA_ARCH__)
+  return fmaf(a, b, c);
+#else
+  return __builtin_fmaf(a, b, c);
+#endif
+}
+
 /// A result that would be subnormal may be zero.
 AW_SHARED_CODE float power_of_two(float x) {
 #if defined(__HIP_DEVICE_COMPILE__)
@@ -51,7 +60,7 @@ AW_SHARED_CODE float power_of_two(float x) {
 #endif
 }
 
-/// For 1 <= x. A result that would be subnormal may be zero.
+/// For x from about 1 up. A result that would be subnormal may be zero.
 AW_SHARED_CODE float reciprocal(float x) {
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_rcpf(x);
@@ -79,6 +88,17 @@ AW_SHARED_CODE float square_root(float x) {
   return __builtin_sqrtf(x);
 #else
   return sqrtf(x);
+#endif
+}
+
+/// For a normal x.
+AW_SHARED_CODE float inverse_square_root(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700 && !defined(__clang__)
+  float inverse;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+#else
+  return 1 / square_root(x);
 #endif
 }
 

@@ -39,6 +39,22 @@ struct FloatVector {
     const auto bits = Memory::template load<u16>(static_cast<const u16*>(data) + index * stride);
     return dtype == DType::f16 ? to_float(F16{bits}) : to_float(BF16{bits});
   }
+
+  /// `at` in two steps, for several elements: its branches would make each load wait for the one before.
+  template <class Memory, int count, class IndexOf>
+  AW_SHARED_CODE void fetch(u32 (&bits)[count], IndexOf index_of) const {
+    const auto fetch_as = [&](auto element) {
+      using Element = decltype(element);
+      AW_UNROLL
+      for (int i = 0; i < count; ++i)
+        bits[i] = Memory::template load<Element>(static_cast<const Element*>(data) + index_of(i) * stride);
+    };
+    if (data != nullptr) dtype == DType::f32 ? fetch_as(u32{}) : fetch_as(u16{});
+  }
+  template <class Half>
+  AW_SHARED_CODE float widened(u32 bits) const {
+    return dtype == DType::f32 ? bit_cast<float>(bits) : to_float(Half{static_cast<u16>(bits)});
+  }
 };
 
 /// An output of halves or floats whose rows are contiguous.

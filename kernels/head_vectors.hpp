@@ -12,15 +12,15 @@ struct VectorFormat {
   i64 chunk_pitch;    // Bytes from 16 bytes' worth of elements to the next.
   i64 element_pitch;  // Bytes between the elements of those.
   bool fp8;
-  bool packed;  // Whether each piece is contiguous, and aligned to its own size.
+  bool packed;       // Whether each piece is contiguous, and aligned to its own size.
+  int copied_pitch;  // `chunk_pitch` where a piece can be copied as it is, and otherwise 0.
 
-  /// Whether a piece can be copied as it is.
-  AW_SHARED_CODE bool has_half_chunks() const { return packed && !fp8; }
+  AW_SHARED_CODE bool has_half_chunks() const { return copied_pitch != 0; }
 
   /// By value: a choice between two of a kernel's arguments by reference would copy them all to the stack.
   static AW_SHARED_CODE VectorFormat either(bool first, VectorFormat a, VectorFormat b) {
     return {first ? a.chunk_pitch : b.chunk_pitch, first ? a.element_pitch : b.element_pitch, first ? a.fp8 : b.fp8,
-            first ? a.packed : b.packed};
+            first ? a.packed : b.packed, first ? a.copied_pitch : b.copied_pitch};
   }
 
   AW_SHARED_CODE i64 offset(int piece) const {
@@ -38,7 +38,7 @@ struct VectorFormat {
   AW_SHARED_CODE Chunk gather(const char* vector, int piece) const {
     const char* first = vector + offset(piece);
     Chunk halves{};
-    auto bytes = packed ? Memory::template load<std::uint64_t>(first) : 0;
+    auto bytes = packed && fp8 ? Memory::template load<std::uint64_t>(first) : 0;
     AW_ROLLED
     for (int pair = 0; pair < 4; ++pair, bytes >>= 16, first += 2 * element_pitch) {
       const auto half = [&](int i) -> u32 {
@@ -91,12 +91,16 @@ struct HeadVectors {
     if (!tensor.present()) return {};
     const int size = size_of(tensor.dtype());
     const auto pitch = [&](int axis) { return axis < 0 ? 0 : tensor.stride(axis) * size; };
+    // One chunk may have any stride.
+    const i64 chunk_pitch =
+        axes.chunk < 0 || tensor.shape(axes.chunk) == 1 ? 16 / size * pitch(axes.element) : pitch(axes.chunk);
+    const bool packed = axes.element == tensor.rank() - 1 && rows_aligned(tensor, 8 * size);
+    const bool copied = packed && size == 2 && chunk_pitch == static_cast<int>(chunk_pitch);
     return {static_cast<char*>(tensor.data()),
             pitch(axes.page),
             pitch(axes.slot),
             pitch(axes.head),
-            {axes.chunk < 0 ? 16 / size * pitch(axes.element) : pitch(axes.chunk), pitch(axes.element), size == 1,
-             axes.element == tensor.rank() - 1 && rows_aligned(tensor, 8 * size)}};
+            {chunk_pitch, pitch(axes.element), size == 1, packed, copied ? static_cast<int>(chunk_pitch) : 0}};
   }
 
   /// [T, H, D].

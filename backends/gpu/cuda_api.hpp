@@ -41,6 +41,12 @@ __device__ __forceinline__ void keep_in_place([[maybe_unused]] int step, Functio
   if ((step ^ gridDim.y) != INT32_MAX) function();
 #endif
 }
+__device__ __forceinline__ int opaque(int value) {
+#if !defined(__clang__)
+  asm("" : "+r"(value));
+#endif
+  return value;
+}
 template <class T>
 __device__ __forceinline__ T load_global(const void* address) {
   return *static_cast<const T*>(address);

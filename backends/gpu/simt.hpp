@@ -27,6 +27,10 @@ AW_DEVICE void barrier() { vendor::barrier(); }
 /// instructions with those around it.
 using vendor::keep_in_place;
 
+/// `opaque(value)` hides which of its bits are zero. nvcc would add constants to it with an OR, where they could have
+/// been part of a load.
+using vendor::opaque;
+
 AW_DEVICE char* shared_memory() {
   extern __shared__ __attribute__((aligned(1024))) char dynamic_shared[];
   return dynamic_shared;

@@ -22,6 +22,12 @@ struct SharedTile {
     const u32 swizzle = chunks >= 8 ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
     return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
   }
+  /// The same for a lane's own row and chunk from a `row` that is a multiple of 8 and a `chunk` that is a multiple of
+  /// any lane's. In this form most of a loop's loads differ only by a constant.
+  AW_DEVICE int offset(int row, int chunk, int own_row, int own_chunk) const {
+    const int own = simt::opaque(SharedTile{0}.offset(own_row, own_chunk));
+    return base + (own ^ 16 * ((chunk & 7) ^ (chunk >> 3 & 1))) + (row * row_bytes + 16 * (chunk & ~7));
+  }
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
 };
 
@@ -56,10 +62,16 @@ struct TileShare {
   static constexpr int passes = ceil_div(Tile::rows, row_step);
   static_assert(threads % Tile::chunks == 0, "a pass of the block covers whole rows");
 
-  static AW_DEVICE int first_row() { return static_cast<int>(static_cast<u32>(simt::thread_index()) / Tile::chunks); }
+  static AW_DEVICE int first_row() {
+    return static_cast<int>(static_cast<u32>(simt::thread_index()) % threads / Tile::chunks);
+  }
   static AW_DEVICE int chunk() { return simt::thread_index() & (Tile::chunks - 1); }
   static AW_DEVICE int row(int pass) { return first_row() + pass * row_step; }
   static AW_DEVICE bool takes_part(int pass) { return (pass + 1) * row_step <= Tile::rows || row(pass) < Tile::rows; }
+
+  static AW_DEVICE int offset(const Tile& tile, int pass) {
+    return row_step % 8 == 0 ? tile.offset(pass * row_step, 0, first_row(), chunk()) : tile.offset(row(pass), chunk());
+  }
 
   /// Calls `function(pass, row)` for each of them.
   template <class Function>
@@ -86,14 +98,14 @@ class TileCopy : public TileShare<Tile, threads> {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       if (!takes_part(pass)) continue;
-      copies_.start(pass, tile.offset(row(pass), chunk()), source_.row(pass * row_step) + byte(step), live(pass));
+      copies_.start(pass, Share::offset(tile, pass), source_.row(pass * row_step) + byte(step), live(pass));
     }
   }
 
   AW_DEVICE void finish(const Tile& tile) {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      if (takes_part(pass)) copies_.finish(pass, tile.offset(row(pass), chunk()));
+      if (takes_part(pass)) copies_.finish(pass, Share::offset(tile, pass));
     }
   }
 

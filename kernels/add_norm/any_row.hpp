@@ -22,7 +22,7 @@ class AnyRow {
       });
     };
     if (p_.residual.data != nullptr) {
-      for_each_piece([&](int i) { store(p_.x, i, rounded_sum<T>(load(p_.x, i), load(p_.residual, i), p_.x.wide)); });
+      for_each_piece([&](int i) { store(p_.x, i, sum_of(load(p_.x, i), load(p_.residual, i))); });
     }
     const Moments moments = p_.moments(
         [&](auto term) { return group.total([&](int rank) { return sum_pieces(rank, pieces, Group::size, term); }); });
@@ -51,12 +51,12 @@ class AnyRow {
           seconds.value[i] += i < live ? own.second : 0;
         }
       }
-      total = {total.first + sum_of(firsts), total.second + sum_of(seconds)};
+      total = {total.first + total_of(firsts), total.second + total_of(seconds)};
     }
     return total;
   }
 
-  static AW_SHARED_CODE float sum_of(const Piece& piece) {
+  static AW_SHARED_CODE float total_of(const Piece& piece) {
     const float* v = piece.value;
     return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
   }
@@ -77,7 +77,7 @@ class AnyRow {
   }
 
   AW_SHARED_CODE void store(const FloatRows rows, int index, const Piece& piece) const {
-    if (is_whole(index)) return rows.store_whole<T, Memory>(row_, index, piece);
+    if (is_whole(index)) return rows.store_whole<Memory>(row_, index, RawPiece::of<T>(piece, rows.wide));
     const OutputMatrix row{rows.data + row_ * rows.pitch, 0, rows.wide ? DType::f32 : DType::f16};
     AW_UNROLL
     for (int i = 0; i < 8; ++i) {

@@ -27,6 +27,17 @@ struct RawPiece {
   Chunk chunk[2];
 
   template <class T>
+  static AW_SHARED_CODE RawPiece of(const Piece& piece, bool wide) {
+    RawPiece raw{};
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      if (wide) raw.chunk[i / 4].word[i % 4] = bit_cast<u32>(piece.value[i]);
+      if (!wide && i < 4) raw.chunk[0].word[i] = narrow_pair<T>(piece.value[2 * i], piece.value[2 * i + 1]);
+    }
+    return raw;
+  }
+
+  template <class T>
   AW_SHARED_CODE Piece widened(bool wide) const {
     Piece piece;
     AW_VECTORISE
@@ -53,18 +64,11 @@ struct FloatRows {
     return {{Memory::template load<Chunk>(first), wide ? Memory::template load<Chunk>(first + 16) : Chunk{}}};
   }
 
-  template <class T, class Memory>
-  AW_SHARED_CODE void store_whole(i64 row, int index, const Piece& piece) const {
+  template <class Memory>
+  AW_SHARED_CODE void store_whole(i64 row, int index, const RawPiece& piece) const {
     char* first = data + row * pitch + index * (wide ? i64{32} : i64{16});
-    const float* v = piece.value;
-    if (wide) {
-      Memory::store(first, Chunk{{bit_cast<u32>(v[0]), bit_cast<u32>(v[1]), bit_cast<u32>(v[2]), bit_cast<u32>(v[3])}});
-      Memory::store(first + 16,
-                    Chunk{{bit_cast<u32>(v[4]), bit_cast<u32>(v[5]), bit_cast<u32>(v[6]), bit_cast<u32>(v[7])}});
-    } else {
-      Memory::store(first, Chunk{{narrow_pair<T>(v[0], v[1]), narrow_pair<T>(v[2], v[3]), narrow_pair<T>(v[4], v[5]),
-                                  narrow_pair<T>(v[6], v[7])}});
-    }
+    Memory::store(first, piece.chunk[0]);
+    if (wide) Memory::store(first + 16, piece.chunk[1]);
   }
 };
 
@@ -106,6 +110,12 @@ struct Problem {
   /// `total(term)` gives every thread of the row the sums of `term(x)` over it.
   template <class Total>
   AW_SHARED_CODE Moments moments(Total total) const {
+    // One pass is enough for a row whose squares are well within range, and whose mean is not large beside its spread.
+    const FloatPair raw = total([](float x) { return FloatPair{x, x * x}; });
+    const float mean = centred ? raw.first * inverse_width : 0;
+    const float spread = raw.second * inverse_width - mean * mean;
+    if (raw.second < 0x1p100F && spread + eps > 0x1p-80F && mean * mean <= 4 * spread)
+      return {1, 0, mean, inverse_square_root(spread + eps)};
     const FloatPair means = total([&](float x) { return FloatPair{x * inverse_width, magnitude(x) * inverse_width}; });
     const u32 exponent = lesser(bit_cast<u32>(greater(means.second, square_root(eps))) >> 23 & 0xffU, 253U);
     Moments row{bit_cast<float>((254 - exponent) << 23), 0, 0, 0};
@@ -123,20 +133,15 @@ struct Problem {
       if (!(row.correction * row.correction > 4 * variance)) break;
     }
     // The floor is for a constant row so large that eps has vanished beside it.
-    row.gain = 1 / square_root(greater(variance + eps * row.shrink * row.shrink, 0x1p-120F));
+    row.gain = inverse_square_root(greater(variance + eps * row.shrink * row.shrink, 0x1p-120F));
     return row;
   }
 };
 
-/// x + residual, rounded as x holds it.
-template <class T>
-AW_SHARED_CODE Piece rounded_sum(const Piece& x, const Piece& residual, bool wide) {
+AW_SHARED_CODE Piece sum_of(const Piece& x, const Piece& residual) {
   Piece sum;
   AW_VECTORISE
-  for (int i = 0; i < 8; ++i) {
-    const float exact = x.value[i] + residual.value[i];
-    sum.value[i] = wide ? exact : to_float(narrow<T>(exact));
-  }
+  for (int i = 0; i < 8; ++i) sum.value[i] = x.value[i] + residual.value[i];
   return sum;
 }
 

@@ -46,77 +46,91 @@ class RowThreads {
 
 inline constexpr int held_pieces = 4;
 
-/// Holds a row in registers, so that it is read once. `wide` says whether x is f32.
+/// Holds a row in registers as x has it, so that it is read once. `wide` says whether x is f32.
 template <class T, bool wide, int row_threads>
 struct HeldKernel {
   using Group = RowThreads<row_threads>;
   static constexpr int threads = Group::warps > 1 ? row_threads : 128, rows = threads / row_threads;
-  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? 512 / threads : 2,
+  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? (wide || tile::lanes > 32 ? 512 : 896) / threads
+                                                                    : 4,
                        shared_bytes = Group::shared_bytes;
   // A narrow row's time is all latency, so its weights are fetched beside it. Wide ones need the registers.
   static constexpr bool fetches_early = Group::warps == 1 && !wide;
+  using Pieces = RawPiece[held_pieces];
 
-  static AW_DEVICE int piece_at(int held) { return held * row_threads + Group::rank(); }
-  static AW_DEVICE bool is_live(const Problem& p, int held) { return 8 * piece_at(held) < p.width; }
-
-  static AW_DEVICE void fetch(const Problem& p, const FloatRows& from, i64 row, RawPiece (&pieces)[held_pieces]) {
-    if (from.data == nullptr) return;
+  template <class Function>
+  static AW_DEVICE void for_each_live(const Problem& p, Function function) {
     AW_UNROLL
     for (int held = 0; held < held_pieces; ++held) {
-      if (is_live(p, held)) pieces[held] = from.load_whole<Memory>(row, piece_at(held));
+      const int piece = held * row_threads + Group::rank();
+      if (8 * piece < p.width) function(held, piece);
     }
+  }
+
+  static AW_DEVICE void fetch(const Problem& p, const FloatRows& from, i64 row, Pieces& pieces) {
+    if (from.data == nullptr) return;
+    for_each_live(p, [&](int held, int piece) { pieces[held] = from.load_whole<Memory>(row, piece); });
   }
 
   static AW_DEVICE void run(const Problem& p) {
     const i64 row = i64{simt::block_index()} * rows + simt::thread_index() / row_threads;
     if (row >= p.rows) return;
-    const FloatRows x{p.x.data, p.x.pitch, wide};
-    const FloatRows residual{p.residual.data, p.residual.pitch, wide && p.residual.wide};
-    RawPiece raw[held_pieces] = {};
-    RawPiece added[held_pieces] = {};
-    RawPiece weights[held_pieces] = {};
-    fetch(p, x, row, raw);
-    fetch(p, residual, row, added);
-    if (fetches_early) fetch(p, p.weight, 0, weights);
-
-    Piece values[held_pieces];
-    AW_UNROLL
-    for (int held = 0; held < held_pieces; ++held) {
-      values[held] = raw[held].template widened<T>(wide);
-      if (residual.data == nullptr || !is_live(p, held)) continue;
-      values[held] = rounded_sum<T>(values[held], added[held].template widened<T>(residual.wide), wide);
-      x.store_whole<T, Memory>(row, piece_at(held), values[held]);
-    }
-    RawPiece biases[held_pieces] = {};
-    if (fetches_early) fetch(p, p.bias, 0, biases);
-
-    const Group group;
-    const Moments moments =
-        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, values, term); }); });
-    AW_UNROLL
-    for (int held = 0; held < held_pieces; ++held) {
-      if (!is_live(p, held)) continue;
-      if (!fetches_early) {
-        weights[held] = p.weight.load_whole<Memory>(0, piece_at(held));
-        if (p.bias.data != nullptr) biases[held] = p.bias.load_whole<Memory>(0, piece_at(held));
-      }
-      p.out.store_whole<T, Memory>(row, piece_at(held),
-                                   result_of(moments, values[held], weights[held].template widened<T>(p.weight.wide),
-                                             biases[held].template widened<T>(p.bias.wide)));
+    // Where all else is halves too, nothing has to ask for a type.
+    if (!wide && !p.weight.wide && !p.bias.wide && !p.out.wide) {
+      normalise</*any_types=*/false>(p, row);
+    } else {
+      normalise</*any_types=*/true>(p, row);
     }
   }
 
-  template <class Term>
-  static AW_DEVICE FloatPair sum(const Problem& p, const Piece (&values)[held_pieces], Term term) {
-    FloatPair total{};
-    AW_UNROLL
-    for (int held = 0; held < held_pieces; ++held) {
-      FloatPair own{};
-      AW_UNROLL
-      for (const float value : values[held].value)
-        own = {own.first + term(value).first, own.second + term(value).second};
-      if (is_live(p, held)) total = {total.first + own.first, total.second + own.second};
+  template <bool any_types>
+  static AW_DEVICE void normalise(const Problem& p, i64 row) {
+    const auto typed = [](const FloatRows& own) { return FloatRows{own.data, own.pitch, any_types && own.wide}; };
+    const FloatRows x{p.x.data, p.x.pitch, wide};
+    const FloatRows residual{p.residual.data, p.residual.pitch, wide && p.residual.wide};
+    constexpr bool early = fetches_early && !any_types;
+    Pieces raw = {};
+    Pieces added = {};
+    Pieces weights = {};
+    Pieces biases = {};
+    fetch(p, x, row, raw);
+    fetch(p, residual, row, added);
+    if (early) fetch(p, typed(p.weight), 0, weights);
+    if (early) fetch(p, typed(p.bias), 0, biases);
+    if (residual.data != nullptr) {
+      for_each_live(p, [&](int held, int piece) {
+        raw[held] = RawPiece::of<T>(
+            sum_of(raw[held].template widened<T>(wide), added[held].template widened<T>(residual.wide)), wide);
+        x.store_whole<Memory>(row, piece, raw[held]);
+      });
     }
+
+    const Group group;
+    const Moments moments =
+        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, raw, term); }); });
+    for_each_live(p, [&](int held, int piece) {
+      if (!early) {
+        weights[held] = typed(p.weight).template load_whole<Memory>(0, piece);
+        if (p.bias.data != nullptr) biases[held] = typed(p.bias).template load_whole<Memory>(0, piece);
+      }
+      const Piece result = result_of(moments, raw[held].template widened<T>(wide),
+                                     weights[held].template widened<T>(typed(p.weight).wide),
+                                     biases[held].template widened<T>(typed(p.bias).wide));
+      typed(p.out).template store_whole<Memory>(row, piece, RawPiece::of<T>(result, typed(p.out).wide));
+    });
+  }
+
+  template <class Term>
+  static AW_DEVICE FloatPair sum(const Problem& p, const Pieces& raw, Term term) {
+    FloatPair total{};
+    for_each_live(p, [&](int held, int /*piece*/) {
+      const Piece values = raw[held].template widened<T>(wide);
+      FloatPair own = term(values.value[0]);
+      AW_UNROLL
+      for (int i = 1; i < 8; ++i)
+        own = {own.first + term(values.value[i]).first, own.second + term(values.value[i]).second};
+      total = {total.first + own.first, total.second + own.second};
+    });
     return total;
   }
 };

@@ -109,6 +109,7 @@ Problem paged_problem(const PagedAttention& op) {
                static_cast<const float*>(op.alibi_slopes.data()),
                static_cast<const float*>(op.sinks.data()),
                std::isnormal(scale) && scale > 0 && op.softcap == 0 && op.k_scale == 1 && !op.alibi_slopes.present()};
+  p.scoring.rate = p.scoring.plain ? scale * log2_e : log2_e;
   p.v_scale = op.v_scale;
   p.sequences = extent(op.block_table, 0);
   p.tokens = extent(op.q, 0);
@@ -219,6 +220,7 @@ Problem encoder_problem(const EncoderAttention& op) {
   p.seq_len = indices(op.lens);
   const float scale = scale_of(op.scale, p.head_size);
   p.scoring = {scale, 0, 0, 1, nullptr, nullptr, std::isnormal(scale) && scale > 0};
+  p.scoring.rate = p.scoring.plain ? scale * log2_e : log2_e;
   p.v_scale = 1;
   p.sequences = extent(op.qkv, 0);
   p.tokens = p.max_tokens = p.expected_keys = extent(op.qkv, 1);

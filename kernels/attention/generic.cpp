@@ -165,7 +165,7 @@ struct GenericKernel {
       }
     }
     for (const float peak : peaks) seen.peak = running_max(seen.peak, peak);
-    const float rate = scoring.rate();
+    const float rate = scoring.rate;
     float sums[width] = {};
     for (int first = 0; first < side; first += width) {
       AW_VECTORISE

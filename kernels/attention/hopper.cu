@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/attention/hopper_kernel.hpp"
 #include "kernels/attention/variants.hpp"
 
@@ -5,33 +7,100 @@ namespace anywarp {
 namespace attention {
 namespace {
 
+bool permutes_values(const Problem& p) {
+  return p.values_run_along_tokens && p.page_size == group_keys && p.v_cache.format.element_pitch == 2 * group_keys;
+}
+
+/// Of the vectors in `pages` pages of `slots` slots.
+sm90::MapShape map_shape(const Problem& p, const HeadVectors& vectors, int slots, int pages) {
+  const auto wide = [](i64 value) { return static_cast<std::uint64_t>(value); };
+  // An axis of one element may have any stride, so it is given one that the copy engine accepts.
+  const auto pitch = [&](i64 bytes, int extent) { return wide(extent > 1 ? bytes : 16); };
+  sm90::MapShape shape{
+      vectors.data,
+      4,
+      {wide(p.head_size), wide(slots), wide(p.kv_heads), wide(pages)},
+      {pitch(vectors.slot_pitch, slots), pitch(vectors.head_pitch, p.kv_heads), pitch(vectors.page_pitch, pages)},
+      2,
+      group_keys,
+      sm90::box_row_bytes,
+      /*swizzled=*/true};
+  const auto set_rows = [&](i64 elements, int rows, i64 row_pitch, int box_bytes) {
+    shape.extents[0] = wide(elements);
+    shape.extents[1] = shape.box_rows = rows;
+    shape.pitches[0] = wide(row_pitch);
+    shape.box_bytes = box_bytes;
+  };
+  if (p.values_run_along_tokens && &vectors == &p.k_cache) {
+    set_rows(8 * i64{slots}, p.pieces(), vectors.format.chunk_pitch, sm90::box_row_bytes);
+    shape.swizzled = false;
+  } else if (permutes_values(p) && &vectors == &p.v_cache) {
+    set_rows(64, p.head_size / 4, sm90::box_row_bytes, sm90::box_row_bytes);
+  } else if (p.values_run_along_tokens && &vectors == &p.v_cache) {
+    set_rows(slots, p.head_size, vectors.format.element_pitch, 2 * group_keys);
+  }
+  return shape;
+}
+
+bool has_cache(const Problem& p) { return !p.encoder && p.pages > 0; }
+sm90::MapShape cached_shape(const Problem& p, const HeadVectors& cache) {
+  return map_shape(p, cache, p.page_size, p.pages);
+}
+sm90::MapShape fresh_shape(const Problem& p, const HeadVectors& fresh) {
+  return map_shape(p, fresh, p.tokens, p.encoder ? int{p.sequences} : 1);
+}
+
+VectorMaps maps_of(const Problem& p, const HeadVectors& cache, const HeadVectors& fresh) {
+  return {has_cache(p) ? sm90::encode_map(cached_shape(p, cache)) : sm90::TensorMap{},
+          p.has_new_keys ? sm90::encode_map(fresh_shape(p, fresh)) : sm90::TensorMap{}};
+}
+
+bool ascends(const sm90::MapShape& shape) {
+  return std::all_of(std::begin(shape.pitches), std::end(shape.pitches),
+                     [](std::uint64_t pitch) { return pitch > 0 && pitch < std::uint64_t{1} << 40; });
+}
+
 const char* reason_to_decline(const Problem& p) {
   if (p.head_size != 64 && p.head_size != 128) return "it takes head sizes of 64 and 128";
   if (!p.encoder && (p.k_cache.format.fp8 || p.page_size % 16 != 0)) {
     return "it takes a cache of halves, in pages of a multiple of 16 tokens";
   }
-  const bool new_aligned = !p.has_new_keys || (p.k.format.packed && p.v.format.packed);
-  const bool cache_aligned =
-      p.encoder || (p.k_cache.format.packed && (p.v_cache.format.packed || p.values_run_along_tokens));
-  return p.q.format.packed && new_aligned && cache_aligned ? nullptr : "it needs rows that start on 16 bytes";
+  const bool new_mapped = !p.has_new_keys || (p.k.format.packed && p.v.format.packed && ascends(fresh_shape(p, p.k)) &&
+                                              ascends(fresh_shape(p, p.v)));
+  const bool in_order = p.values_run_along_tokens ? p.k_cache.slot_pitch == 16
+                                                  : p.v_cache.format.packed && p.k_cache.format.chunk_pitch == 16;
+  const bool cache_mapped =
+      !has_cache(p) || (p.k_cache.format.packed && in_order && ascends(cached_shape(p, p.k_cache)) &&
+                        ascends(cached_shape(p, p.v_cache)));
+  return p.q.format.packed && p.out.format.packed && new_mapped && cache_mapped
+             ? nullptr
+             : "the copy engine needs rows that ascend in steps of 16 bytes";
 }
 
 template <int preset>
 void launch(const Problem& p, const LaunchContext& context) {
   if (p.sequences == 0) return;
   constexpr AttentionTile config = presets::attention_native[preset];
-  const Arguments a{p,
-                    Schedule::of(p, config.rows, config.keys, context.device.multiprocessors, context.workspace.data)};
+  const int multiprocessors = context.device.multiprocessors;
+  const Arguments a{p, Schedule::of(p, config.rows, config.keys, multiprocessors, context.workspace.data,
+                                    /*merges_pairs=*/config.rows == 128)};
   const auto units = static_cast<int>(a.schedule.units(p));
-  const HopperArguments arguments{a, units, lesser(units, context.device.multiprocessors)};
+  const bool paired = config.rows == 128 && a.schedule.parts == 2;
+  const HopperArguments arguments{maps_of(p, p.k_cache, p.k),
+                                  maps_of(p, p.v_cache, p.v),
+                                  a,
+                                  units,
+                                  paired ? units : lesser(units, multiprocessors),
+                                  i64{p.max_tokens} * p.group <= config.rows,
+                                  paired,
+                                  permutes_values(p)};
   with_half_type(p.half, [&](auto half) {
-    if (p.head_size == 64) {
-      sm90::launch<HopperKernel<decltype(half), preset, 64>>(context.stream, arguments.blocks, arguments);
-    } else {
-      sm90::launch<HopperKernel<decltype(half), preset, 128>>(context.stream, arguments.blocks, arguments);
-    }
+    const auto start = p.head_size == 64 ? sm90::launch<HopperKernel<decltype(half), preset, 64>, HopperArguments>
+                                         : sm90::launch<HopperKernel<decltype(half), preset, 128>, HopperArguments>;
+    start(context.stream, arguments.blocks, arguments, paired ? 2 : 1);
   });
-  if (a.schedule.parts > 1) sm90::launch<HopperMergeKernel>(context.stream, static_cast<int>(Merge::blocks(a)), a);
+  if (a.schedule.parts > 1 && !paired)
+    sm90::launch<HopperMergeKernel>(context.stream, static_cast<int>(Merge::blocks(a)), a);
 }
 
 }  // namespace
@@ -43,11 +112,16 @@ std::vector<Variant> native_variants<attention::Problem>() {
   return variants_of<std::size(presets::attention_native)>([](auto index) {
     constexpr int preset = decltype(index)::value;
     Variant variant = variant_of("native", presets::attention_native[preset]);
-    variant.opt_in = true;  // It has run in the emulator, and not yet on the chip.
     variant.shared_bytes = HopperKernel<F16, preset, 64>::shared_bytes;
     variant.shared_bytes_for = [](const Problem& p) {
       return p.head_size == 64 ? +HopperKernel<F16, preset, 64>::shared_bytes
                                : +HopperKernel<F16, preset, 128>::shared_bytes;
+    };
+    // With keys enough to share out, pairs of blocks fill the card on half the units.
+    variant.suits = [alone = variant.suits](const Problem& p, const DeviceInfo& device) {
+      DeviceInfo pairs = device;
+      if (!p.encoder && lesser(p.expected_keys, p.behind) >= 4 * HopperTile<64>::keys) pairs.multiprocessors /= 2;
+      return alone(OpRef{&p}, pairs);
     };
     variant.declines = reason_to_decline;
     variant.launch = launch<preset>;

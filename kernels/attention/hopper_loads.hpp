@@ -1,113 +1,139 @@
 #pragma once
 
-// The producer warpgroup's copies. Pages of 16 tokens would be too small for the copy engine, so each 16 threads take
-// 16 keys, which lie in one page, and copy them a chunk at a time into the boxes that warpgroup products read.
+// How the copy engine brings a block of keys or values into shared memory, a *group* of 16 keys at a time, since those
+// lie in one page; and how warpgroup products then find them.
 
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
+#include "backends/tile/warp.hpp"
 #include "kernels/attention/schedule.hpp"
 
 namespace anywarp::attention {
 
-template <int head>
-class HopperLoads {
- public:
-  static constexpr int keys = 128, group_keys = 16, chunks = head / 8;
-  /// A box holds 64 elements of each vector; or, for values that run along the tokens, 64 keys of each element.
-  static constexpr int vector_box_bytes = keys * sm90::box_row_bytes, element_box_bytes = head * sm90::box_row_bytes;
+/// Keys, or values. The axes of both are the vector, the slot, the head and the page, except in the split layout.
+struct VectorMaps {
+  sm90::TensorMap cached, fresh;
+};
 
-  /// The page of this thread's keys.
+inline constexpr int group_keys = 16;
+
+template <int head>
+struct HopperTile {
+  static constexpr int keys = 128, groups = keys / group_keys, bytes = 2 * keys * head, group_bytes = bytes / groups;
+  /// Vectors lie in stacks that hold 64 elements of each. The split layout keeps its own order: for the keys, eight at
+  /// a time with their chunks one after another; for the values, a group at a time with a row for each element.
+  static constexpr int stacks = head / 64, stack_bytes = keys * sm90::box_row_bytes;
+
+  /// Of the 16 elements from `d` on.
+  static AW_DEVICE sm90::SharedOperand key_operand(int tile, bool split, int d) {
+    const auto first =
+        split ? sm90::SharedOperand::unswizzled_at(tile, group_bytes / 2) : sm90::SharedOperand::at(tile);
+    return first.advanced(split ? 16 * d : d / 64 * stack_bytes + d % 64 * 2);
+  }
+
+  /// The copy engine is slow on rows of 32 bytes, so a page of 16 values that is contiguous is copied as rows of 128.
+  /// Their wider swizzle puts element d in the place of d ^ (d / 8 % 4), and so the sums of those are *permuted*.
+  template <class Output>
+  static AW_DEVICE void unpermute(Output& output) {
+    AW_UNROLL
+    for (int j = 0; j < head / 8; ++j) {
+      float(&sums)[4] = output.atom[0][j];
+      const float old[4] = {sums[0], sums[1], sums[2], sums[3]};
+      AW_UNROLL
+      for (int v = 0; v < (j % 4 != 0 ? 4 : 0); ++v) {
+        // Without the additions, ptxas would tie the sums' registers to the shuffles' and serialise the products.
+        const float moved = old[v ^ (j & 1)] + 0.0F;
+        sums[v] = (j & 2) != 0 ? bit_cast<float>(simt::shuffle_xor(bit_cast<u32>(moved), 1)) + 0.0F : moved;
+      }
+    }
+  }
+
+  template <bool split>
+  static AW_DEVICE sm90::SharedOperand value_operand(int tile, int group) {
+    return split ? sm90::SharedOperand::narrow_at(tile).advanced(group * group_bytes)
+                 : sm90::SharedOperand::transposed_at(tile, stack_bytes)
+                       .advanced(group * group_keys * sm90::box_row_bytes);
+  }
+};
+
+/// One warp's copies of a block. Lanes 2g and 2g + 1 look after group g.
+template <int head, bool values>
+class BlockCopy : HopperTile<head> {
+  using Tile = HopperTile<head>;
+
+ public:
   static AW_DEVICE int page(const Problem& p, const Unit& unit, const KeyBlock& block) {
     return page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(first_key()));
   }
 
-  AW_DEVICE HopperLoads(const Problem& p, const Unit& unit, const KeyBlock& block, int page)
-      : p_(p),
-        first_(addresses_of(p, unit, block, block.first + first_key(), page)),
-        live_{block.begin - block.first - first_key(), block.end - block.first - first_key()},
-        cached_(block.cached) {}
+  AW_DEVICE BlockCopy(const Problem& p, const KeyBlock& block)
+      : block_(block),
+        live_{block.begin - block.first, block.end - block.first},
+        split_(block.cached && p.values_run_along_tokens) {}
 
-  AW_DEVICE void copy_keys(int tile) const {
-    const HeadVectors from = HeadVectors::either(cached_, p_.k_cache, p_.k);
-    if (from.format.chunk_pitch == 16) return copy_vectors(tile, first_.key, from.slot_pitch);
-    // In the split layout it is one chunk of successive keys that is contiguous.
-    const char* source = first_.key + rank() * from.slot_pitch;
-    const int own = tile + sm90::box_offset(first_key() + rank(), 0);
-    const int bytes = live_.holds(rank()) ? 16 : 0;
-    AW_UNROLL
-    for (int chunk = 0; chunk < chunks; ++chunk, source += from.format.chunk_pitch) {
-      sm90::copy_chunk((own ^ chunk % 8 * 16) + chunk / 8 * vector_box_bytes, source, bytes);
-    }
+  AW_DEVICE int bytes() const { return (end_group() - first_group()) * Tile::group_bytes; }
+  AW_DEVICE bool is_whole() const { return live_.begin == 0 && live_.end == Tile::keys; }
+  AW_DEVICE bool has_partial_group() const { return (live_.begin | live_.end) % group_keys != 0; }
+
+  AW_DEVICE void start(const Problem& p, const Unit& unit, const VectorMaps& maps, int page, int tile,
+                       sm90::Barrier landed, sm90::CachePolicy policy) const {
+    const int group = tile::lane_index() / 2;
+    const int second = tile::lane_index() % 2;
+    if (group < first_group() || group >= end_group() || second >= (split_ ? (values ? 1 : 2) : Tile::stacks)) return;
+    const Slot at = slot_of(p, unit, block_, block_.first + first_key(), page);
+    const int offset = split_ ? group * Tile::group_bytes + second * (Tile::group_bytes / 2)
+                              : second * Tile::stack_bytes + first_key() * sm90::box_row_bytes;
+    const int column = !split_ ? 64 * second : values ? at.slot : 8 * at.slot + 64 * second;
+    sm90::load_box(tile + offset, {block_.cached ? maps.cached : maps.fresh, split_ ? 0 : at.slot, column, unit.head},
+                   at.page, landed, policy);
   }
 
-  /// Dead values become zeros: they may hold NaN, and 0 · NaN is NaN.
-  AW_DEVICE void copy_values(int tile) const {
-    const HeadVectors from = HeadVectors::either(cached_, p_.v_cache, p_.v);
-    if (!cached_ || !p_.values_run_along_tokens) return copy_vectors(tile, first_.value, from.slot_pitch);
-    // Eight neighbours take every second row, since the next would put their chunks in the same banks.
-    const int row = rank() / 2 % 4 * 2 + rank() / 8;
-    const int key = 8 * (rank() % 2);
-    const char* source = first_.value + row * from.format.element_pitch + 2 * key;
-    const int own = tile + first_key() / 64 * element_box_bytes + sm90::box_offset(row, (first_key() + key) % 64 / 8);
-    const KeyRange live{live_.begin - key, lesser(live_.end - key, 8)};
-    if (live.begin > 0 && live.begin < live.end) return copy_masked(own, source, 8 * from.format.element_pitch, live);
-    const int bytes = live.begin < live.end ? 2 * greater(live.end, 0) : 0;
-    AW_UNROLL
-    for (int step = 0; step < head / 8; ++step, source += 8 * from.format.element_pitch) {
-      sm90::copy_chunk(own + step * 8 * sm90::box_row_bytes, source, bytes);
-    }
-  }
-
-  /// A tile of `rows` queries. Rows without one become zeros.
-  template <int rows>
-  static AW_DEVICE void copy_queries(const Problem& p, const Unit& unit, int tile) {
-    constexpr int own_rows = rows * chunks / sm90::warpgroup_threads;
-    const int chunk = thread() % chunks;
-    const int first_row = thread() / chunks * own_rows;
-    const char* source = unit.query(p, first_row) + 16 * chunk;
-    int heads_left = p.group - (unit.first_row + first_row) % p.group;
-    const i64 next_token = p.q.slot_pitch - (p.group - 1) * p.q.head_pitch;
+  // Dead values become zeros: they may hold NaN, and 0 · NaN is NaN.
+  AW_DEVICE void zero_dead_groups(int tile) const {
     AW_ROLLED
-    for (int row = first_row; row < first_row + own_rows; ++row) {
-      sm90::copy_chunk(tile + chunk / 8 * rows * sm90::box_row_bytes + sm90::box_offset(row, chunk % 8), source,
-                       row < unit.live_rows ? 16 : 0);
-      source += heads_left == 1 ? next_token : +p.q.head_pitch;
-      heads_left = heads_left == 1 ? +p.group : heads_left - 1;
+    for (int group = 0; group < Tile::groups; ++group) {
+      if (group >= first_group() && group < end_group()) continue;
+      for_each_chunk(tile, group, [](int offset, int /*index*/) { simt::store_shared(offset, Chunk{}); });
+    }
+  }
+
+  /// Once they have landed.
+  AW_DEVICE void zero_within_groups(int tile) const {
+    AW_ROLLED
+    for (int group = first_group(); group < end_group(); ++group) {
+      const KeyRange live{live_.begin - group * group_keys, live_.end - group * group_keys};
+      if (live.begin <= 0 && live.end >= group_keys) continue;
+      // The swizzle swaps the two chunks of every other four rows.
+      const int first = 8 * ((tile::lane_index() ^ tile::lane_index() >> 3) & 1);
+      const Chunk mask = KeyRange{live.begin - first, live.end - first}.of({{~0U, ~0U, ~0U, ~0U}});
+      for_each_chunk(tile, group, [&](int offset, int index) {
+        auto chunk = simt::load_shared<Chunk>(offset);
+        AW_UNROLL
+        for (int w = 0; w < 4; ++w) chunk.word[w] &= split_ ? mask.word[w] : live.holds(index % 128 / 8) ? ~0U : 0U;
+        simt::store_shared(offset, chunk);
+      });
     }
   }
 
  private:
-  static AW_DEVICE int thread() { return simt::thread_index() & (sm90::warpgroup_threads - 1); }
-  static AW_DEVICE int rank() { return thread() % group_keys; }
-  static AW_DEVICE int first_key() { return thread() - rank(); }
+  static AW_DEVICE int first_key() { return tile::lane_index() / 2 % Tile::groups * group_keys; }
+  AW_DEVICE int first_group() const { return live_.begin / group_keys; }
+  AW_DEVICE int end_group() const { return ceil_div(live_.end, group_keys); }
 
-  AW_DEVICE void copy_vectors(int tile, const char* first, i64 pitch) const {
-    constexpr int together = group_keys / chunks;
-    const int key = rank() / chunks;
-    const int chunk = rank() % chunks;
-    const char* source = first + key * pitch + 16 * chunk;
-    const int own = tile + chunk / 8 * vector_box_bytes + sm90::box_offset(first_key() + key, chunk % 8);
-    const KeyRange live{live_.begin - key, live_.end - key};
+  template <class Function>
+  AW_DEVICE void for_each_chunk(int tile, int group, Function function) const {
+    constexpr int box_bytes = group_keys * sm90::box_row_bytes;
     AW_UNROLL
-    for (int i = 0; i < group_keys; i += together, source += together * pitch) {
-      sm90::copy_chunk((own ^ i % 8 * 16) + i * sm90::box_row_bytes, source, live.holds(i) ? 16 : 0);
+    for (int first = 0; first < Tile::group_bytes / 16; first += 32) {
+      const int box = split_ ? group * Tile::group_bytes + first / 128 * box_bytes
+                             : group * box_bytes + first / 128 * Tile::stack_bytes;
+      function(tile + box + 16 * (first % 128 + tile::lane_index()), first + tile::lane_index());
     }
   }
 
-  /// For chunks in which a window starts. A copy can zero only the end of one.
-  static AW_DEVICE void copy_masked(int offset, const char* source, i64 pitch, KeyRange live) {
-    AW_ROLLED
-    for (int step = 0; step < head / 8; ++step) {
-      simt::store_shared(offset + step * 8 * sm90::box_row_bytes,
-                         live.of(simt::load_global<Chunk>(source + step * pitch)));
-    }
-    sm90::publish_shared_writes();
-  }
-
-  const Problem& p_;
-  KeyAddresses first_;
-  KeyRange live_;  // From this thread's first key.
-  bool cached_;
+  KeyBlock block_;
+  KeyRange live_;
+  bool split_;
 };
 
 }  // namespace anywarp::attention

@@ -2,6 +2,7 @@
 
 // Both attentions as the kernels of every tier see them. The encoder has no cache, and its tokens also look ahead.
 
+#include "backends/divisor.hpp"
 #include "backends/maths.hpp"
 #include "kernels/head_vectors.hpp"
 
@@ -26,9 +27,7 @@ struct Scoring {
   const float* sinks;
   /// Whether a positive scale is all there is. Products then stand for their scores, and the softmax applies it.
   bool plain;
-
-  /// What takes a difference of scores to a power of two.
-  AW_SHARED_CODE float rate() const { return plain ? scale * log2_e : log2_e; }
+  float rate;  // What takes a difference of scores to a power of two.
 
   /// The score before ALiBi, where it is not plain.
   AW_SHARED_CODE float scaled(float product, bool cached) const { return product * (cached ? scale * k_scale : scale); }
@@ -43,10 +42,11 @@ struct Problem {
   const int* ctx_len;
   Scoring scoring;
   float v_scale;
-  int sequences;
+  Divisor sequences;
   int tokens;  // T, or the encoder's L.
-  int kv_heads, group, head_size;
-  int pages, page_size, table_width;
+  Divisor kv_heads, group, page_size;
+  int head_size;
+  int pages, table_width;
   int behind, ahead;  // How far from its own position a token sees.
   int max_tokens;     // Of one sequence.
   int expected_keys;  // Of the longest. For speed alone.
@@ -76,7 +76,7 @@ struct Problem {
   AW_SHARED_CODE VectorFormat value_format(bool cached) const {
     return VectorFormat::either(cached, v_cache.format, v.format);
   }
-  AW_SHARED_CODE int pieces() const { return head_size / 8; }
+  AW_SHARED_CODE int pieces() const { return head_size >> 3; }
 };
 
 }  // namespace anywarp::attention

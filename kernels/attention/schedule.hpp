@@ -83,6 +83,16 @@ AW_SHARED_CODE int page_of(const Problem& p, const Unit& unit, const KeyBlock& b
   return Memory::template load<int>(p.block_table.at(0, unit.sequence.index, position / p.page_size));
 }
 
+struct Slot {
+  int page, slot;
+};
+
+/// `page` is from `page_of`, and may be wild.
+AW_SHARED_CODE Slot slot_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position, int page) {
+  return {block.cached ? static_cast<int>(lesser<u32>(page, p.pages - 1)) : page,
+          block.cached ? position % p.page_size : unit.sequence.first + (position - unit.sequence.prefix)};
+}
+
 struct KeyAddresses {
   const char* key;
   const char* value;
@@ -90,10 +100,9 @@ struct KeyAddresses {
 
 AW_SHARED_CODE KeyAddresses addresses_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position,
                                          int page) {
-  const int inside = block.cached ? static_cast<int>(lesser<u32>(page, p.pages - 1)) : page;
-  const int slot = block.cached ? position % p.page_size : unit.sequence.first + (position - unit.sequence.prefix);
-  return {HeadVectors::either(block.cached, p.k_cache, p.k).at(inside, slot, unit.head),
-          HeadVectors::either(block.cached, p.v_cache, p.v).at(inside, slot, unit.head)};
+  const Slot own = slot_of(p, unit, block, position, page);
+  return {HeadVectors::either(block.cached, p.k_cache, p.k).at(own.page, own.slot, unit.head),
+          HeadVectors::either(block.cached, p.v_cache, p.v).at(own.page, own.slot, unit.head)};
 }
 
 /// The launch's shape, which the host chooses without knowing the lengths.
@@ -102,22 +111,23 @@ struct Schedule {
   /// The rows that the workspace holds, over all parts. A problem with more than half of them fills any card unsplit.
   static constexpr int max_partial_rows = 32768;
 
-  int tile_rows, block_keys;
+  Divisor tile_rows, block_keys;
   int tiles;  // An upper bound.
-  int parts;
+  Divisor parts;
   float* partials;
 
-  /// `resident` is how many units the device runs at once.
-  static Schedule of(const Problem& p, int tile_rows, int block_keys, int resident, void* workspace) {
+  /// `resident` is how many units the device runs at once. A kernel that `merges_pairs` needs no second for two parts.
+  static Schedule of(const Problem& p, int tile_rows, int block_keys, int resident, void* workspace,
+                     bool merges_pairs = false) {
     const i64 rows = i64{p.tokens} * p.group;
     const i64 earlier_tiles = p.sequences * (ceil_div<i64>(i64{p.max_tokens} * p.group, tile_rows) - 1);
     const i64 tiles = p.sequences + (p.encoder ? earlier_tiles : lesser(earlier_tiles, rows / tile_rows));
     const i64 likely_units = greater<i64>(p.sequences, ceil_div<i64>(rows, tile_rows)) * p.kv_heads;
     const int blocks = ceil_div(lesser(p.expected_keys, p.behind + ceil_div(tile_rows, p.group)), block_keys);
-    // In blocks of keys: a unit takes about two to start and end, and the merge three and a little for each part.
+    // In blocks of keys: a unit takes about two to start and end, and the merge one, and more with its parts and rows.
     const auto cost = [&](int parts) {
-      return 16 * ceil_div<i64>(likely_units * parts, resident) * (ceil_div(blocks, parts) + 2) +
-             (parts > 1 ? 48 + parts : 0);
+      const i64 merge = parts == 1 ? 0 : parts == 2 && merges_pairs ? 12 : 12 + parts + parts * output_rows(p) / 256;
+      return 16 * ceil_div<i64>(likely_units * parts, resident) * (ceil_div(blocks, parts) + 2) + merge;
     };
     int best = 1;
     for (int parts = 2, most = lesser(most_parts(p), blocks); parts <= most; ++parts) {
@@ -152,8 +162,8 @@ struct Schedule {
     const int own_tile = p.encoder ? place.tile : tiles_of(p, sequence) - 1 - place.tile;
     if (own_tile < 0) return unit;
     unit = {sequence, head, own_tile * tile_rows};
-    unit.rows = lesser(tile_rows, sequence.padded_tokens * p.group - unit.first_row);
-    unit.live_rows = greater(lesser(tile_rows, sequence.tokens * p.group - unit.first_row), 0);
+    unit.rows = lesser<int>(tile_rows, sequence.padded_tokens * p.group - unit.first_row);
+    unit.live_rows = greater(lesser<int>(tile_rows, sequence.tokens * p.group - unit.first_row), 0);
     unit.part = part;
     unit.parts = 1;
     if (unit.live_rows == 0) return unit;
@@ -168,10 +178,9 @@ struct Schedule {
     unit.cached_end = p.has_new_keys ? +sequence.prefix : +unit.end;
     unit.cached_blocks = unit.begin < unit.cached_end ? ceil_div(unit.cached_end - (unit.begin & ~15), block_keys) : 0;
     const int blocks = unit.cached_blocks + ceil_div(unit.end - greater(unit.begin, unit.cached_end), block_keys);
-    const int each = ceil_div(blocks, parts);
-    unit.parts = ceil_div(blocks, each);
-    unit.first_block = part * each;
-    unit.end_block = lesser(unit.first_block + each, blocks);
+    unit.parts = lesser<int>(parts, blocks);
+    unit.first_block = part * (blocks / parts) + lesser(part, blocks % parts);
+    unit.end_block = unit.first_block + blocks / parts + (part < blocks % parts ? 1 : 0);
     if (part >= unit.parts) unit.rows = 0;
     return unit;
   }

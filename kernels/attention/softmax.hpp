@@ -9,13 +9,15 @@
 namespace anywarp::attention {
 
 /// `Weight` is the type to which the weights are rounded for the second product.
-template <class Weight, int row_atoms>
+/// Weights of f16 are 2^`f16_lift` times too large, so that small ones stay clear of the subnormals.
+template <class Weight, int row_atoms, int f16_lift = 13>
 class Softmax {
  public:
   static constexpr int rows = row_atoms * tile::Atom::c_rows;
-  /// Weights are 2^lift times too large, so that small ones stay clear of f16's subnormals.
-  static constexpr int lift = std::is_same_v<Weight, F16> ? 14 : 0;
+  static constexpr int lift = std::is_same_v<Weight, F16> ? f16_lift : 0;
   static constexpr float unlift = 1.0F / (1 << lift);
+  /// A row's peak moves only for a score whose weight would be 2^slack times its own, so sums seldom have to shrink.
+  static constexpr float slack = 2.75F;
 
   template <int col_atoms>
   using Sums = tile::Sums<tile::Atom, row_atoms, col_atoms>;
@@ -54,46 +56,102 @@ class Softmax {
       if (!masked) continue;
       const KeyRange all = visible_keys(p, block, position);
       const KeyRange own{all.begin - lane_key, all.end - lane_key};
-      products.for_each_offset_in_row(
-          held, [&](int col, float& sum) { sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity(); });
+      if constexpr (tile::Atom::has_matrix_loads && col_atoms <= 16) {
+        // A lane has two keys of each eight. As the bits of a word, each takes one instruction to hide.
+        const auto below = [](int key) {
+          const int count = greater(lesser(2 * (key >> 3) + lesser(key & 7, 2), 32), 0);
+          return static_cast<u32>((std::uint64_t{1} << count) - 1);
+        };
+        const u32 visible = below(own.end) & ~below(own.begin);
+        products.for_each_offset_in_row(held, [&](int col, float& sum) {
+          sum = (visible >> (col / 4 + col % 2) & 1) != 0 ? sum : minus_infinity();
+        });
+      } else {
+        products.for_each_offset_in_row(
+            held, [&](int col, float& sum) { sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity(); });
+      }
     }
   }
 
-  /// Turns scores into weights. Earlier sums must then be passed to `shrink`.
-  template <int col_atoms>
-  AW_DEVICE void absorb(Sums<col_atoms>& scores, float rate) {
+  /// Turns scores into weights, and brings the earlier sums of `output` to their peak.
+  template <int col_atoms, int output_atoms>
+  AW_DEVICE void absorb(Sums<col_atoms>& scores, Sums<output_atoms>& output, float rate) {
+    float tops[rows];
+    bool unusual = false;
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      const float peak = scores.reduce_row(held, seen_[held].peak, [](float a, float b) { return running_max(a, b); });
-      kept_[held] = power_of_two((seen_[held].peak - peak) * rate);
-      float sum = seen_[held].sum * kept_[held];
+      tops[held] = lane_top(scores, held);
+      unusual |= ((tops[held] - seen_[held].peak) * rate > slack) | is_huge(seen_[held].peak, rate);
+    }
+    if (simt::any_lane(unusual)) {
+      AW_UNROLL
+      for (int held = 0; held < rows; ++held) {
+        const float top = over_row(tops[held]);
+        move_peak(scores, held, (top - seen_[held].peak) * rate > slack ? top : seen_[held].peak, rate);
+      }
+      scale(output);
+    }
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held) {
+      const float offset = offset_for(seen_[held].peak, rate);
       scores.for_each_in_row(held, [&](int /*col*/, float& score) {
-        // The difference comes first: it is exact near the peak, however large the scores are.
-        score = power_of_two((score - peak) * rate + lift);
-        sum += score;
+        score = power_of_two(fused(score, rate, offset));
+        seen_[held].sum += score;
       });
-      seen_[held] = {peak, sum};
     }
   }
 
-  template <int col_atoms>
-  AW_DEVICE void shrink(Sums<col_atoms>& output) const {
+  // In place of `absorb`, where there are registers for the weights beside the scores, so that no peak has
+  // to be sought: `guess` for all steps of 16 keys, and then `confirm`. The first block has only the latter.
+
+  template <int first, int end, int col_atoms>
+  AW_DEVICE void guess(const Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], float rate) {
+    static_assert(rows == 2);
+    const float offsets[rows] = {offset_for(seen_[0].peak, rate), offset_for(seen_[1].peak, rate)};
     AW_UNROLL
-    for (int held = 0; held < rows; ++held) {
-      output.for_each_in_row(held, [&](int /*col*/, float& sum) { sum *= kept_[held]; });
+    for (int i = 4 * first; i < 4 * end; ++i) {
+      const float* pair = &scores.atom[0][i / 2][i % 2 * 2];
+      const float left = power_of_two(fused(pair[0], rate, offsets[i % 2]));
+      const float right = power_of_two(fused(pair[1], rate, offsets[i % 2]));
+      added_[i % 2] = (i < 2 ? left : added_[i % 2] + left) + right;
+      weights[i / 4][i % 4] = narrow_pair<Weight>(left, right);
     }
+  }
+
+  /// Moves the peaks and starts again if the weights have turned out too large.
+  template <bool is_first, int col_atoms, int output_atoms>
+  AW_DEVICE void confirm(Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], Sums<output_atoms>& output,
+                         float rate) {
+    // Under this, a lane's sum holds no weight past f16's range. Weights up to the peak's stay under it.
+    constexpr float limit = 3.9F * 2 * col_atoms * (1 << lift);
+    static_assert(limit < 65504);
+    const auto is_unusual = [&](int held, float added) { return (added > limit) | is_huge(seen_[held].peak, rate); };
+    if (is_first || simt::any_lane(is_unusual(0, added_[0]) | is_unusual(1, added_[1]))) {
+      AW_UNROLL
+      for (int held = 0; held < rows; ++held) {
+        const float top = running_max(seen_[held].peak, over_row(lane_top(scores, held)));
+        move_peak(scores, held, is_first || is_unusual(held, over_row(added_[held])) ? top : seen_[held].peak, rate);
+      }
+      if (!is_first) scale(output);
+      guess<0, col_atoms / 2>(scores, weights, rate);
+    }
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held) seen_[held].sum += added_[held];
   }
 
   /// Once, after the last block: until then each lane has summed only its own columns.
-  AW_DEVICE void total_lanes() {
+  AW_DEVICE void total_lanes(float rate) {
     AW_UNROLL
-    for (Denominator& own : seen_) own.sum = tile::reduce_lanes<tile::Atom::row_lanes>(own.sum, tile::Sum{}) * unlift;
+    for (int held = 0; held < rows; ++held) {
+      kept_[held] = power_of_two(-excess_for(seen_[held].peak, rate));
+      seen_[held].sum = tile::reduce_lanes<tile::Atom::row_lanes>(seen_[held].sum, tile::Sum{}) * unlift * kept_[held];
+    }
   }
 
-  /// Joins the softmaxes of `parts` warps that shared out the keys, through shared memory from `base`. `shrink` then
-  /// brings each one's sums to the common peak. By the whole block; a warp of a later `part` only waits.
-  template <int parts, int tile_rows>
-  AW_DEVICE void join(int part, int base, float rate) {
+  /// Joins the softmaxes of `parts` warps that shared out the keys, through shared memory from `base`, and brings each
+  /// one's sums to the common peak. By the whole block; a warp of a later `part` only waits.
+  template <int parts, int tile_rows, int col_atoms>
+  AW_DEVICE void join(int part, int base, float rate, Sums<col_atoms>& output) {
     const auto offset = [&](int from, int held) {
       return base + 8 * (from * tile_rows + first_row_ + Sums<1>::row(held));
     };
@@ -112,23 +170,50 @@ class Softmax {
         const auto other = simt::load_shared<Denominator>(offset(from, held));
         total.sum += other.sum * power_of_two((other.peak - total.peak) * rate);
       }
-      kept_[held] = power_of_two((seen_[held].peak - total.peak) * rate);
+      kept_[held] *= power_of_two((seen_[held].peak - total.peak) * rate);
       seen_[held] = total;
     }
+    settle(output);
   }
 
-  /// Stores the rows, as halves of type T or as a part. `factor` is what their sums still have to be multiplied by.
+  AW_DEVICE Denominator seen(int held) const { return seen_[held]; }
+
+  /// Takes in a row's softmax over other keys, and returns what its sums must be multiplied by.
+  AW_DEVICE float admit(int held, Denominator other, float rate) {
+    const float peak = running_max(seen_[held].peak, other.peak);
+    const float own = power_of_two((seen_[held].peak - peak) * rate);
+    const float theirs = power_of_two((other.peak - peak) * rate);
+    kept_[held] *= own;
+    seen_[held] = {peak, seen_[held].sum * own + other.sum * theirs};
+    return theirs;
+  }
+
+  /// Applies what `total_lanes` and `admit` leave for the store to do.
+  template <int col_atoms>
+  AW_DEVICE void settle(Sums<col_atoms>& output) {
+    scale(output);
+    AW_UNROLL
+    for (float& kept : kept_) kept = 1;
+  }
+
+  /// Closes a row. `factor` is what its sums still have to be multiplied by.
+  AW_DEVICE RowTarget target_of(const Arguments& a, const Unit& unit, int held, float factor) const {
+    const int row = first_row_ + Sums<1>::row(held);
+    RowTarget target = row < unit.rows ? close_row<tile::GlobalMemory>(a, unit, row, seen_[held], leads())
+                                       : RowTarget{a.problem.out.data};
+    target.factor *= factor * kept_[held];
+    return target;
+  }
+
+  /// Stores the rows, as halves of type T or as a part.
   template <class T, int col_atoms>
   AW_DEVICE void store(const Arguments& a, const Unit& unit, Sums<col_atoms>& output, float factor) const {
     using Memory = tile::GlobalMemory;
     const int columns = a.problem.head_size;
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      const int row = first_row_ + output.row(held);
-      const bool written = row < unit.rows;
-      RowTarget target =
-          written ? close_row<Memory>(a, unit, row, seen_[held], leads()) : RowTarget{a.problem.out.data};
-      target.factor *= factor;
+      const bool written = first_row_ + output.row(held) < unit.rows;
+      const RowTarget target = target_of(a, unit, held, factor);
       if constexpr (tile::Atom::has_matrix_loads) {
         if (unit.parts == 1 && a.problem.out.format.packed) {
           tile::for_each_chunk_in_row<T>(output, held, target.factor, [&](int col, const Chunk& halves) {
@@ -159,9 +244,53 @@ class Softmax {
  private:
   static AW_DEVICE bool leads() { return (tile::lane_index() & tile::Atom::row_lanes) == 0; }
 
+  // A weight's exponent is score · rate + offset, in one step. The offset's rounding is the same for a whole row, and
+  // is taken out at the end. For a huge peak it would be too large, so that is first subtracted from the scores.
+  static AW_DEVICE bool is_huge(float peak, float rate) { return magnitude(peak * rate) > 0x1p20F; }
+  static AW_DEVICE float offset_for(float peak, float rate) {
+    return is_huge(peak, rate) ? lift : fused(-peak, rate, lift);
+  }
+  static AW_DEVICE float excess_for(float peak, float rate) {
+    return is_huge(peak, rate) ? 0 : fused(peak, rate, offset_for(peak, rate)) - lift;
+  }
+
+  template <int col_atoms>
+  static AW_DEVICE float lane_top(Sums<col_atoms>& scores, int held) {
+    // Several chains, since each step waits for the last.
+    float top[4] = {lowest_float, lowest_float, lowest_float, lowest_float};
+    int next = 0;
+    scores.for_each_in_row(held, [&](int /*col*/, float score) {
+      top[next % 4] = next < 4 ? score : running_max(top[next % 4], score);
+      ++next;
+    });
+    return running_max(running_max(top[0], top[1]), running_max(top[2], top[3]));
+  }
+
+  static AW_DEVICE float over_row(float own) {
+    return tile::reduce_lanes<tile::Atom::row_lanes>(own, [](float a, float b) { return running_max(a, b); });
+  }
+
+  /// What happens to a row depends on that row alone, though a whole warp comes here.
+  template <int col_atoms>
+  AW_DEVICE void move_peak(Sums<col_atoms>& scores, int held, float peak, float rate) {
+    const float old = seen_[held].peak;
+    kept_[held] = power_of_two((old - peak) * rate + (excess_for(peak, rate) - excess_for(old, rate)));
+    seen_[held] = {peak, seen_[held].sum * kept_[held]};
+    if (is_huge(peak, rate)) scores.for_each_in_row(held, [&](int /*col*/, float& score) { score -= peak; });
+  }
+
+  template <int col_atoms>
+  AW_DEVICE void scale(Sums<col_atoms>& output) const {
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held) {
+      output.for_each_in_row(held, [&](int /*col*/, float& sum) { sum *= kept_[held]; });
+    }
+  }
+
   int first_row_;
   Denominator seen_[rows];
   float kept_[rows] = {};
+  float added_[rows] = {};  // By this lane, from the block in hand.
 };
 
 }  // namespace anywarp::attention

@@ -11,39 +11,51 @@ namespace anywarp::attention {
 /// What the main loop needs to know of a block.
 struct BlockNote {
   KeyRange live;
+  int key_pitch, value_pitch;  // The formats' `copied_pitch`, which is all that the usual path needs of them.
   int cached;
   int masked;
+  int along_tokens;
 };
 
-/// The addresses of two blocks' keys and values, so that the page table is read once for each key, and their notes.
+/// The addresses of a few blocks' keys and values, so that the page table is read once for each key, and their notes.
 template <int keys, int threads>
 class KeyTable {
  public:
+  /// How many blocks are entered at a time. Beside fast products, threads without a key would be missed.
+  static constexpr int span = tile::Atom::has_matrix_loads && threads >= 2 * keys ? 2 : 1, places = 2 * span;
   // Padded, so that every second, fourth or eighth entry lie in different banks.
-  static constexpr int list_bytes = 8 * (keys + keys / 16), notes = 4 * list_bytes, shared_bytes = notes + 32;
+  static constexpr int list_bytes = 8 * (keys + keys / 16), notes = 2 * places * list_bytes,
+                       shared_bytes = notes + 32 * places;
 
   /// Addresses are kept as distances from `origin`, a kernel's argument. A compiler would not know that a pointer from
   /// shared memory is to global memory.
   AW_DEVICE KeyTable(int base, const char* origin) : base_(base), origin_(origin) {}
 
-  AW_DEVICE void start(const Problem& p, const Unit& unit, const KeyBlock& block) {
-    for_each_own([&](int pass, int key) {
+  /// For the blocks from `first` to the end of its span, of `block_keys` each.
+  AW_DEVICE void start(const Problem& p, const Unit& unit, int first, int block_keys) {
+    for_each_own(unit, first, block_keys, [&](int pass, int /*index*/, const KeyBlock& block, int key) {
       pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key));
     });
   }
 
-  AW_DEVICE void finish(const Problem& p, const Unit& unit, const KeyBlock& block, int index) const {
-    for_each_own([&](int pass, int key) {
+  AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) const {
+    for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
       const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
+      if (key > 0) return;
+      note(index).store({{block.begin - block.first, block.end - block.first},
+                         p.key_format(block.cached).copied_pitch,
+                         p.value_format(block.cached).copied_pitch,
+                         block.cached,
+                         unit.needs_mask(block, keys),
+                         block.cached && p.values_run_along_tokens});
     });
-    if (simt::thread_index() > 0) return;
-    note(index).store(
-        {{block.begin - block.first, block.end - block.first}, block.cached, unit.needs_mask(block, keys)});
   }
 
-  AW_DEVICE tile::SharedRecord<BlockNote> note(int index) const { return {base_ + notes + 16 * (index & 1)}; }
+  AW_DEVICE tile::SharedRecord<BlockNote> note(int index) const {
+    return {base_ + notes + 32 * (index & (places - 1))};
+  }
 
   /// Of block `index`.
   AW_DEVICE const char* key(int index, int key) const {
@@ -57,16 +69,18 @@ class KeyTable {
   static constexpr int passes = ceil_div(keys, threads);
 
   template <class Function>
-  static AW_DEVICE void for_each_own(Function function) {
+  static AW_DEVICE void for_each_own(const Unit& unit, int first, int block_keys, Function function) {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      const int key = pass * threads + simt::thread_index();
-      if (keys % threads == 0 || key < keys) function(pass, key);
+      const u32 entry = pass * threads + simt::thread_index();
+      const int index = (first & -span) + (span > 1 ? static_cast<int>(entry / keys) : 0);
+      if ((keys % threads == 0 || entry < span * keys) && (span == 1 || (index >= first && index < unit.end_block)))
+        function(pass, index, unit.block(index, block_keys), entry % keys);
     }
   }
 
   AW_DEVICE int offset(int index, int list, u32 key) const {
-    return base_ + ((index & 1) * 2 + list) * list_bytes + static_cast<int>(8 * (key + key / 16));
+    return base_ + ((index & (places - 1)) * 2 + list) * list_bytes + static_cast<int>(8 * (key + key / 16));
   }
 
   AW_DEVICE i64 distance(const char* address) const {
@@ -83,39 +97,67 @@ class KeyTable {
 inline constexpr bool always_loads = tile::Copies<1>::max_stages == 2;
 
 /// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
+/// `pitch` is their format's `copied_pitch`.
 template <class T, class Tile, int threads>
 struct VectorRows : tile::TileShare<Tile, threads> {
   using Share = tile::TileShare<Tile, threads>;
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void start(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
-                              VectorOf vector_of, const char* spare) {
-    if (!always_loads && !format.has_half_chunks()) return;
-    const i64 own = lesser(Share::chunk(), pieces - 1) * format.chunk_pitch;
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, int pitch, int pieces, VectorOf vector_of,
+                              const char* spare) {
+    if (!always_loads && pitch == 0) return;
+    const i64 own = i64{lesser(Share::chunk(), pieces - 1)} * pitch;
     // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
     const char* sources[Share::passes];
     AW_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) sources[pass] = spare;
-    if (format.has_half_chunks())
-      Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
+    if (pitch != 0) Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
     AW_UNROLL
     for (int pass = 0; pass < Share::passes; ++pass) {
       if (!always_loads && !Share::takes_part(pass)) continue;
-      copies.start(pass, tile.offset(Share::row(pass), Share::chunk()), sources[pass],
-                   always_loads || Share::chunk() < pieces);
+      copies.start(pass, Share::offset(tile, pass), sources[pass], always_loads || Share::chunk() < pieces);
     }
   }
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void finish(Copies& copies, const Tile& tile, const VectorFormat& format, int pieces,
+  static AW_DEVICE void finish(Copies& copies, const Tile& tile, int pitch, const VectorFormat& format, int pieces,
                                VectorOf vector_of) {
     Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
-    if (format.has_half_chunks() && (!always_loads || Share::chunk() < pieces)) return;
+    if (pitch != 0 && (!always_loads || Share::chunk() < pieces)) return;
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
       simt::store_shared(
           tile.offset(row, Share::chunk()),
           Share::chunk() < pieces ? format.gather<T, tile::GlobalMemory>(vector_of(row), Share::chunk()) : Chunk{});
+    }
+  }
+};
+
+/// A tile of keys in the split layout's own order, in which one chunk of successive keys is contiguous. An asynchronous
+/// copy that scatters neighbouring chunks over rows fetches each on its own, and decoding is then a quarter slower.
+template <int keys, int chunks, int threads>
+struct KeysByChunk {
+  AW_DEVICE int offset(int key, int chunk, int own_key, int own_chunk) const {
+    return simt::opaque(16 * (own_chunk * keys + own_key)) + 16 * (chunk * keys + key);
+  }
+
+  template <class KeyOf>
+  AW_DEVICE void start(int pitch, int pieces, KeyOf key_of) const {
+    constexpr int run = 16, chunk_step = threads / run;
+    const int own_key = simt::thread_index() & (run - 1);
+    const int own_chunk = simt::thread_index() / run;
+    const char* sources[keys / run];
+    AW_UNROLL
+    for (int i = 0; i < keys / run; ++i) sources[i] = key_of(own_key + i * run);
+    AW_UNROLL
+    for (int first = 0; first < chunks; first += chunk_step) {
+      const int chunk = first + own_chunk;
+      if (chunk >= chunks) break;
+      AW_UNROLL
+      for (int i = 0; i < keys / run; ++i) {
+        tile::Copies<threads>{}.start(0, offset(i * run, first, own_key, own_chunk),
+                                      sources[i] + i64{lesser(chunk, pieces - 1)} * pitch, chunk < pieces);
+      }
     }
   }
 };
@@ -151,7 +193,8 @@ class ValueCopy {
         live_(block.live),
         pieces_(p.pieces()),
         base_(base),
-        along_tokens_(block.cached != 0 && p.values_run_along_tokens) {}
+        pitch_(block.value_pitch),
+        along_tokens_(block.along_tokens != 0) {}
 
   AW_DEVICE bool by_element() const { return transposes || along_tokens_; }
 
@@ -177,11 +220,11 @@ class ValueCopy {
     } else if (along_tokens_) {
       const char* address = first_along_tokens(value_of) + Across::first_row() * format_.element_pitch;
       Across::for_each_pass([&](int pass, int row) {
-        copies_.start(pass, ByElement{base_}.offset(row, Across::chunk()), address, row < 8 * pieces_);
+        copies_.start(pass, Across::offset(ByElement{base_}, pass), address, row < 8 * pieces_);
         address += Across::row_step * format_.element_pitch;
       });
     } else {
-      Along::start(copies_, ByKey{base_}, format_, pieces_, value_of, spare);
+      Along::start(copies_, ByKey{base_}, pitch_, pieces_, value_of, spare);
     }
   }
 
@@ -193,7 +236,7 @@ class ValueCopy {
           [&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
       if (!all_live()) zero_dead_columns();
     } else if constexpr (!transposes) {
-      Along::finish(copies_, ByKey{base_}, format_, pieces_, value_of);
+      Along::finish(copies_, ByKey{base_}, pitch_, format_, pieces_, value_of);
       if (!all_live()) zero_dead_rows();
     } else if (format_.has_half_chunks()) {
       AW_UNROLL
@@ -280,6 +323,7 @@ class ValueCopy {
   KeyRange live_;
   int pieces_;
   int base_;
+  int pitch_;
   bool along_tokens_;
 };
 

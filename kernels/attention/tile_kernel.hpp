@@ -83,6 +83,9 @@ class TileKernel {
   using Keys = VectorRows<T, KeyTile, threads>;
   using Values = ValueCopy<T, head, Layout::keys, threads>;
   using Queue = tile::Copies<1>;
+  using ByChunk = KeysByChunk<Layout::keys, KeyTile::chunks, threads>;
+  /// Only decoding gains from that second order of the keys.
+  static constexpr bool follows_chunks = Atom::has_matrix_loads && Layout::holds_queries && Layout::rows == Atom::rows;
 
   AW_DEVICE explicit TileKernel(const Arguments& a)
       : p_(a.problem), spare_(reinterpret_cast<const char*>(a.schedule.partials)), softmax_(first_row()) {}
@@ -104,17 +107,14 @@ class TileKernel {
     return Layout::row_warps * Layout::key_warps == Layout::config.warps || key_part() < Layout::key_warps;
   }
 
-  AW_DEVICE void start_table(const Unit& unit, int index) {
-    table_.start(p_, unit, unit.block(index, Layout::config.keys));
-  }
-  AW_DEVICE void finish_table(const Unit& unit, int index) {
-    table_.finish(p_, unit, unit.block(index, Layout::config.keys), index);
-  }
+  AW_DEVICE void start_table(const Unit& unit, int index) { table_.start(p_, unit, index, Layout::config.keys); }
+  AW_DEVICE void finish_table(const Unit& unit, int index) { table_.finish(p_, unit, index, Layout::config.keys); }
 
   AW_DEVICE void attend(int first, int end) {
     AW_ROLLED
     for (int index = first; index < end; ++index) {
       const bool has_next = index + 1 < end;
+      const bool enters = has_next && ((index + 1) & (Layout::Table::span - 1)) == 0;
       const auto value_of = [&](int key) { return table_.value(index, key); };
       Queue::template wait<0>();
       simt::barrier();
@@ -124,7 +124,7 @@ class TileKernel {
       typename Values::Copies copies;
       const auto values = [&] { return Values(copies, p_, table_.note(index).load(), Layout::value_base); };
       simt::keep_in_place(index, [&] {
-        if (has_next) start_table(record().load(), index + 1);
+        if (enters) start_table(record().load(), index + 1);
         values().start(value_of, spare_);
       });
       Queue::commit();
@@ -133,7 +133,7 @@ class TileKernel {
       const bool by_element = values().by_element();
       simt::keep_in_place(index + 1, [&] {
         values().finish(value_of);
-        if (has_next) finish_table(record().load(), index + 1);
+        if (enters) finish_table(record().load(), index + 1);
       });
       simt::barrier();
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
@@ -150,16 +150,21 @@ class TileKernel {
   /// Copies block `index`'s keys, if they are `wanted`, around `meanwhile`.
   template <class Function>
   AW_DEVICE void copy_keys(int index, bool wanted, Function meanwhile) {
-    const auto format = [&] { return p_.key_format(table_.note(index).load().cached != 0); };
+    const auto note = [&] { return table_.note(index).load(); };
     const auto key_of = [&](int row) { return table_.key(index, Atom::carried_key(row)); };
     tile::Copies<Keys::passes> copies;
     simt::keep_in_place(index, [&] {
-      Keys::start(copies, KeyTile{0}, wanted ? format() : VectorFormat{}, p_.pieces(), key_of, spare_);
+      const int pitch = wanted ? note().key_pitch : 0;
+      if constexpr (follows_chunks) {
+        if (pitch > 16) return ByChunk{}.start(pitch, p_.pieces(), key_of);
+      }
+      Keys::start(copies, KeyTile{0}, pitch, p_.pieces(), key_of, spare_);
     });
     Queue::commit();
     meanwhile();
     simt::keep_in_place(index + 1, [&] {
-      if (wanted) Keys::finish(copies, KeyTile{0}, format(), p_.pieces(), key_of);
+      if (wanted)
+        Keys::finish(copies, KeyTile{0}, note().key_pitch, p_.key_format(note().cached != 0), p_.pieces(), key_of);
     });
   }
 
@@ -170,10 +175,11 @@ class TileKernel {
     const auto query_of = [&](int row) { return unit.query(p_, row); };
     tile::Copies<Queries::passes> copies;
     start_table(unit, unit.first_block);
-    Queries::start(copies, tile, p_.q.format, p_.pieces(), query_of, spare_);
+    Queries::start(copies, tile, p_.q.format.copied_pitch, p_.pieces(), query_of, spare_);
     finish_table(unit, unit.first_block);
     publish(unit);
-    copy_keys(unit.first_block, true, [&] { Queries::finish(copies, tile, p_.q.format, p_.pieces(), query_of); });
+    copy_keys(unit.first_block, true,
+              [&] { Queries::finish(copies, tile, p_.q.format.copied_pitch, p_.q.format, p_.pieces(), query_of); });
     if constexpr (Layout::holds_queries || rescaled) {
       Queue::template wait<0>();
       simt::barrier();
@@ -200,16 +206,22 @@ class TileKernel {
     }
   }
 
+  template <class Tile>
+  AW_DEVICE void multiply_held(Scores& scores, const Tile& keys) const {
+    AW_UNROLL
+    for (int step = 0; step < held_steps; ++step) {
+      tile::multiply_atoms(scores, queries_[step], [&](int j) {
+        return tile::load_b<Atom, Half>(tile::lane_index(), keys, first_key() + j * Atom::cols, step * Atom::k_groups);
+      });
+    }
+  }
+
   AW_DEVICE void weigh(int index, bool masked, Weights& weights) {
     Scores scores;
-    if constexpr (Layout::holds_queries) {
-      AW_UNROLL
-      for (int step = 0; step < held_steps; ++step) {
-        tile::multiply_atoms(scores, queries_[step], [&](int j) {
-          return tile::load_b<Atom, Half>(tile::lane_index(), KeyTile{0}, first_key() + j * Atom::cols,
-                                          step * Atom::k_groups);
-        });
-      }
+    if constexpr (follows_chunks) {
+      table_.note(index).load().key_pitch > 16 ? multiply_held(scores, ByChunk{}) : multiply_held(scores, KeyTile{0});
+    } else if constexpr (Layout::holds_queries) {
+      multiply_held(scores, KeyTile{0});
     } else {
       tile::multiply_halves<Half>(scores, QueryTile{Layout::query_base}, first_row(), KeyTile{0}, first_key());
     }
@@ -220,8 +232,7 @@ class TileKernel {
       });
     }
     softmax_.score(p_, record(), index, Layout::config.keys, masked, first_key(), scores);
-    softmax_.absorb(scores, p_.scoring.rate());
-    softmax_.shrink(output_);
+    softmax_.absorb(scores, output_, p_.scoring.rate);
     weights.take(scores);
   }
 
@@ -246,11 +257,10 @@ class TileKernel {
 
   AW_DEVICE void store(const Arguments& a) {
     const Unit unit = record().load();
-    softmax_.total_lanes();
+    softmax_.total_lanes(p_.scoring.rate);
     if constexpr (Layout::key_warps > 1) {
       simt::barrier();  // The tiles are overwritten.
-      softmax_.template join<Layout::key_warps, Layout::rows>(key_part(), Layout::join_base, p_.scoring.rate());
-      softmax_.shrink(output_);
+      softmax_.template join<Layout::key_warps, Layout::rows>(key_part(), Layout::join_base, p_.scoring.rate, output_);
       if (!output_.template merge_k_parts<Layout::key_warps, Layout::row_warps, /*has_idle_warps=*/true>(
               key_part(), tile::warp_index() % Layout::row_warps))
         return;

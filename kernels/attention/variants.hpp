@@ -16,7 +16,7 @@ inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
   variant.name = tier + ".bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.keys) + ".w_" +
                  std::to_string(tile.warps);
   variant.suits = [tile](const Problem& p, const DeviceInfo& device) {
-    const i64 sequences = greater(p.sequences, 1);
+    const i64 sequences = greater<int>(p.sequences, 1);
     const i64 mean_rows =
         i64{p.group} * lesser<i64>(p.max_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
     const i64 units = sequences * ceil_div<i64>(mean_rows, tile.rows) * p.kv_heads;

@@ -16,7 +16,6 @@ struct HopperArguments {
   int clusters;
   bool staged_stores;    // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
-  int knob;
 };
 
 template <int preset>
@@ -95,11 +94,12 @@ struct HopperKernel {
     }
   }
 
-  /// By a whole warp, while the earlier kernels end: each lane brings one step's weights into the L2.
+  /// By a whole warp, while the earlier kernels end: each lane brings one step's weights into the L2. More steps, or
+  /// narrower tiles, lose more in the copy engine's queue than they gain.
   static AW_DEVICE void prefetch(const HopperArguments& arguments, const Work& work, Steps steps) {
     const Problem& p = arguments.problem;
     const int step = steps.first + tile::lane_index();
-    if (tile::lane_index() >= arguments.knob * stages / 2 || step >= steps.end) return;
+    if (tile::lane_index() >= stages / 2 || step >= steps.end) return;
     sm90::prefetch_line(p.b_scale.at(work.segment.group, work.column / scale_block, step));
     if (work.row >= (paired ? 2 : 1) * bm) return;
     for (int row = paired ? simt::block_index() % 2 * box_rows : 0; row < lesser(work.parts * width, p.n - work.column);
@@ -139,7 +139,7 @@ struct HopperKernel {
     // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
     if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
-    bool is_early = p.form == Form::dense;
+    bool is_early = width >= 128 && p.form == Form::dense;
     for_each_work<bm, width, parts>(p, place, [&](const Work& work) {
       if (scales) {
         if (is_early) prefetch(arguments, work, steps);

@@ -37,7 +37,6 @@ void launch(const Operands& op, const LaunchContext& context) {
       Problem::of(op),
       static_cast<int>(lesser<i64>(tiles_of(tile, op), context.device.multiprocessors / tile.cluster)),
       op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.out.shape(1) % 8 == 0};
-  arguments.knob = std::getenv("K_LIN") ? std::atoi(std::getenv("K_LIN")) : 4;
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   with_half_type(op.x.dtype(), [&](auto half) {
@@ -58,7 +57,6 @@ std::vector<Variant> native_variants<linear::Operands>() {
     Variant variant;
     variant.name = "native.bm_" + std::to_string(tile.rows) + ".bn_" + std::to_string(tile.width) +
                    (tile.cluster == 2 ? ".pair" : "");
-    variant.opt_in = true;  // It has run in the emulator, and not yet on the chip.
     variant.shared_bytes = HopperKernel<F16, preset>::shared_bytes;
     variant.declines = [](const Operands& op) -> const char* {
       if (tiles_of(tile, op) > INT32_MAX / 8) return "it counts tiles in 28 bits";

@@ -18,7 +18,6 @@ struct HopperArguments {
   Problem problem;
   int clusters;
   bool staged_stores;  // Whether `out` is mapped.
-  int knob;
 };
 
 template <class T, int preset>
@@ -35,7 +34,7 @@ struct HopperKernel {
   using Ring = sm90::Ring<stages>;
   using Sums = float[width / 2];
   /// Lane l holds the bias of columns l, l + 32 and so on.
-  using Biases = float[width / 32];
+  using Biases = u32[width / 32];
   static_assert(width % 32 == 0 && half % part_width == 0);
 
   static constexpr int token_bytes = bm * sm90::box_row_bytes, box_bytes = half * sm90::box_row_bytes;
@@ -61,6 +60,8 @@ struct HopperKernel {
     const int tiles = ceil_div(p.m(), bm * cluster) * ceil_div(p.n, p.gated ? half : width);
     for (int index = simt::block_index() / cluster; index < tiles; index += arguments.clusters) {
       const Origin first = tile_at(p, index);
+      // Only now, and not moved above the divisions, which then overlap the earlier kernels.
+      simt::keep_in_place(first.m ^ first.n ^ INT32_MIN, [] { sm90::wait_for_earlier_kernels(); });
       function(first.m, first.n);
     }
   }
@@ -72,7 +73,6 @@ struct HopperKernel {
     const int bytes = lesser(+bm, p.m()) * sm90::box_row_bytes + 2 * box_bytes;
     const int second_box = p.gated ? p.n : half;
     for_each_tile(arguments, [&](int m, int n) {
-      sm90::wait_for_earlier_kernels();
       AW_ROLLED
       for (int k = 0; k < p.k; k += bk, ring.advance()) {
         const sm90::Barrier filled = ring.acquire(bytes);
@@ -90,16 +90,6 @@ struct HopperKernel {
     });
     // The block must outlive the other's last signals to its barriers.
     for (int stage = 0; cluster == 2 && stage < stages; ++stage, ring.advance()) ring.wait_free();
-  }
-
-  /// By a whole warp, while the earlier kernels end. Blocks with the same weights share out their first steps.
-  static AW_DEVICE void prefetch(const HopperArguments& arguments) {
-    const Problem& p = arguments.problem;
-    const Origin first = tile_at(p, simt::block_index() / cluster);
-    const int step = first.m / bm + tile::lane_index() / 2 * ceil_div(p.m(), +bm);
-    if (step >= arguments.knob * stages / 2 || step * bk >= p.k) return;
-    sm90::prefetch_box({arguments.w, first.n + tile::lane_index() % 2 * (p.gated ? p.n : half), step * bk},
-                       sm90::CachePolicy::of(/*used_once=*/p.m() <= bm * cluster));
   }
 
   static AW_DEVICE void multiply(Sums& sums, Ring& ring, int depth, int consumer) {
@@ -144,7 +134,8 @@ struct HopperKernel {
       AW_UNROLL
       for (int i = 0; i < width / 4; ++i) {
         const int upper = i / 2 * 4 + i % 2;
-        const auto bias = bit_cast<float>(simt::shuffle(bit_cast<u32>(biases[upper / 16]), column_of(upper % 16)));
+        const auto bias =
+            bit_cast<float>(simt::shuffle(bit_cast<u32>(p.bias.widened<T>(biases[upper / 16])), column_of(upper % 16)));
         sums[upper] += bias;
         sums[upper + 2] += bias;
       }
@@ -179,10 +170,8 @@ struct HopperKernel {
     int slot = 0;
     for_each_tile(arguments, [&](int m, int n) {
       // Fetched now, so that the tile does not end with a wait for memory.
-      Biases biases;
-      AW_UNROLL
-      for (int i = 0; i < width / 32; ++i)
-        biases[i] = p.bias.at<tile::GlobalMemory>(lesser(n + 32 * i + tile::lane_index(), p.n - 1));
+      Biases biases = {};
+      p.bias.fetch<tile::GlobalMemory>(biases, [&](int i) { return lesser(n + 32 * i + tile::lane_index(), p.n - 1); });
       Sums sums;
       multiply(sums, ring, p.k, warp / 4);
       const int row = m + 16 * warp;
@@ -218,10 +207,9 @@ struct HopperKernel {
     if (warp >= warps) {
       Roles::become_producer();
       if (warp == warps && sm90::elect_one()) produce(arguments, ring);
+
     } else {
       Roles::become_consumer();
-      if (warp == 0) prefetch(arguments);
-      sm90::wait_for_earlier_kernels();
       consume(arguments, ring, warp);
     }
   }

@@ -1,37 +1,30 @@
 #include "kernels/gemm_presets.hpp"
 #include "kernels/quant_gemm/hopper_kernel.hpp"
-#include "kernels/quant_gemm/hopper_stream.hpp"
+#include "kernels/quant_gemm/hopper_nibbles.hpp"
+#include "kernels/quant_gemm/hopper_selection.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
 
 template <int tokens>
-Variant stream_variant() {
+Variant nibble_variant() {
   Variant variant;
-  variant.name = "native.stream.bm_" + std::to_string(tokens);
-  variant.shared_bytes = StreamKernel<BF16, 8, tokens>::shared_bytes;
+  variant.name = "native.nibbles.bm_" + std::to_string(tokens);
+  variant.shared_bytes = NibbleKernel<BF16, tokens>::shared_bytes;
   variant.declines = [](const QuantGemm& op) -> const char* {
     if (op.x.shape(0) > tokens) return "it has registers for fewer tokens";
-    if (op.w.dtype() == DType::i8 && op.group_size > 0) return "it takes groups only of 4-bit weights";
-    return op.x.shape(1) > 0 && op.x.shape(1) % StreamShape::warp_k == 0 && Problem::of(op).aligned
+    if (op.w.dtype() != DType::u8) return "it takes 4-bit weights";
+    return op.x.shape(1) > 0 && op.x.shape(1) % NibbleShape::span_k == 0 && Problem::of(op).aligned
                ? nullptr
                : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";
   };
-  // A shorter K would leave most of its warps idle.
-  variant.suits = [](const QuantGemm& op, const DeviceInfo& /*device*/) {
-    return op.x.shape(1) >= StreamShape::panel_k / 2;
-  };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
-    const GroupedProblem p = GroupedProblem::of(op);
-    const auto launch = [&](auto half, auto bits) {
-      using Kernel = StreamKernel<decltype(half), decltype(bits)::value, tokens>;
-      StreamArguments arguments = Kernel::arguments_for(p, context.device);
-      if (const char* knob = std::getenv("K_STREAM")) arguments.knobs = std::atoi(knob);
-      if (const char* knob = std::getenv("K_STAGES")) arguments.stages = lesser(arguments.stages, std::atoi(knob));
-      sm90::launch<Kernel>(context.stream, arguments.blocks, arguments);
-    };
+    const NibbleArguments arguments{
+        GroupedProblem::of(op),
+        static_cast<int>(lesser<i64>(ceil_div<i64>(op.w.shape(0), NibbleShape::rows), context.device.multiprocessors)),
+        OutputHint::of(op, /*streams_weights=*/true)};
     with_half_type(op.x.dtype(), [&](auto half) {
-      p.nibbles ? launch(half, std::integral_constant<int, 4>{}) : launch(half, std::integral_constant<int, 8>{});
+      sm90::launch<NibbleKernel<decltype(half), tokens>>(context.stream, arguments.blocks, arguments);
     });
   };
   return variant;
@@ -58,7 +51,7 @@ Variant hopper_variant() {
         sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
         sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
         static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
-        op.out.dtype() != DType::f32 && rows_aligned(op.out, 4)};
+        OutputHint::of(op, op.x.shape(0) <= config.block.m)};
     with_half_type(op.x.dtype(), [&](auto half) {
       sm90::launch<HopperKernel<decltype(half), preset, keeps_peaks>>(context.stream, arguments.blocks, arguments);
     });
@@ -73,7 +66,7 @@ std::vector<Variant> native_variants<QuantGemm>() {
   using namespace quant_gemm;
   std::vector<Variant> variants = variants_of<std::size(presets::quant_gemm_native)>(
       [](auto preset) { return hopper_variant<decltype(preset)::value, false>(); });
-  variants.insert(variants.begin(), {stream_variant<8>(), stream_variant<16>()});
+  variants.insert(variants.begin(), {nibble_variant<8>(), nibble_variant<16>()});
   return variants;
 }
 
@@ -81,12 +74,16 @@ template <>
 std::vector<Variant> native_variants<QuantGemmTopk>() {
   using namespace quant_gemm;
   constexpr int count = 2;  // The presets for a head's few tokens come first.
-  static_assert(presets::quant_gemm_native[count - 1].block.m <= most_selecting_tokens);
-  static_assert(StreamShape::rows == warp_rows);
+  static_assert(NibbleShape::rows == warp_rows);
   std::vector<Variant> variants =
       variants_of<count>([](auto preset) { return hopper_variant<decltype(preset)::value, true>(); });
-  variants.insert(variants.begin(), {stream_variant<8>(), stream_variant<16>()});
-  for (Variant& variant : variants) variant = selecting(variant, warp_rows, select_by_tiles);
+  variants.insert(variants.begin(), {nibble_variant<8>(), nibble_variant<16>()});
+  const LaunchSelection select = [](const Stream& stream, const Selection& selection, DType half) {
+    with_half_type(half, [&](auto type) {
+      sm90::launch<HopperSelectionKernel<decltype(type)>>(stream, selection.m(), selection);
+    });
+  };
+  for (Variant& variant : variants) variant = selecting(variant, warp_rows, select, Summary::words);
   return variants;
 }
 

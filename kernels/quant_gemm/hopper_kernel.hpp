@@ -5,7 +5,7 @@
 
 #include "backends/block_order.hpp"
 #include "backends/cuda/sm90/ring.hpp"
-#include "kernels/quant_gemm/selection_tile.hpp"
+#include "kernels/quant_gemm/hopper_output.hpp"
 #include "presets.hpp"
 #include "primitives.hpp"
 
@@ -16,10 +16,8 @@ struct HopperArguments {
   sm90::TensorMap w;
   Problem problem;
   int blocks;
-  bool paired_stores;  // Whether `out` holds halves, in rows aligned to 4 bytes.
+  OutputHint output;
 };
-
-constexpr int warp_rows = 16;
 
 template <class T, int preset, bool keeps_peaks>
 struct HopperKernel {
@@ -212,39 +210,13 @@ struct HopperKernel {
 
   static AW_DEVICE void store(const HopperArguments& arguments, const float (&sums)[bm / 2], const Affine (&affines)[2],
                               int first_m, int first_n) {
-    const Problem& p = arguments.problem;
-    const int n = first_n + (lane_row(0) & ~1);
-    if (!keeps_peaks && n >= p.n()) return;
-    const bool has_pair = n + 1 < p.n();
     const bool swapped = (lane_row(0) & 1) != 0;
-    const auto for_each_token = [&](auto function) {
-      AW_UNROLL
-      for (int i = 0; i < bm / 4; ++i) {
-        const int m = first_m + i / 2 * 8 + simt::thread_index() % 4 * 2 + i % 2;
-        const float upper = sums[i / 2 * 4 + i % 2];
-        const float lower = sums[i / 2 * 4 + i % 2 + 2];
-        if (keeps_peaks || m < p.m())
-          function(m, affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower));
-      }
-    };
-    if constexpr (keeps_peaks) {
-      for_each_token([&](int m, float left, float right) {
-        const u32 own = greater(n < p.n() ? rank_of(left) : 0, has_pair ? rank_of(right) : 0);
-        const u32 peak = tile::reduce_lanes<0b11100>(own, tile::Max{});
-        if (n % warp_rows == 0 && n < p.n() && m < p.m()) *p.peak(m, n / warp_rows) = peak;
-      });
-    } else if (arguments.paired_stores && has_pair) {
-      // Among streamed weights, logits that linger in the L2 cost a head at M = 64 another 4%.
-      const auto policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm);
-      for_each_token([&](int m, float left, float right) {
-        sm90::store_word(static_cast<T*>(p.out.data) + m * p.out.stride + n, narrow_pair<T>(left, right), policy);
-      });
-    } else {
-      for_each_token([&](int m, float left, float right) {
-        p.out.store<T, PlainMemory>(m, n, left);
-        if (has_pair) p.out.store<T, PlainMemory>(m, n + 1, right);
-      });
-    }
+    store_column_pair<T, bm>(
+        arguments.problem, arguments.output, keeps_peaks, first_m, first_n + (lane_row(0) & ~1), [&](int i) {
+          const float upper = sums[i / 2 * 4 + i % 2];
+          const float lower = sums[i / 2 * 4 + i % 2 + 2];
+          return FloatPair{affines[0](swapped ? lower : upper), affines[1](swapped ? upper : lower)};
+        });
   }
 
   static AW_DEVICE void run(const HopperArguments& arguments) {

@@ -25,15 +25,26 @@ struct Selection : GroupedProblem {
   Entry* candidates;  // [M, chosen, span]
   OutputMatrix values, indices;
   int span, spans, chosen, top_k;
+  int words;  // For each span. The last is its peak.
 
   /// The best two under `limit` of a token's spans `first`, `first + step` and so on.
   template <class Memory>
   AW_SHARED_CODE Leaders leaders(int token, int first, int step, Entry limit) const {
     Leaders best;
-    for (int own = first; own < spans; own += step) {
-      const Entry entry = entry_of(Memory::template load<u32>(peak(token, own)), own);
-      const Entry counted = entry < limit ? entry : 0;
-      best = {greater(best.first, counted), greater(best.second, lesser(best.first, counted))};
+    // In batches whose loads are all in flight together.
+    constexpr int batch = 16;
+    for (i64 from = first; from < spans; from += batch * step) {
+      u32 ranks[batch];
+      AW_UNROLL
+      for (int i = 0; i < batch; ++i)
+        ranks[i] = Memory::template load<u32>(
+            peak(token, (static_cast<int>(lesser<i64>(from + i * step, spans - 1)) + 1) * words - 1));
+      AW_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const Entry entry = entry_of(ranks[i], static_cast<int>(from + i * step));
+        const Entry counted = entry < limit && from + i * step < spans ? entry : 0;
+        best = {greater(best.first, counted), greater(best.second, lesser(best.first, counted))};
+      }
     }
     return best;
   }
@@ -48,11 +59,15 @@ struct Selection : GroupedProblem {
     return total;
   }
 
+  template <class Memory>
+  AW_SHARED_CODE Entry candidate(int row, float sum) const {
+    return row < n() ? entry_of(rank_of(sum + bias.at<Memory>(row)), row) : Entry{0};
+  }
+
   /// `place` is that of the row's span among the token's chosen ones.
   template <class Memory>
   AW_SHARED_CODE void store_candidate(int token, int place, int row, float sum) const {
-    Memory::store(candidates + (i64{token} * chosen + place) * span + row % span,
-                  row < n() ? entry_of(rank_of(sum + bias.at<Memory>(row)), row) : Entry{0});
+    Memory::store(candidates + (i64{token} * chosen + place) * span + row % span, candidate<Memory>(row, sum));
   }
 
   // The last launch's items: each candidate counts those that beat it.
@@ -66,6 +81,11 @@ struct Selection : GroupedProblem {
     int place = 0;
     for (int rival = 0; rival < rivals; ++rival)
       place += Memory::template load<Entry>(candidates + token * rivals + rival) > own ? 1 : 0;
+    store_result<Memory>(token, place, own);
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE void store_result(i64 token, int place, Entry own) const {
     if (place >= top_k) return;
     Memory::store(static_cast<float*>(values.data) + token * values.stride + place, value_of(rank_in(own)));
     Memory::store(static_cast<int*>(indices.data) + token * indices.stride + place, index_in(own));
@@ -99,15 +119,12 @@ struct Selection : GroupedProblem {
 
 using LaunchSelection = void (*)(const Stream&, const Selection&, DType half);
 
-/// The tile tier's last two launches, which the native tier shares.
-void select_by_tiles(const Stream& stream, const Selection& selection, DType half);
-
 inline QuantGemm inputs_of(const QuantGemmTopk& op) {
   return {op.x, op.w, op.scale, op.bias, {}, op.zero, op.group_size};
 }
 
 /// From a variant of quant_gemm whose kernel keeps the peaks of `span` columns.
-inline Variant selecting(Variant variant, int span, LaunchSelection select) {
+inline Variant selecting(Variant variant, int span, LaunchSelection select, int words = 1) {
   const auto spans = [span](const QuantGemmTopk& op) { return ceil_div<i64>(op.w.shape(0), span); };
   const auto candidate_bytes = [span](const QuantGemmTopk& op) {
     return op.x.shape(0) * op.top_k * span * sizeof(Entry);
@@ -123,17 +140,17 @@ inline Variant selecting(Variant variant, int span, LaunchSelection select) {
   ask_of_inputs(variant.declines);
   ask_of_inputs(variant.suits);
   variant.workspace_bytes = [=](const QuantGemmTopk& op) {
-    return candidate_bytes(op) + op.x.shape(0) * spans(op) * sizeof(u32);
+    return candidate_bytes(op) + op.x.shape(0) * spans(op) * words * sizeof(u32);
   };
   variant.launch = [=, launch_product = variant.launch](const QuantGemmTopk& op, const LaunchContext& context) {
     QuantGemm product = inputs_of(op);
     product.out = Tensor(static_cast<char*>(context.workspace.data) + candidate_bytes(op), DType::i32,
-                         {op.x.shape(0), spans(op)}, op.x.device());
+                         {op.x.shape(0), spans(op) * words}, op.x.device());
     launch_product(OpRef{&product}, context);
     const auto count = static_cast<int>(spans(op));
     select(context.stream,
            {GroupedProblem::of(product), static_cast<Entry*>(context.workspace.data), OutputMatrix::of(op.values),
-            OutputMatrix::of(op.indices), span, count, lesser(op.top_k, count), op.top_k},
+            OutputMatrix::of(op.indices), span, count, lesser(op.top_k, count), op.top_k, words},
            op.x.dtype());
   };
   return variant;

@@ -107,7 +107,7 @@ Variant grouped_variant() {
   return variant;
 }
 
-void select_by_tiles(const Stream& stream, const Selection& selection, DType half) {
+inline void select_by_tiles(const Stream& stream, const Selection& selection, DType half) {
   with_half_type(half, [&](auto type) {
     simt::launch<CandidateKernel<decltype(type)>>(stream, i64{selection.m()} * selection.chosen, selection);
   });

@@ -2,6 +2,7 @@
 
 #include <anywarp/rope.hpp>
 
+#include "backends/divisor.hpp"
 #include "kernels/head_vectors.hpp"
 
 namespace anywarp::rope {
@@ -12,7 +13,8 @@ struct Pairs {
   HeadVectors q, k;
   GlobalRows cos, sin;
   const int* positions;
-  u32 tokens, q_heads, heads, pairs, groups;
+  u32 tokens, q_heads, pairs;
+  Divisor heads, groups, period;
   bool interleaved;
   bool whole;  // Whether every item is two aligned chunks of a vector, and two of each table.
 
@@ -27,9 +29,10 @@ struct Pairs {
             static_cast<const int*>(op.positions.data()),
             static_cast<u32>(op.q.shape(0)),
             static_cast<u32>(op.q.shape(1)),
-            static_cast<u32>(op.q.shape(1) + op.k.shape(1)),
             pairs,
-            ceil_div(pairs, 8U),
+            static_cast<int>(op.q.shape(1) + op.k.shape(1)),
+            static_cast<int>(ceil_div(pairs, 8U)),
+            static_cast<int>(op.cos.shape(0)),
             op.style == RopeStyle::interleaved,
             whole};
   }
@@ -38,8 +41,7 @@ struct Pairs {
 
   template <class Memory>
   AW_SHARED_CODE void apply(i64 index) const {
-    // Division in 64 bits takes a GPU several times as long.
-    const auto quotient = [](i64 a, u32 b) { return a <= i64{UINT32_MAX} ? i64{static_cast<u32>(a) / b} : a / b; };
+    const auto quotient = [](i64 a, const Divisor& b) { return a <= INT32_MAX ? static_cast<int>(a) / b : a / i64{b}; };
     const i64 vector = quotient(index, groups);
     const i64 token = quotient(vector, heads);
     rotate<Memory>(token, vector - token * heads, 8 * (index - vector * groups));
@@ -50,7 +52,7 @@ struct Pairs {
   AW_SHARED_CODE void rotate(u32 token, u32 head, u32 first) const {
     const int row = positions != nullptr
                         ? greater(lesser(Memory::template load<int>(positions + token), cos.live - 1), 0)
-                        : static_cast<int>(token % cos.live);
+                        : static_cast<int>(token) % period;
     const bool is_query = head < q_heads;
     T* vector =
         reinterpret_cast<T*>(HeadVectors::either(is_query, q, k)

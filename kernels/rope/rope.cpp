@@ -17,6 +17,8 @@ void check(const Rope& op) {
   k.has_shape({op.q.shape(0), op.k.shape(1), op.q.shape(2)}, q, "the same tokens and head size");
   const Argument cos(name, "cos", op.cos);
   cos.has_type({DType::f32}).has_rank(2, "[P, R/2]").has_contiguous_rows();
+  if (op.q.shape(1) + op.k.shape(1) > INT32_MAX)
+    fail("{}: q and k have more than {} heads between them", name, INT32_MAX);
   if (2 * op.cos.shape(1) > op.q.shape(2)) {
     fail("{}: cos has {} columns, which rotate {} elements; q's heads have only {}", name, op.cos.shape(1),
          2 * op.cos.shape(1), op.q.shape(2));

@@ -1,5 +1,7 @@
 // The emulator must catch the mistakes that Hopper's asynchronous pipeline invites.
 
+#include <anywarp/buffer.hpp>
+
 #include "backends/cuda/sm90/ring.hpp"
 #include "tests/unit/errors.hpp"
 
@@ -12,14 +14,20 @@ enum class Mistake { none, no_wait_for_filling, no_wait_for_room, no_release, no
 struct Handover {
   static constexpr int threads = 64, shared_bytes = 32;
 
-  static void run(Mistake mistake) {
+  struct Arguments {
+    Mistake mistake;
+    const void* source;
+  };
+
+  static void run(const Arguments& arguments) {
+    const auto [mistake, source] = arguments;
     sm90::Ring<1> ring(16);
     if (simt::thread_index() == 0) ring.init(/*consumer_warps=*/1);
     simt::barrier();
     for (int step = 0; step < 3; ++step, ring.advance()) {
       if (simt::thread_index() == 0) {
         const sm90::Barrier filled = mistake == Mistake::no_wait_for_room ? sm90::Barrier{16} : ring.wait_free();
-        sm90::copy_chunk(0, nullptr, 0);
+        sm90::copy_chunk(0, source);
         mistake == Mistake::no_arrival_after_copy ? filled.arrive() : filled.arrive_after_copies();
       } else if (simt::thread_index() >= 32) {
         if (mistake != Mistake::no_wait_for_filling) ring.wait_filled();
@@ -30,7 +38,10 @@ struct Handover {
   }
 };
 
-void hand_over(Mistake mistake) { sm90::launch<Handover>(Stream(Device::gpu()), 1, mistake); }
+void hand_over(Mistake mistake) {
+  const Buffer source(Device::gpu(), sizeof(Chunk));
+  sm90::launch<Handover>(Stream(Device::gpu()), 1, Handover::Arguments{mistake, source.data()});
+}
 
 }  // namespace
 

@@ -97,6 +97,12 @@ struct WarpReductions : Block<2, 0> {
   }
 };
 
+struct WarpVotes : Block<2, 0> {
+  static AW_DEVICE void run(const Memory& memory) {
+    memory.store(simt::thread_index(), simt::any_lane(memory.load<float>(simt::thread_index()) > 0) ? 1.0F : 0.0F);
+  }
+};
+
 namespace {
 
 template <class T>
@@ -172,6 +178,14 @@ TEST_SUITE("primitives") {
       }
       check_byte_products<Fp8>(in, expected);
     }
+  }
+
+  TEST_CASE("a vote spans its whole warp and no other") {
+    std::vector<float> in(WarpVotes::threads);
+    std::vector<float> expected(in.size());
+    in[tile::lanes - 1] = 1;
+    std::fill_n(expected.begin(), tile::lanes, 1.0F);
+    CHECK(run_block<WarpVotes, float>(in, in.size()) == expected);
   }
 
   TEST_CASE("a reduction spans its whole warp and no other") {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/divisor.hpp"
 #include "tests/conformance/array.hpp"
 
 namespace anywarp {
@@ -43,6 +44,17 @@ void check_conversions(DType dtype) {
 TEST_SUITE("unit") {
   TEST_CASE("f16 widens exactly and narrows to even") { check_conversions<F16>(DType::f16); }
   TEST_CASE("bf16 widens exactly and narrows to even") { check_conversions<BF16>(DType::bf16); }
+
+  TEST_CASE("a Divisor divides as an int does") {
+    for (const int value : {1, 2, 3, 7, 16, 641, 65537, (1 << 30) + 1, INT32_MAX - 1, INT32_MAX}) {
+      // A multiplier that is slightly off fails first beside the largest multiples.
+      const int top = INT32_MAX / value * value;
+      for (const int dividend : {0, 1, value - 1, value, top / 3, top - 1, top, INT32_MAX}) {
+        CHECK(dividend / Divisor(value) == dividend / value);
+        CHECK(dividend % Divisor(value) == dividend % value);
+      }
+    }
+  }
 }
 
 }  // namespace anywarp

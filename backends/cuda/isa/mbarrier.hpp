@@ -13,6 +13,8 @@ AW_DEVICE bool elect_one() {
   return elected != 0;
 }
 
+AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
+
 AW_DEVICE int rank_in_cluster() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -77,12 +79,8 @@ AW_DEVICE void arrive_at(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// Copies the first `bytes` of a chunk, asynchronously, and makes the rest zero.
-AW_DEVICE void copy_chunk(int offset, const void* address, int bytes) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ptx::shared_address(offset)),
-               "l"(address), "r"(bytes)
-               : "memory");
-}
+/// The same as `copy_word` for 16 bytes.
+AW_DEVICE void copy_chunk(int offset, const void* address) { ptx::cp_async(offset, address, true); }
 
 AW_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

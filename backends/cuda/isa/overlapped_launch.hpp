@@ -43,12 +43,9 @@ inline void start(const void* kernel, const Stream& stream, i64 blocks, int thre
   attributes[0].val.programmaticStreamSerializationAllowed = sm90::launches_overlap() ? 1 : 0;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
-  const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(blocks)),
-                                  dim3(threads),
-                                  static_cast<std::size_t>(shared_bytes),
-                                  static_cast<cudaStream_t>(stream.native()),
-                                  attributes,
-                                  cluster > 1 ? 2U : 1U};
+  const cudaLaunchConfig_t config{
+      dim3(static_cast<unsigned>(blocks)),        dim3(threads), static_cast<std::size_t>(shared_bytes),
+      static_cast<cudaStream_t>(stream.native()), attributes,    cluster > 1 ? 2U : 1U};
   void* pointers[] = {const_cast<void*>(arguments)};
   runtime::check(cudaLaunchKernelExC(&config, kernel, pointers), "launching a kernel");
 }

@@ -15,7 +15,8 @@ AW_DEVICE u32 shared_address(int offset) {
 /// Each nibble of `selector` picks one of the eight bytes of (high, low).
 AW_DEVICE u32 prmt(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
-/// The bits of `set` where `mask` has ones, and those of `clear` elsewhere. Left to itself, the compiler takes two steps.
+/// The bits of `set` where `mask` has ones, and those of `clear` elsewhere. Left to itself, the compiler takes two
+/// steps.
 AW_DEVICE u32 select_bits(u32 mask, u32 set, u32 clear) {
   u32 result;
   asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(result) : "r"(set), "r"(mask), "r"(clear));

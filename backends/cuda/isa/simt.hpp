@@ -6,6 +6,7 @@ namespace anywarp::simt {
 
 AW_DEVICE u32 shuffle(u32 value, int from_lane) { return __shfl_sync(~0U, value, from_lane); }
 AW_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+AW_DEVICE bool any_lane(bool vote) { return __any_sync(~0U, vote) != 0; }
 
 /// For data that is read once: it bypasses L1, and L2 fetches the sectors that the next load will want.
 AW_DEVICE Chunk load_streaming(const void* address) {

@@ -7,23 +7,29 @@
 
 namespace anywarp::sm90 {
 
-/// How soon the L2 may evict what is read or written.
 struct CachePolicy {
   std::uint64_t bits;
 
-  static AW_DEVICE CachePolicy of(bool used_once) {
+  static AW_DEVICE CachePolicy of(Eviction eviction) {
     CachePolicy policy;
-    if (used_once) {
+    if (eviction == Eviction::first) {
       asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy.bits));
-    } else {
+    } else if (eviction == Eviction::normal) {
       asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy.bits));
+    } else {
+      asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy.bits));
     }
     return policy;
   }
+  static AW_DEVICE CachePolicy of(bool used_once) { return of(used_once ? Eviction::first : Eviction::normal); }
 };
 
 AW_DEVICE void store_word(void* address, u32 word, CachePolicy policy) {
   asm volatile("st.global.L2::cache_hint.b32 [%0], %1, %2;" ::"l"(address), "r"(word), "l"(policy.bits) : "memory");
+}
+
+AW_DEVICE void store_words(void* address, std::uint64_t words, CachePolicy policy) {
+  asm volatile("st.global.L2::cache_hint.b64 [%0], %1, %2;" ::"l"(address), "l"(words), "l"(policy.bits) : "memory");
 }
 
 /// Copies a box to `offset`, a multiple of 1024, and signals `filled`.
@@ -35,7 +41,16 @@ AW_DEVICE void load_box(int offset, const Box& box, Barrier filled, CachePolicy 
       : "memory");
 }
 
-/// The same into both blocks of a cluster of two, with one read of the L2.
+/// The same from stack `stack` of a map of four axes.
+AW_DEVICE void load_box(int offset, const Box& box, int stack, Barrier filled, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(ptx::shared_address(offset)),
+      "l"(&box.map), "r"(box.col), "r"(box.row), "r"(box.group), "r"(stack), "r"(filled.address), "l"(policy.bits)
+      : "memory");
+}
+
+/// The first into both blocks of a cluster of two, with one read of the L2.
 AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
@@ -48,7 +63,8 @@ AW_DEVICE void load_box_for_pair(int offset, const Box& box, Barrier filled, Cac
 AW_DEVICE void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-          "r"(ptx::shared_address(offset)), "l"(address), "r"(bytes), "r"(filled.address), "l"(policy.bits)
+          "r"(ptx::shared_address(offset)),
+      "l"(address), "r"(bytes), "r"(filled.address), "l"(policy.bits)
       : "memory");
 }
 
@@ -56,10 +72,6 @@ AW_DEVICE void load_bytes(int offset, const void* address, int bytes, Barrier fi
 AW_DEVICE void prefetch_box(const Box& box, CachePolicy policy) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(&box.map),
                "r"(box.col), "r"(box.row), "r"(box.group), "l"(policy.bits));
-}
-AW_DEVICE void prefetch_bytes(const void* address, int bytes, CachePolicy policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(address), "r"(bytes),
-               "l"(policy.bits));
 }
 AW_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

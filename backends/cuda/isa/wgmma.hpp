@@ -38,11 +38,13 @@ AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
                : "memory");
 }
 
-#define AW_WGMMA_REGISTERS(type, width, transposed, i0, i1, i2, i3, i4)                                  \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
-               "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, " #transposed ";"        \
+#define AW_WGMMA_REGISTERS(type, width, transposed, i0, i1, i2, i3, i4, i5)                              \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i5                                              \
+               ", 0;\n"                                                                                  \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" AW_NAMES_##width \
+               "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", keep, 1, 1, " #transposed "; }"   \
                : AW_SUMS_##width                                                                         \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor))
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor), "r"(accumulate ? 1 : 0))
 
 #define AW_WGMMA_SHARED(type, width, i0, i1, i2, ...)                                                    \
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2                                              \
@@ -59,20 +61,21 @@ AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
     INSTRUCTION("bf16", __VA_ARGS__);     \
   }
 
-// For halves of type T: sums += a · bᵀ, and sums += a · b, with A in registers as mma.m16n8k16 takes it; and
-// sums = a · bᵀ, plus the old sums if `accumulate`, with both in shared memory.
-#define AW_DEFINE_WGMMA(width, ...)                                                                       \
-  template <class T>                                                                                      \
-  AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) {                 \
-    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 0, __VA_ARGS__)                                                \
-  }                                                                                                       \
-  template <class T>                                                                                      \
-  AW_DEVICE void multiply_transposed(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b) {      \
-    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 1, __VA_ARGS__)                                                \
-  }                                                                                                       \
-  template <class T>                                                                                      \
-  AW_DEVICE void multiply(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) { \
-    AW_FOR_HALF(AW_WGMMA_SHARED, width, __VA_ARGS__)                                                      \
+// For halves of type T: sums = a · bᵀ, or a · b, plus the old sums if `accumulate`. A is in shared memory, or in
+// registers as mma.m16n8k16 takes it.
+#define AW_DEFINE_WGMMA(width, ...)                                                                               \
+  template <class T>                                                                                              \
+  AW_DEVICE void multiply(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b, bool accumulate = true) { \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 0, __VA_ARGS__)                                                        \
+  }                                                                                                               \
+  template <class T>                                                                                              \
+  AW_DEVICE void multiply_transposed(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b,                \
+                                     bool accumulate = true) {                                                    \
+    AW_FOR_HALF(AW_WGMMA_REGISTERS, width, 1, __VA_ARGS__)                                                        \
+  }                                                                                                               \
+  template <class T>                                                                                              \
+  AW_DEVICE void multiply(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) {         \
+    AW_FOR_HALF(AW_WGMMA_SHARED, width, __VA_ARGS__)                                                              \
   }
 
 // sums = a · bᵀ for e4m3fn, plus the old sums if `accumulate`. The unit keeps only about 14 bits of a running sum.

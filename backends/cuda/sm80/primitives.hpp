@@ -72,7 +72,7 @@ struct Atom {
   static AW_DEVICE void load_a(int lane, const Tile& tile, int row, int chunk, Operand<T> (&a)[a_rows]) {
     AW_UNROLL
     for (int w = 0; w < 4; w += 2) {
-      const Chunk loaded = ptx::ldmatrix_x4<false>(tile.offset(row + (lane & 15), chunk + w + (lane >> 4)));
+      const Chunk loaded = ptx::ldmatrix_x4<false>(tile.offset(row, chunk + w, lane & 15, lane >> 4));
       a[0].word[w] = loaded.word[0];
       a[1].word[w] = loaded.word[1];
       a[0].word[w + 1] = loaded.word[2];
@@ -82,12 +82,12 @@ struct Atom {
 
   template <class T, class Tile>
   static AW_DEVICE Operand<T> load_b(int lane, const Tile& tile, int row, int chunk) {
-    return operand_from_halves<T>(ptx::ldmatrix_x4<false>(tile.offset(row + (lane & 7), chunk + (lane >> 3))));
+    return operand_from_halves<T>(ptx::ldmatrix_x4<false>(tile.offset(row, chunk, lane & 7, lane >> 3)));
   }
 
   template <class T, class Tile>
   static AW_DEVICE Operand<T> load_b_transposed(int lane, const Tile& tile, int k, int col) {
-    return operand_from_halves<T>(ptx::ldmatrix_x4<true>(tile.offset(k + lane, col / 8)));
+    return operand_from_halves<T>(ptx::ldmatrix_x4<true>(tile.offset(k, col / 8, lane, 0)));
   }
 };
 

@@ -7,6 +7,9 @@
 
 namespace anywarp::sm90 {
 
+/// How soon the L2 may give up what is read or written.
+enum class Eviction { first, normal, last };
+
 /// A box, by its first element.
 struct Box {
   const TensorMap& map;
@@ -22,9 +25,12 @@ AW_DEVICE int box_offset(int row, int chunk) { return row * box_row_bytes + 16 *
 struct SharedOperand {
   std::uint64_t descriptor;
 
-  static AW_DEVICE SharedOperand at(int offset) {
-    constexpr std::uint64_t swizzle_128 = 1ULL << 62, eight_rows_apart = (1024ULL >> 4) << 32;
-    return {swizzle_128 | eight_rows_apart | (ptx::shared_address(offset) & 0x3ffffU) >> 4};
+  static AW_DEVICE SharedOperand at(int offset) { return of(offset, /*swizzle=*/1, 8 * box_row_bytes); }
+  /// For boxes whose rows are 32 bytes.
+  static AW_DEVICE SharedOperand narrow_at(int offset) { return of(offset, /*swizzle=*/3, 8 * 32); }
+  /// Each chunk of eight rows is contiguous, and the next chunk follows.
+  static AW_DEVICE SharedOperand unswizzled_at(int offset, int eight_rows_apart) {
+    return {of(offset, /*swizzle=*/0, eight_rows_apart).descriptor | (128 >> 4) << 16};
   }
   /// For `multiply_transposed`: boxes whose rows run along K, with each 64 columns `box_bytes` after the last.
   static AW_DEVICE SharedOperand transposed_at(int offset, int box_bytes) {
@@ -32,6 +38,11 @@ struct SharedOperand {
   }
   AW_DEVICE SharedOperand advanced(int bytes) const {
     return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
+  }
+
+ private:
+  static AW_DEVICE SharedOperand of(int offset, std::uint64_t swizzle, std::uint64_t eight_rows_apart) {
+    return {swizzle << 62 | eight_rows_apart >> 4 << 32 | (ptx::shared_address(offset) & 0x3ffffU) >> 4};
   }
 };
 

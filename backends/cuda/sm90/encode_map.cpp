@@ -27,16 +27,17 @@ TensorMap encode_map(const MapShape& shape) {
   const auto type = shape.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                     : shape.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                                : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-  const auto swizzle = shape.box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                       : shape.box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                               : CU_TENSOR_MAP_SWIZZLE_32B;
+  const auto swizzle = !shape.swizzled          ? CU_TENSOR_MAP_SWIZZLE_NONE
+                       : shape.box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : shape.box_bytes == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                : CU_TENSOR_MAP_SWIZZLE_32B;
   const cuuint32_t box[] = {static_cast<cuuint32_t>(shape.box_bytes / shape.element_bytes),
-                            static_cast<cuuint32_t>(shape.box_rows), 1};
-  const cuuint32_t steps[] = {1, 1, 1};
+                            static_cast<cuuint32_t>(shape.box_rows), 1, 1};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
   CUtensorMap encoded;
-  const CUresult status =
-      encode(&encoded, type, 3, shape.data, shape.extents, shape.pitches, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(&encoded, type, shape.rank, shape.data, shape.extents, shape.pitches, box, steps,
+                                 CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     fail("CUDA refused (status {}) to map {} matrices of {} x {}, whose rows are {} bytes apart",
          static_cast<int>(status), shape.extents[2], shape.extents[1], shape.extents[0], shape.pitches[0]);

@@ -25,11 +25,13 @@ TensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes) {
   const Tensor stack = with_groups(matrices);
   const auto wide = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
   return encode_map({stack.data(),
-                     {wide(stack.shape(2)), wide(stack.shape(1)), wide(stack.shape(0))},
+                     3,
+                     {wide(stack.shape(2)), wide(stack.shape(1)), wide(stack.shape(0)), 1},
                      {wide(pitch(stack, 1)), wide(pitch(stack, 0))},
                      size_of(stack.dtype()),
                      box_rows,
-                     box_bytes});
+                     box_bytes,
+                     /*swizzled=*/true});
 }
 
 }  // namespace anywarp::sm90

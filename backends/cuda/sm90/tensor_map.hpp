@@ -15,12 +15,14 @@ struct alignas(64) TensorMap {
   std::uint64_t opaque[16];
 };
 
-/// A stack of matrices, innermost axis first, and the box in which it is copied.
+/// A stack of matrices, or a stack of those, innermost axis first; and the box in which it is copied.
 struct MapShape {
   void* data;
-  std::uint64_t extents[3];
-  std::uint64_t pitches[2];  // Bytes.
+  int rank;
+  std::uint64_t extents[4];
+  std::uint64_t pitches[3];  // Bytes.
   int element_bytes, box_rows, box_bytes;
+  bool swizzled;
 };
 
 /// By the driver, or by the emulator.

@@ -79,10 +79,14 @@ void Barrier::arrive_expecting(int bytes) const {
   barrier_at(address).arrive();
 }
 
-void Barrier::arrive_after_copies() const {
+void wait_for_copies() {
   auto& copies = emulator::Pending<Copy>::of(emulator::cluster_thread());
   copies.commit();
   copies.finish(0, [](const Copy& copy) { memory::land(copy.offset, copy.bytes); });
+}
+
+void Barrier::arrive_after_copies() const {
+  wait_for_copies();
   arrive();
 }
 
@@ -114,9 +118,8 @@ void copy_word(int offset, const void* address) {
   start_copy(offset, &word, sizeof word);
 }
 
-void copy_chunk(int offset, const void* address, int bytes) {
-  Chunk chunk = bytes > 0 ? simt::load_global<Chunk>(address) : Chunk{};
-  std::memset(reinterpret_cast<char*>(&chunk) + bytes, 0, sizeof chunk - bytes);
+void copy_chunk(int offset, const void* address) {
+  const auto chunk = simt::load_global<Chunk>(address);
   start_copy(offset, &chunk, sizeof chunk);
 }
 

@@ -18,6 +18,12 @@ void shuffle_warp(void* const* operands) {
   }
 }
 
+void vote_in_warp(void* const* operands) {
+  bool any = false;
+  for (int lane = 0; lane < emulator::lanes(); ++lane) any = any || *static_cast<bool*>(operands[lane]);
+  for (int lane = 0; lane < emulator::lanes(); ++lane) *static_cast<bool*>(operands[lane]) = any;
+}
+
 }  // namespace
 
 u32 shuffle(u32 value, int from_lane) {
@@ -30,5 +36,10 @@ u32 shuffle(u32 value, int from_lane) {
 }
 
 u32 shuffle_xor(u32 value, int mask) { return shuffle(value, (thread_index() % emulator::lanes()) ^ mask); }
+
+bool any_lane(bool vote) {
+  emulator::collective(vote_in_warp, &vote);
+  return vote;
+}
 
 }  // namespace anywarp::simt

@@ -48,10 +48,12 @@ template <class Function>
 void keep_in_place(int /*step*/, Function function) {
   function();
 }
+inline int opaque(int value) { return value; }
 inline Chunk load_streaming(const void* address) { return load_global<Chunk>(address); }
 
 u32 shuffle(u32 value, int from_lane);
 u32 shuffle_xor(u32 value, int mask);
+bool any_lane(bool vote);
 
 template <class Kernel, class Arguments>
 void launch(const Stream& stream, i64 blocks, const Arguments& arguments) {

@@ -46,6 +46,10 @@ void launch(const Stream& stream, int blocks, const Arguments& arguments, int cl
 }
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
+inline u32 greatest_of_warp(u32 value) {
+  for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
+  return value;
+}
 inline int rank_in_cluster() { return emulator::block_rank(); }
 inline u32 address_in_block(u32 address, int rank) { return emulator::ordered_memory::in_block(address, rank); }
 inline void cluster_barrier() { emulator::barrier(); }
@@ -73,23 +77,27 @@ struct Barrier {
 void wait_at(int barrier, int threads);
 void arrive_at(int barrier, int threads);
 void copy_word(int offset, const void* address);
-void copy_chunk(int offset, const void* address, int bytes);
-inline void wait_for_copies() {}
+void copy_chunk(int offset, const void* address);
+void wait_for_copies();
 inline void send_floats(u32 address, const float* values, u32 barrier) {
   Barrier{barrier}.deliver(address, values, 16);
 }
 
 struct CachePolicy {
+  static CachePolicy of(Eviction /*eviction*/) { return {}; }
   static CachePolicy of(bool /*used_once*/) { return {}; }
 };
 
 inline void store_word(void* address, u32 word, CachePolicy /*policy*/) { simt::store_global(address, word); }
+inline void store_words(void* address, std::uint64_t words, CachePolicy /*policy*/) {
+  simt::store_global(address, words);
+}
 inline void prefetch_map(const TensorMap& /*map*/) {}
 void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy);
+void load_box(int offset, const Box& box, int stack, Barrier filled, CachePolicy policy);
 void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy);
 void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy policy);
 inline void prefetch_box(const Box& /*box*/, CachePolicy /*policy*/) {}
-inline void prefetch_bytes(const void* /*address*/, int /*bytes*/, CachePolicy /*policy*/) {}
 inline void prefetch_line(const void* /*address*/) {}
 void store_box(const Box& box, int offset);
 void commit_stores();
@@ -126,8 +134,8 @@ template <class T>
 inline constexpr DType half_type = std::is_same_v<T, F16> ? DType::f16 : DType::bf16;
 
 template <class T, int count>
-void multiply(float (&sums)[count], const u32 (&a)[4], SharedOperand b) {
-  start_product({sums, 2 * count, half_type<T>, true, false, a, {}, b});
+void multiply(float (&sums)[count], const u32 (&a)[4], SharedOperand b, bool accumulate = true) {
+  start_product({sums, 2 * count, half_type<T>, accumulate, false, a, {}, b});
 }
 template <class T, int count>
 void multiply_transposed(float (&sums)[count], const u32 (&a)[4], SharedOperand b) {

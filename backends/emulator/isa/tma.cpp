@@ -9,10 +9,10 @@ namespace {
 
 struct Transfer {
   MapShape shape;
-  int row, col, group, offset;
+  int row, col, group, offset, stack;
 
-  static Transfer of(const Box& box, int offset) {
-    Transfer transfer{{}, box.row, box.col, box.group, offset};
+  static Transfer of(const Box& box, int offset, int stack = 0) {
+    Transfer transfer{{}, box.row, box.col, box.group, offset, stack};
     std::memcpy(&transfer.shape, &box.map, sizeof(MapShape));
     if (offset % (8 * transfer.shape.box_bytes) != 0 || box.col * transfer.shape.element_bytes % 16 != 0) {
       emulator::fault(fmt::format("misaligned box: column {} at shared byte {}", box.col, offset));
@@ -27,19 +27,20 @@ struct Transfer {
     for (int at = 0; at < shape.box_rows * shape.box_bytes; at += 16) {
       const std::uint64_t own_row = row + at / shape.box_bytes;
       const i64 byte = i64{col} * shape.element_bytes + at % shape.box_bytes;
-      const bool inside =
-          own_row < shape.extents[1] && static_cast<std::uint64_t>(group) < shape.extents[2] && byte < row_bytes;
-      const int swizzled = (offset + at) ^ ((offset + at) >> 3 & (shape.box_bytes - 16));
+      const bool inside = own_row < shape.extents[1] && static_cast<std::uint64_t>(group) < shape.extents[2] &&
+                          static_cast<std::uint64_t>(stack) < shape.extents[3] && byte < row_bytes;
+      const int swizzled = (offset + at) ^ ((offset + at) >> 3 & (shape.swizzled ? shape.box_bytes - 16 : 0));
       function(swizzled,
-               inside ? static_cast<char*>(shape.data) + group * shape.pitches[1] + own_row * shape.pitches[0] + byte
+               inside ? static_cast<char*>(shape.data) + stack * shape.pitches[2] + group * shape.pitches[1] +
+                            own_row * shape.pitches[0] + byte
                       : nullptr,
                inside ? static_cast<int>(lesser<i64>(row_bytes - byte, 16)) : 0);
     }
   }
 };
 
-void load_into(int rank, int offset, const Box& box, Barrier filled) {
-  Transfer::of(box, offset).for_each_chunk([&](int place, const char* address, int bytes) {
+void load_into(int rank, int offset, const Box& box, Barrier filled, int stack = 0) {
+  Transfer::of(box, offset, stack).for_each_chunk([&](int place, const char* address, int bytes) {
     unsigned char chunk[16] = {};
     if (bytes == 16) emulator::load_global(address, chunk, 16);
     for (int i = 0; bytes < 16 && i < bytes; ++i) emulator::load_global(address + i, chunk + i, 1);
@@ -61,6 +62,10 @@ TensorMap encode_map(const MapShape& shape) {
 
 void load_box(int offset, const Box& box, Barrier filled, CachePolicy /*policy*/) {
   load_into(rank_in_cluster(), offset, box, filled);
+}
+
+void load_box(int offset, const Box& box, int stack, Barrier filled, CachePolicy /*policy*/) {
+  load_into(rank_in_cluster(), offset, box, filled, stack);
 }
 
 void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy /*policy*/) {

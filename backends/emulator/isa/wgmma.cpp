@@ -26,14 +26,16 @@ float value_at(DType type, const u32* words, int index) {
   return type == DType::f16 ? emulator::half_at<F16>(words, index) : emulator::half_at<BF16>(words, index);
 }
 
-/// Chunk `chunk` along row `row` of an operand with the 128-byte swizzle. Eight rows, and eight chunks, make a group;
-/// the descriptor says how far apart the groups are.
+/// Chunk `chunk` along row `row` of an operand. Eight rows, as long as the swizzle is wide, make a group; the
+/// descriptor says how far apart the groups are.
 Chunk read_chunk(SharedOperand operand, int row, int chunk) {
   const auto field = [&](int bit) { return static_cast<int>(operand.descriptor >> bit & 0x3fff) << 4; };
-  if (operand.descriptor >> 62 != 1) emulator::fault("only the 128-byte swizzle is emulated");
-  const int address = field(0) + row / 8 * field(32) + row % 8 * 128 + chunk / 8 * field(16) + chunk % 8 * 16;
+  constexpr int widths[] = {1, 8, 4, 2};
+  const int chunks = widths[operand.descriptor >> 62];
+  const int address =
+      field(0) + row / 8 * field(32) + chunk / chunks * field(16) + 16 * (row % 8 * chunks + chunk % chunks);
   Chunk words;
-  std::memcpy(&words, emulator::ordered_memory::read(address ^ (address >> 3 & 0x70), 16), 16);
+  std::memcpy(&words, emulator::ordered_memory::read(address ^ (address >> 3 & 16 * (chunks - 1)), 16), 16);
   return words;
 }
 

@@ -48,6 +48,7 @@ __device__ __forceinline__ void keep_in_place(int /*step*/, Function function) {
   function();
   __builtin_amdgcn_sched_barrier(0);
 }
+__device__ __forceinline__ int opaque(int value) { return value; }
 /// Wide loads name their address space. Where the compiler cannot infer it, its loads also hold up reads of the LDS.
 template <class T>
 __device__ __forceinline__ T load_global(const void* address) {

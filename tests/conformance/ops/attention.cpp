@@ -187,6 +187,12 @@ std::vector<Case> shape_checks() {
     s.kv_heads = 1;
     s.sinks = true;
   }));
+  // Few units over many keys, which a native kernel shares out within pairs of blocks.
+  cases.push_back(named("two_parts", {{170, 40}, {20, 3}}, [](Setup& s) {
+    s.heads = 3;
+    s.kv_heads = 1;
+    s.gives_bounds = true;
+  }));
   cases.push_back(named("more_sequences_than_lanes", Sequences(66, {0, 0}), [](Setup& s) {
     s.sequences[1] = s.sequences[65] = {2, 35};
     s.kv_heads = 1;

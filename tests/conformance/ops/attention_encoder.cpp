@@ -16,6 +16,7 @@ struct Setup {
   i64 grain = 0;          // Above 0: random strides, in multiples of this.
   bool counting = false;  // Equal scores, and v[j] = j.
   i64 nan_at = -1;
+  double climb = 0;  // Of the keys' first element, every 50 tokens. The queries' runs from -1 to 3.
 
   i64 batch() const { return static_cast<i64>(lens.size()); }
   i64 live(i64 b) const { return std::clamp<i64>(lens[b], 0, length); }
@@ -50,6 +51,9 @@ struct Setup {
     for (i64 i = 0; i < qkv.elements(); ++i) {
       const i64 token = i / (3 * width) % length;
       if (counting) qkv.set(i, i / width % 3 == 2 ? static_cast<double>(token) : 0);
+      const i64 part = i / width % 3;
+      if (climb > 0 && part == 0) qkv.set(i, i % head_size == 0 ? static_cast<double>(token % 5 - 1) : 0);
+      if (climb > 0 && part == 1 && i % head_size == 0) qkv.set(i, climb * std::floor(static_cast<double>(token) / 50));
       if (token >= live(i / (3 * width * length)) || i == nan_at) qkv.set(i, NAN);
     }
     Dice dice(length);
@@ -113,11 +117,20 @@ Family encoder_attention_family() {
   const Setup small{{20, 11}, 20};
   Setup with_nan = small;
   with_nan.nan_at = 3 * 128 + 128 + 9;  // In a key of the first sequence.
+  // A row's peak has to move in block after block, beside rows whose peak stays.
+  const auto climbing = [](const char* name, DType half, double climb) {
+    Setup setup{{270}, 270, 1, 64, 0, half};
+    setup.climb = climb;
+    return named(name, setup);
+  };
   Family family;
   family.cases = {
       named("first_call_in_graph", small, then({{3, 20}, 20}, true)),
       named("nan_stays_in_its_sequence", small, then(with_nan, false)),
       named("window_is_not_off_by_one", {{10}, 10, 1, 64, 4, DType::f16, 0, true}),
+      climbing("scores_climb", DType::f16, 8),
+      climbing("scores_climb_past_f32_weights", DType::f16, 512),
+      climbing("scores_climb_past_2_to_the_20", DType::bf16, 0x1p20),
       named("padded_batch", {{150, 67, 0, 7}, 150, 1}),
       named("narrow_window", {{200}, 210, 1, 128, 9, DType::f16}),
       named("lengths_out_of_range", {{-3, 2147483647, 10}, 9}),

@@ -125,12 +125,12 @@ std::vector<Case> grouped_quant_gemm_cases() {
       sized({f16, 1, 33, 2}),
       sized({bf16, 3, 9, 2368, 4, 32}),
       sized({f16, 3, 9, 1221, 8, 32}),
-      // Whole spans of 256, over one panel of Hopper's streaming kernel and over two.
+      // Whole spans of 256, over one panel of Hopper's 4-bit kernel and over two.
       sized({f16, 11, 37, 512, 4, 64, false, true, f16, f16, 16}),
       sized({bf16, 2, 18, 4352, 4, 128, true, true, bf16, f32, 16}),
       sized({bf16, 9, 20, 256, 4, 0}),
       sized({f16, 16, 20011, 8448, 4, 32, true, true, f32, f16, 16}, Suite::full),
-      sized({bf16, 7, 40003, 4352, 8, 0, false, true, bf16, f32, 16}, Suite::full),
+      sized({bf16, 7, 40003, 4352, 4, 0, false, true, bf16, f32, 16}, Suite::full),
       sized({bf16, 17, 50257, 72}, Suite::full),
       sized({f16, 70000, 24, 48}, Suite::full),
       benchmark(1, 4096, 1024, Suite::quick),

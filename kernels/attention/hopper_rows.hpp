@@ -1,0 +1,162 @@
+#pragma once
+
+// A consumer warp's 16 rows on their way in and out. They pass through its own shared memory, since a multiprocessor
+// makes a request of the L2 only every few clocks, be it for a whole line or for a part of one.
+
+#include "backends/cuda/sm90/ring.hpp"
+#include "kernels/attention/softmax.hpp"
+
+namespace anywarp::attention {
+
+/// Lets the compiler see that a whole warp takes the same branch.
+AW_DEVICE int uniform(int value) { return tile::Warp::of_lane(value, 0); }
+
+template <class T, int head>
+class WarpRows {
+ public:
+  static constexpr int bytes = 16 * 2 * head;
+  using Queries = u32[head / 16][4];
+  using Output = tile::Sums<tile::Atom, 1, head / 8>;
+
+  /// `base` is the first warp's room.
+  AW_DEVICE explicit WarpRows(int base) : base_(base + tile::warp_index() * bytes) {}
+
+  AW_DEVICE void fetch_queries(const Problem& p, const Unit& unit) const {
+    if (uniform(unit.live_rows) == 0) return;
+    const char* own = unit.query(p, first_row() + tile::lane_index() % 16);
+    AW_UNROLL
+    for (int first = 0; first < 16; first += rows_a_pass) {
+      const int row = first + tile::lane_index() / chunks;
+      sm90::copy_chunk(offset(row, own_chunk()), pointer_of_lane(own, row) + 16 * own_chunk());
+    }
+  }
+
+  AW_DEVICE void take_queries(Queries& queries) const {
+    sm90::wait_for_copies();
+    __syncwarp();
+    AW_UNROLL
+    for (int step = 0; step < head / 16; ++step) {
+      const Chunk loaded = ptx::ldmatrix_x4<false>(matrix_row(step));
+      AW_UNROLL
+      for (int r = 0; r < 4; ++r) queries[step][r] = loaded.word[r];
+    }
+  }
+
+  /// For whole rows, into an output of aligned chunks.
+  AW_DEVICE void store(const Unit& unit, const Output& output, const RowTarget (&targets)[2]) const {
+    AW_UNROLL
+    for (int step = 0; step < head / 16; ++step) {
+      Chunk pairs;
+      AW_UNROLL
+      for (int r = 0; r < 4; ++r) {
+        const float* pair = &output.atom[0][2 * step + r / 2][r % 2 * 2];
+        pairs.word[r] = narrow_pair<T>(pair[0] * targets[r % 2].factor, pair[1] * targets[r % 2].factor);
+      }
+      sm90::store_matrices(matrix_row(step), pairs);
+    }
+    __syncwarp();
+    Chunk halves[16 / rows_a_pass];
+    AW_UNROLL
+    for (int first = 0; first < 16; first += rows_a_pass)
+      halves[first / rows_a_pass] = simt::load_shared<Chunk>(offset(first + tile::lane_index() / chunks, own_chunk()));
+    AW_UNROLL
+    for (int first = 0; first < 16; first += rows_a_pass) {
+      const int row = first + tile::lane_index() / chunks;
+      char* to = pointer_of_lane(targets[first / 8].address, row % 8 * 4) + 16 * own_chunk();
+      if (first_row() + row < unit.live_rows) {
+        simt::store_global(to, halves[first / rows_a_pass]);
+      } else if (first_row() + row < unit.rows) {
+        simt::store_global(to, Chunk{});
+      }
+    }
+  }
+
+  static AW_DEVICE int first_row() { return 16 * tile::warp_index(); }
+
+ private:
+  static constexpr int chunks = head / 8, rows_a_pass = 32 / chunks;
+
+  static AW_DEVICE int own_chunk() { return tile::lane_index() % chunks; }
+  AW_DEVICE int offset(int row, int chunk) const { return base_ + 16 * (row * chunks + (chunk ^ (row & 7))); }
+  AW_DEVICE int matrix_row(int step) const {
+    return offset(tile::lane_index() % 16, 2 * step + tile::lane_index() / 16);
+  }
+
+  template <class Pointer>
+  static AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
+    const auto bits = reinterpret_cast<std::uint64_t>(own);
+    const std::uint64_t high = simt::shuffle(static_cast<u32>(bits >> 32), lane);
+    return reinterpret_cast<Pointer>(high << 32 |
+                                     simt::shuffle(static_cast<u32>(bits), lane));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  int base_;
+};
+
+/// For a pair of blocks that have one unit each, and have shared out its keys. Warp w's rows go to the block of rank
+/// w % 2, into the room that warps w and w ^ 1 had there for their queries.
+template <int head, int warps>
+class PairMerge {
+ public:
+  static constexpr int shared_bytes = warps / 2 * (16 * 32 + 16) + 16;
+
+  AW_DEVICE PairMerge(int rows_base, int base) : rows_base_(rows_base), base_(base) {}
+
+  /// By one thread, before a cluster barrier.
+  AW_DEVICE void init() const {
+    for (int pair = 0; pair < warps / 2; ++pair) arrived(pair).init(1);
+    room().init(warps);
+  }
+
+  /// By every warp, once it has taken its queries.
+  AW_DEVICE void make_room() const {
+    __syncwarp();
+    if (tile::lane_index() == 0) room().arrive_in_block(1 - sm90::rank_in_cluster());
+  }
+
+  /// Returns whether this warp now has its rows whole.
+  template <class Rows, class Output>
+  AW_DEVICE bool merge(Rows& softmax, Output& output, float rate) const {
+    const int pair = tile::warp_index() / 2;
+    const int owner = uniform(tile::warp_index() % 2);
+    const int sums = rows_base_ + pair * letter_bytes + 16 * tile::lane_index();
+    const int denominators = base_ + 16 * (32 * pair + tile::lane_index());
+    if (owner != sm90::rank_in_cluster()) {
+      softmax.settle(output);
+      room().wait(0);
+      const auto send = [&](int offset, const float* values) {
+        sm90::send_floats(sm90::address_in_block(ptx::shared_address(offset), owner), values,
+                          sm90::address_in_block(arrived(pair).address, owner));
+      };
+      const float seen[4] = {softmax.seen(0).peak, softmax.seen(0).sum, softmax.seen(1).peak, softmax.seen(1).sum};
+      send(denominators, seen);
+      AW_UNROLL
+      for (int j = 0; j < head / 8; ++j) send(sums + 512 * j, output.atom[0][j]);
+      return false;
+    }
+    if (tile::lane_index() == 0) arrived(pair).arrive_expecting(letter_bytes + 512);
+    arrived(pair).wait(0);
+    const auto seen = simt::load_shared<float4>(denominators);
+    const float weights[2] = {softmax.admit(0, {seen.x, seen.y}, rate), softmax.admit(1, {seen.z, seen.w}, rate)};
+    softmax.settle(output);
+    AW_UNROLL
+    for (int j = 0; j < head / 8; ++j) {
+      const auto letter = simt::load_shared<Chunk>(sums + 512 * j);
+      AW_UNROLL
+      for (int v = 0; v < 4; ++v) output.atom[0][j][v] += element<float>(letter, v) * weights[v / 2];
+    }
+    __syncwarp();
+    return true;
+  }
+
+ private:
+  static constexpr int letter_bytes = 16 * 4 * head;
+
+  AW_DEVICE sm90::Barrier arrived(int pair) const { return {ptx::shared_address(base_ + warps / 2 * 512 + 16 * pair)}; }
+  AW_DEVICE sm90::Barrier room() const { return arrived(warps / 2); }
+
+  int rows_base_;
+  int base_;
+};
+
+}  // namespace anywarp::attention
