@@ -7,14 +7,15 @@
 
 #include "capi/foreign_tensor.hpp"
 #include "core/fail.hpp"
+#include "python/exchange.hpp"
 
 namespace anywarp::python {
 namespace {
 
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
-/// PyTorch's tensors are read through their attributes, since each export through DLPack takes microseconds. What is
-/// kept here is never released, so that nothing is left to do once the interpreter has gone.
+/// PyTorch's tensors are read through its Exchange or else their attributes, since each export of a capsule takes
+/// microseconds. What is kept here is never released, so that nothing is left to do once the interpreter has gone.
 class Torch {
  public:
   /// Null until the program has imported PyTorch.
@@ -30,7 +31,36 @@ class Torch {
     return PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
   }
 
+  /// Null if this PyTorch has none.
+  const Exchange* exchange() const { return exchange_; }
+  DLDevice device_of(Device own) const {
+    return own.is_gpu() ? DLDevice{static_cast<DLDeviceType>(gpu_type_), own.index} : DLDevice{kDLCPU, 0};
+  }
+
   Tensor view(nb::handle tensor, const char* operation, const char* name) const {
+    DLTensor own{};
+    const auto is_own = [&](const Type& type) { return own.dtype.code == type.code && own.dtype.bits == type.bits; };
+    if (exchange_ == nullptr || exchange_->view(tensor.ptr(), &own) != 0 || own.ndim > Dims::max_rank ||
+        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) ||
+        std::none_of(std::begin(types_), std::end(types_), is_own)) {
+      // The slow way also names what is wrong, in PyTorch's terms.
+      PyErr_Clear();
+      return view_by_attributes(tensor, operation, name);
+    }
+    return ForeignTensor{static_cast<char*>(own.data) + own.byte_offset,
+                         own.device.device_type,
+                         own.device.device_id,
+                         own.dtype.code,
+                         own.dtype.bits,
+                         own.dtype.lanes,
+                         own.ndim,
+                         own.shape,
+                         own.strides}
+        .view(operation, name);
+  }
+
+ private:
+  Tensor view_by_attributes(nb::handle tensor, const char* operation, const char* name) const {
     const nb::object dtype = tensor.attr(dtype_);
     const Type* type =
         std::find_if(std::begin(types_), std::end(types_), [&](const Type& own) { return dtype.is(own.dtype); });
@@ -63,7 +93,6 @@ class Torch {
         .view(operation, name);
   }
 
- private:
   struct Type {
     const char* name;
     int code, bits;
@@ -75,10 +104,16 @@ class Torch {
         strided_(nb::getattr(module, "strided").release()),
         gpu_type_(module.attr("version").attr("hip").is_none() ? kDLCUDA : kDLROCM) {
     for (Type& type : types_) type.dtype = nb::getattr(module, type.name, nb::none()).release();
+    const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
+    if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
+    exchange_ = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    while (exchange_ != nullptr && exchange_->major != 1) exchange_ = exchange_->earlier;
+    if (exchange_ != nullptr && exchange_->view == nullptr) exchange_ = nullptr;
   }
 
   nb::handle tensor_type_, strided_;
   int gpu_type_;
+  const Exchange* exchange_ = nullptr;
   Type types_[8] = {{"bfloat16", kDLBfloat, 16},
                     {"float16", kDLFloat, 16},
                     {"float32", kDLFloat, 32},
@@ -121,6 +156,34 @@ Tensor Views::of(nb::handle array, const char* operation, const char* name) {
                        own.shape_ptr(),
                        own.stride_ptr()}
       .view(operation, name);
+}
+
+void* Views::stream(nb::handle array, Device device, nb::handle stream_of) {
+  const Torch* torch = torch_of(array);
+  void* native = nullptr;
+  if (torch != nullptr && torch->exchange() != nullptr) {
+    torch->exchange()->current_stream(torch->device_of(device).device_type, device.index, &native);
+  } else {
+    native = PyLong_AsVoidPtr(stream_of(array).ptr());
+  }
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return native;
+}
+
+void* Views::scratch(nb::handle array, Device device, std::size_t bytes, nb::handle bytes_like) {
+  if (bytes == 0) return nullptr;
+  if (const Torch* torch = torch_of(array); torch != nullptr && torch->exchange() != nullptr) {
+    auto count = static_cast<std::int64_t>(bytes);
+    DLTensor like{nullptr, torch->device_of(device), 1, {kDLUInt, 8, 1}, &count, nullptr, 0};
+    OwnedTensor* made = nullptr;
+    // After a failure, the slow way raises PyTorch's own error.
+    if (torch->exchange()->allocate(&like, &made, nullptr, [](void*, const char*, const char*) {}) == 0) {
+      quick_scratch_ = std::shared_ptr<OwnedTensor>(made, made->release);
+      return static_cast<char*>(made->tensor.data) + made->tensor.byte_offset;
+    }
+  }
+  slow_scratch_ = bytes_like(array, bytes);
+  return of(slow_scratch_, "anywarp", "the workspace").data();
 }
 
 void Views::require_writable(nb::handle array, const char* operation, const char* name) {

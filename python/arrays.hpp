@@ -4,6 +4,7 @@
 #include <nanobind/ndarray.h>
 
 #include <anywarp/tensor.hpp>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,16 @@ class Views {
   /// Throws if an array that was viewed is read-only.
   static void require_writable(nb::handle array, const char* operation, const char* name);
 
+  /// The current stream of the framework of an array on the GPU `device`. `stream_of(array)` is the slow way to it.
+  static void* stream(nb::handle array, Device device, nb::handle stream_of);
+
+  /// Memory from that framework, whose allocator orders its reuse on that stream and works inside graph capture.
+  /// `bytes_like(array, count)` is the slow way to it.
+  void* scratch(nb::handle array, Device device, std::size_t bytes, nb::handle bytes_like);
+
  private:
+  std::shared_ptr<void> quick_scratch_;
+  nb::object slow_scratch_;
   std::vector<nb::ndarray<nb::ro>> held_;
 };
 

@@ -1,4 +1,4 @@
-// anywarp._core: any operation by name, with its plans cached. The typed functions are in anywarp/operations.py.
+// anywarp._core: any operation by name, with its plans cached. The typed functions are in anywarp/.
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -20,11 +20,10 @@ namespace {
 /// Past this many, a cache starts again, so that changing shapes do not make it grow.
 constexpr std::size_t most_cached = 512;
 
-Stream stream_for(Device device, nb::handle native) {
+Stream stream_for(Device device, void* native) {
   // Never destroyed: by then the driver may be gone.
   static auto& streams = *new std::map<std::pair<int, void*>, Stream>;
-  const std::pair key{device.is_gpu() ? device.index : -1, device.is_gpu() ? PyLong_AsVoidPtr(native.ptr()) : nullptr};
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  const std::pair key{device.is_gpu() ? device.index : -1, native};
   const auto found = streams.find(key);
   if (found != streams.end()) return found->second;
   if (streams.size() == most_cached) streams.clear();
@@ -46,16 +45,15 @@ class Binding {
     const Call call = bind(views, tensors, attributes);
     const detail::AnyPlan plan = plan_for(call, variant);
     const Device device = tensors_.front()->of(call.op()).device();
-    const Stream stream = stream_for(device, device.is_gpu() ? stream_of(tensors[0]) : nb::none());
-    // The framework's allocator orders its reuse on that stream, and works inside graph capture.
-    const nb::object scratch = plan.workspace_bytes() > 0 ? bytes_like(tensors[0], plan.workspace_bytes()) : nb::none();
-    const Workspace workspace{views.of(scratch, name(), "the workspace").data(), plan.workspace_bytes()};
+    const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of) : nullptr);
+    const Workspace workspace{views.scratch(tensors[0], device, plan.workspace_bytes(), bytes_like),
+                              plan.workspace_bytes()};
     std::optional<nb::gil_scoped_release> others_may_run;
     if (!device.is_gpu()) others_may_run.emplace();
     plan.run(call.op(), stream, workspace);
   }
 
-  void validate(const nb::tuple& tensors, const nb::tuple& attributes) const {
+  void validate(const nb::tuple& tensors, const nb::tuple& attributes) {
     Views views;
     const Call call = bind(views, tensors, attributes);
     detail::validate(call.operation(), call.op());
@@ -66,20 +64,36 @@ class Binding {
  private:
   const char* name() const { return blank_.operation().name; }
 
-  Call bind(Views& views, const nb::tuple& tensors, const nb::tuple& attributes) const {
+  Call bind(Views& views, const nb::tuple& tensors, const nb::tuple& attributes) {
     if (tensors.size() != tensors_.size() || attributes.size() != attributes_.size()) {
       fail("{}: it takes {} tensors and {} attributes", name(), tensors_.size(), attributes_.size());
     }
-    Call call = blank_;
+    Call call = with_attributes(attributes);
     for (std::size_t i = 0; i < tensors_.size(); ++i)
       call.tensor(tensors_[i]->name) = views.of(tensors[i], name(), tensors_[i]->name);
-    for (std::size_t i = 0; i < attributes_.size(); ++i) {
-      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], text_of(attributes[i]));
-    }
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       if (tensors_[i]->is_written(call.op())) Views::require_writable(tensors[i], name(), tensors_[i]->name);
     }
     return call;
+  }
+
+  /// Attributes go through text, so the last call's are kept. Only immutable values can be known to be the same.
+  const Call& with_attributes(const nb::tuple& attributes) {
+    bool same = last_call_.has_value();
+    for (std::size_t i = 0; same && i < attributes_.size(); ++i) {
+      const nb::handle own = attributes[i];
+      const nb::handle last = last_attributes_[i];
+      const bool plain = own.is_none() || PyLong_CheckExact(own.ptr()) || PyFloat_CheckExact(own.ptr()) ||
+                         PyUnicode_CheckExact(own.ptr());
+      same = plain && own.type().is(last.type()) && own.equal(last);
+    }
+    if (same) return *last_call_;
+    Call call = blank_;
+    for (std::size_t i = 0; i < attributes_.size(); ++i) {
+      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], text_of(attributes[i]));
+    }
+    last_attributes_ = attributes;
+    return last_call_.emplace(std::move(call));
   }
 
   detail::AnyPlan plan_for(const Call& call, const std::string& variant) {
@@ -101,6 +115,8 @@ class Binding {
   }
 
   Call blank_;
+  std::optional<Call> last_call_;
+  nb::tuple last_attributes_;
   std::vector<const TensorParameter*> tensors_;
   std::vector<std::string> attributes_;
   std::unordered_map<std::string, detail::AnyPlan> plans_;

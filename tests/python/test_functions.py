@@ -45,6 +45,11 @@ class Functions(unittest.TestCase):
             with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
                 call()
 
+    def test_attributes_change_from_call_to_call(self):
+        x = numpy.array([[-2.0]], numpy.float16)
+        results = [anywarp.linear(x, -x, activation=own).item() for own in ("none", "relu", "relu", "none")]
+        self.assertEqual(results, [-4, 0, 0, -4])
+
     def test_validating_reads_the_indices(self):
         table = normal(2, 4, dtype=torch.float32)
         arguments = normal(1, 1, 8), normal(1, 1, 8), table, table, indices([5])
