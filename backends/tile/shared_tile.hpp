@@ -62,15 +62,18 @@ struct TileShare {
   static constexpr int passes = ceil_div(Tile::rows, row_step);
   static_assert(threads % Tile::chunks == 0, "a pass of the block covers whole rows");
 
+  /// Its known range makes more offsets constant. Beside copies through registers, nvcc would then delay V100's loads.
   static AW_DEVICE int first_row() {
-    return static_cast<int>(static_cast<u32>(simt::thread_index()) % threads / Tile::chunks);
+    const auto thread = static_cast<u32>(simt::thread_index());
+    return static_cast<int>((Atom::has_matrix_loads ? thread % threads : thread) / Tile::chunks);
   }
   static AW_DEVICE int chunk() { return simt::thread_index() & (Tile::chunks - 1); }
   static AW_DEVICE int row(int pass) { return first_row() + pass * row_step; }
   static AW_DEVICE bool takes_part(int pass) { return (pass + 1) * row_step <= Tile::rows || row(pass) < Tile::rows; }
 
   static AW_DEVICE int offset(const Tile& tile, int pass) {
-    return row_step % 8 == 0 ? tile.offset(pass * row_step, 0, first_row(), chunk()) : tile.offset(row(pass), chunk());
+    return Atom::has_matrix_loads && row_step % 8 == 0 ? tile.offset(pass * row_step, 0, first_row(), chunk())
+                                                       : tile.offset(row(pass), chunk());
   }
 
   /// Calls `function(pass, row)` for each of them.
