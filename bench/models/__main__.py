@@ -53,7 +53,7 @@ def main() -> int:
         agreed = agreed and cosine > 0.98
         # This mode replays CUDA graphs too.
         compiled = torch.compile(work.model, mode="reduce-overhead", dynamic=False)
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "transformers": partial(work.theirs, work.model),
             "compiled": partial(work.theirs, compiled),
             "anywarp": work.ours,
