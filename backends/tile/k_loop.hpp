@@ -1,6 +1,6 @@
 #pragma once
 
-#include "primitives.hpp"
+#include "backends/tile/warp.hpp"
 
 namespace anywarp::tile {
 
@@ -10,7 +10,9 @@ namespace anywarp::tile {
 /// loop drains the pipeline and takes what is left: the last partial tile, or everything when `aligned` is false.
 /// That keeps every condition out of the fast loop, where one would make AMD's compiler wait between the loads.
 /// Streamed sources come first, for the same reason.
-template <int depth, int stages, class Multiply, class... Sources>
+///
+/// Warps w and w + 4 share a matrix unit. In a loop that `staggers`, one starts its copies while the other multiplies.
+template <int depth, int stages, bool staggers = false, class Multiply, class... Sources>
 AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
   static_assert(stages >= 2 && stages <= Queue::max_stages);
@@ -39,15 +41,18 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
       (sources.arrive(), ...);
       (sources.start(filling, step + stages - 1), ...);
     };
+    const bool copies_first = !staggers || (warp_index() & 4) == 0;
     // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight. Beside
     // asynchronous copies, streamed loads stay where they are, and the fence would make the products wait for them.
-    if constexpr (Queue::max_stages > 2 && stages == 2) {
-      start_next();
+    if constexpr (staggers || (Queue::max_stages > 2 && stages == 2)) {
+      if (copies_first) start_next();
     } else {
       simt::keep_in_place(step, start_next);
     }
-    Queue::commit();
+    if (!staggers) Queue::commit();
     multiply(ready);
+    if (!copies_first) start_next();
+    if (staggers) Queue::commit();
     simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
   }
 

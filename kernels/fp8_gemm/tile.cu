@@ -106,7 +106,8 @@ struct TileKernel {
       tile::multiply_fp8<Layout::slabs>(sums, weights, stage, tokens.tile(stage), warp.first_token, warp.first_k,
                                         formats, factor);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(p.k, p.aligned, multiply_tile, weights, factors, tokens);
+    tile::for_each_k_tile<Layout::bk, Layout::stages, /*staggers=*/(Layout::stages > 3)>(p.k, p.aligned, multiply_tile,
+                                                                                         weights, factors, tokens);
 
     if (!warp.merge(sums)) return;
     sums.for_each([&](int row, int col, float sum) {

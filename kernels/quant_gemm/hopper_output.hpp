@@ -15,11 +15,15 @@ struct OutputHint {
   bool paired;  // Whether `out` holds halves, in rows aligned to 4 bytes.
   sm90::Eviction eviction;
 
-  /// Logits that linger in the L2 among streamed weights cost a head up to 6%. Summaries are read back at once.
-  static OutputHint of(const QuantGemm& op, bool streams_weights) {
-    const sm90::Eviction logits = streams_weights ? sm90::Eviction::first : sm90::Eviction::normal;
+  /// A write that reaches the memory interrupts its stream of weights, at five times the cost of a read. So a head's
+  /// logits are kept in the L2 for their reader if they fit, as summaries are. Others leave it first.
+  static OutputHint of(const QuantGemm& op, const DeviceInfo& device, bool streams_weights) {
+    const auto cache_bytes = static_cast<i64>(device.cache_bytes);
+    const bool kept = (op.out.dtype() == DType::i32 || op.w.elements() > 4 * cache_bytes) &&
+                      4 * op.out.elements() * size_of(op.out.dtype()) <= cache_bytes;
+    const sm90::Eviction eviction = kept ? sm90::Eviction::last : sm90::Eviction::first;
     return {op.out.dtype() != DType::f32 && rows_aligned(op.out, 4),
-            op.out.dtype() == DType::i32 ? sm90::Eviction::last : logits};
+            streams_weights ? eviction : sm90::Eviction::normal};
   }
 };
 
