@@ -3,6 +3,10 @@
 
 namespace anywarp::bench::probes {
 
+struct Sink {
+  void* data;
+};
+
 template <bool fp8>
 struct MultiplyKernel {
   static constexpr int threads = 256, blocks_per_multiprocessor = 2, shared_bytes = 0;
@@ -17,7 +21,7 @@ struct MultiplyKernel {
     }
   }
 
-  static AW_DEVICE void run(void* sink) {
+  static AW_DEVICE void run(Sink sink) {
     tile::Sums<Atom, 1, atoms> sums;
     sums.for_each([](int /*row*/, int col, float& sum) { sum = static_cast<float>(col); });
     const u32 word = 0x2c002c00U + static_cast<u32>(simt::thread_index());
@@ -31,14 +35,15 @@ struct MultiplyKernel {
     }
     float total = 0;
     sums.for_each([&](int /*row*/, int /*col*/, float sum) { total += sum; });
-    if (total < 0) simt::store_global(sink, total);
+    if (total < 0) simt::store_global(sink.data, total);
   }
 };
 
 double multiply(const Stream& stream, bool fp8, void* sink) {
   using Kernel = MultiplyKernel<false>;
   const int blocks = 4 * usable_device(stream.device()).multiprocessors;
-  fp8 ? simt::launch<MultiplyKernel<true>>(stream, blocks, sink) : simt::launch<Kernel>(stream, blocks, sink);
+  fp8 ? simt::launch<MultiplyKernel<true>>(stream, blocks, Sink{sink})
+      : simt::launch<Kernel>(stream, blocks, Sink{sink});
   constexpr double atom_flops = 2.0 * tile::Atom::rows * tile::Atom::cols * 8 * tile::Atom::k_groups;
   return atom_flops * Kernel::atoms * Kernel::steps * Kernel::threads / tile::lanes * blocks;
 }

@@ -86,8 +86,8 @@ class WarpRows {
   static AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
     const auto bits = reinterpret_cast<std::uint64_t>(own);
     const std::uint64_t high = simt::shuffle(static_cast<u32>(bits >> 32), lane);
-    return reinterpret_cast<Pointer>(high << 32 |
-                                     simt::shuffle(static_cast<u32>(bits), lane));  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): lanes exchange only words.
+    return reinterpret_cast<Pointer>(high << 32 | simt::shuffle(static_cast<u32>(bits), lane));
   }
 
   int base_;
