@@ -108,16 +108,28 @@ const Rule* Rules::find(const Operation& operation, const void* op, const Device
   const auto own = by_op_.find(std::string_view(operation.name));
   if (own == by_op_.end() || !operation.sizes) return nullptr;
   const Sizes sizes = operation.sizes(OpRef{op});
+  std::vector<const Size*> by_key(size_keys_.size());
+  for (const Size& size : sizes) {
+    if (const auto key = size_keys_.find(size.name); key != size_keys_.end()) by_key[key->second] = &size;
+  }
   for (const Rule& rule : own->second) {
-    if (rule.device != device.name) continue;
-    for (std::size_t i = 0; !built_in_ && i < rule.sizes.size(); ++i) {
-      if (size_named(sizes, rule.sizes[i].name) != nullptr) continue;
-      fail("{}: a rule of {} has the size \"{}\"; it must be one of {}", operation.name, source_, rule.sizes[i].name,
-           list_names(sizes, [](const Size& size) { return size.name; }));
+    bool covers = true;
+    for (const Rule::Range& range : rule.sizes) {
+      const Size* size = by_key[range.key];
+      if (size == nullptr && !built_in_ && rule.device == device.name) {
+        fail("{}: a rule of {} has the size \"{}\"; it must be one of {}", operation.name, source_, range.name,
+             list_names(sizes, [](const Size& known) { return known.name; }));
+      }
+      covers = covers && size != nullptr && size->value >= range.least && size->value <= range.most;
     }
-    if (rule.covers(sizes)) return &rule;
+    if (covers && rule.device == device.name) return &rule;
   }
   return nullptr;
+}
+
+void Rules::add(Rule rule) {
+  for (Rule::Range& range : rule.sizes) range.key = size_keys_.try_emplace(range.name, size_keys_.size()).first->second;
+  by_op_[rule.op].push_back(std::move(rule));
 }
 
 void Rules::forget(const std::string& op, const std::string& device, const Sizes& sizes) {

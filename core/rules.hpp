@@ -14,6 +14,7 @@ struct Rule {
   struct Range {
     std::string name;
     std::int64_t least, most;
+    std::size_t key = 0;  // Of its name, among those of the Rules that hold it.
   };
 
   std::string op;
@@ -43,7 +44,7 @@ class Rules {
 
   /// Drops the rules that cover these sizes on this device.
   void forget(const std::string& op, const std::string& device, const Sizes& sizes);
-  void add(const Rule& rule) { by_op_[rule.op].push_back(rule); }
+  void add(Rule rule);
   std::string text() const;
   const std::string& source() const { return source_; }
 
@@ -52,6 +53,7 @@ class Rules {
 
   std::string source_;
   bool built_in_ = false;
+  std::map<std::string, std::size_t, std::less<>> size_keys_;  // So that a search compares no names.
   std::map<std::string, std::vector<Rule>, std::less<>> by_op_;
 };
 
