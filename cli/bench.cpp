@@ -65,6 +65,8 @@ int bench(const BenchOptions& options) {
     for (const Case& timed : cases) {
       progress.next("preparing " + timed.name);
       time_case(timed, options, results, progress);
+      // So that a run that is cut short keeps what it measured.
+      if (!results.timings.empty()) save_results(results, options);
       if (default_device().is_gpu()) continue;
       progress.show(fmt::format("timing {} with Eigen", timed.name));
       if (const std::optional<bench::Timing> peer = bench::time_eigen_peer(timed)) results.timings.push_back(*peer);

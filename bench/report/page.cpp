@@ -182,6 +182,8 @@ std::string roofline_section(const std::vector<Results>& files) {
 std::string heat_map(const Results& file) {
   const Sweep& sweep = file.sweep;
   Table table{fmt::format("{} on {} ({})", sweep.op, file.device, to_string(file.evidence)), {"variant"}};
+  if (sweep.shared_memory_limit > 0)
+    table.title += fmt::format(", within {} bytes of shared memory", sweep.shared_memory_limit);
   for (const SweepCase& tried : sweep.cases) table.header.push_back(tried.name);
   for (const std::string& variant : sweep.variants()) table.rows.emplace_back(table.header.size(), variant);
   table.notes.emplace_back(
