@@ -16,6 +16,7 @@ set(ANYWARP_GENERIC AUTO CACHE STRING "Build the Kokkos tier: ON, OFF, or AUTO f
 option(ANYWARP_TOOLS "Build the anywarp command, the tests and the examples" ${top_level})
 option(ANYWARP_MARCH_NATIVE "On the cpu platform, use every instruction of the processor that builds it" ON)
 option(ANYWARP_SANITIZE "Build the library and its kernels with ASan and UBSan" OFF)
+option(ANYWARP_RACECHECK "On hopper, signal barriers in the slower way that compute-sanitizer's racecheck follows" OFF)
 option(ANYWARP_WERROR "Treat warnings as errors" OFF)
 
 # These choose the compilers, so they come before the project.

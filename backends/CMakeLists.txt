@@ -2,7 +2,7 @@ anywarp_add_part(anywarp_runtime)
 if(ANYWARP_TOOLCHAIN STREQUAL "none")
   target_sources(anywarp_runtime PRIVATE host/runtime.cpp)
 elseif(ANYWARP_TOOLCHAIN STREQUAL "emulator")
-  foreach(part block counters fibre global_memory ordered_memory shared_memory stream
+  foreach(part block counters fibre global_memory ordered_memory overlap shared_memory stream
                isa/simt isa/ptx isa/gcn isa/mbarrier isa/tma isa/wgmma)
     target_sources(anywarp_runtime PRIVATE emulator/${part}.cpp)
   endforeach()

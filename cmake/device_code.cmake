@@ -2,7 +2,8 @@
 # anywarp_device_sources(TARGET SOURCE...): adds files that the platform's device compiler must build.
 
 add_library(anywarp_backend INTERFACE)
-target_compile_definitions(anywarp_backend INTERFACE ${ANYWARP_PLATFORM_DEFINITIONS})
+target_compile_definitions(anywarp_backend INTERFACE ${ANYWARP_PLATFORM_DEFINITIONS}
+                           $<$<BOOL:${ANYWARP_RACECHECK}>:ANYWARP_RACECHECK>)
 target_include_directories(anywarp_backend INTERFACE "${ANYWARP_PLATFORM_DIR}")
 set(ANYWARP_DEVICE_COMPILER "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 

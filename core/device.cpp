@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -94,6 +95,14 @@ const DeviceInfo& usable_device(Device device) {
   auto known = gpus.find(device.index);
   if (known == gpus.end()) known = gpus.emplace(device.index, probe_usable_gpu(device.index)).first;
   return known->second;
+}
+
+std::atomic<bool>& runtime::launches_overlap() {
+  static std::atomic<bool> overlap = [] {
+    const char* setting = std::getenv("ANYWARP_DEPENDENT_LAUNCH");
+    return setting == nullptr || std::string_view(setting) != "0";
+  }();
+  return overlap;
 }
 
 runtime::DeviceScope::DeviceScope(Device device) {

@@ -2,6 +2,7 @@
 
 // How an operation describes itself: its arguments, its checks and its variants.
 
+#include <algorithm>
 #include <anywarp/plan.hpp>
 #include <cstddef>
 #include <functional>
@@ -76,6 +77,10 @@ struct Operation {
   std::function<void(OpRef)> check_indices;
   /// For an operation that has tile parameters.
   std::function<Sizes(OpRef)> sizes;
+
+  bool has_attribute(std::string_view wanted) const {
+    return std::any_of(attributes.begin(), attributes.end(), [&](const Attribute& own) { return wanted == own.name; });
+  }
 };
 
 }  // namespace detail

@@ -43,6 +43,7 @@ T number(const char* operation, const char* name, std::string_view text, const c
 std::optional<double> Attribute::value(const void* op) const {
   if (type == Type::real) return read<float>(op, offset);
   if (type == Type::optional_real) return read<std::optional<float>>(op, offset);
+  if (type == Type::flag) return read<bool>(op, offset);
   return read<int>(op, offset);
 }
 
@@ -64,7 +65,8 @@ void Attribute::parse(const char* operation, std::string_view text, void* op) co
   } else {
     const auto found = std::find(choices.begin(), choices.end(), text);
     if (found == choices.end()) refuse_choice(operation, *this, text);
-    write(op, offset, static_cast<int>(found - choices.begin()));
+    const auto index = static_cast<int>(found - choices.begin());
+    type == Type::flag ? write(op, offset, index != 0) : write(op, offset, index);
   }
 }
 

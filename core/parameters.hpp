@@ -47,8 +47,8 @@ struct TensorParameter {
 };
 
 struct Attribute {
-  /// The field is an int, a float, a std::optional<float>, or an enum based on int.
-  enum class Type { integer, real, optional_real, choice };
+  /// The field is an int, a float, a std::optional<float>, an enum based on int, or a bool.
+  enum class Type { integer, real, optional_real, choice, flag };
 
   const char* name;
   std::size_t offset;
@@ -57,6 +57,9 @@ struct Attribute {
   bool may_change = false;           // Whether `run` may be given another value than `plan` was.
 
   static Attribute hint(const char* name, std::size_t offset) { return {name, offset, Type::integer, {}, true}; }
+  static Attribute constant_weights(std::size_t offset) {
+    return {"constant_weights", offset, Type::flag, {"false", "true"}, true};
+  }
 
   /// Every type's values are exact as doubles.
   std::optional<double> value(const void* op) const;

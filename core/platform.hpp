@@ -22,6 +22,7 @@ struct Platform {
   bool has_graphs;
   bool flushes_subnormals;  // Whether the matrix unit reads subnormal halves as zero.
   bool has_fnuz = false;    // Whether its GEMMs take e4m3fnuz tensors.
+  bool overlaps_launches = false;
 
   constexpr bool has_gpu() const { return lanes > 1; }
 };

@@ -2,6 +2,7 @@
 
 // What a backend provides to the rest of the library. Failures throw Error.
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -35,6 +36,9 @@ std::function<void()> capture(void* stream, const std::function<void()>& enqueue
 
 /// The device's time for what `enqueue` launches on `stream`, between two events.
 double time_seconds(void* stream, const std::function<void()>& enqueue);
+
+/// Whether a kernel may start before the last has ended, on a platform that can. ANYWARP_DEPENDENT_LAUNCH=0 clears it.
+std::atomic<bool>& launches_overlap();
 
 /// Makes a device current for a scope. Does nothing for the host.
 class DeviceScope {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
+#include <set>
 
 #include "core/fail.hpp"
 #include "core/rules.hpp"
@@ -31,6 +33,16 @@ bool suits(const Variant& variant, const void* op, Device device) {
   return !variant.suits || variant.suits(OpRef{op}, usable_device(device));
 }
 
+/// Says so once for each.
+void notice_retired(const Operation& operation, const Rules& rules, const Rule& rule) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::string notice = fmt::format("anywarp: {}: {} has a rule for {}, which this build lacks; using the default\n",
+                                         operation.name, rules.source(), rule.variant);
+  const std::lock_guard lock(mutex);
+  if (given.insert(notice).second) std::fputs(notice.c_str(), stderr);
+}
+
 /// Null if no rule covers the problem, or if its variant cannot take it.
 const Variant* ruled_variant(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
   const Rules& rules = Rules::in_force(options);
@@ -40,6 +52,11 @@ const Variant* ruled_variant(const Operation& operation, const void* op, Device 
   const auto variant = std::find_if(operation.variants.begin(), operation.variants.end(),
                                     [&](const Variant& own) { return own.name == rule->variant; });
   if (variant == operation.variants.end()) {
+    // Any tile can be built on request. Another tier's variant has been retired.
+    if (rule->variant.rfind("native.", 0) == 0 || rule->variant.rfind("generic.", 0) == 0) {
+      notice_retired(operation, rules, *rule);
+      return nullptr;
+    }
     fail("{}: {} has a rule for {}, which is not in this build; build with -DANYWARP_RULES set to that file",
          operation.name, rules.source(), rule->variant);
   }

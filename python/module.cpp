@@ -30,6 +30,11 @@ Stream stream_for(Device device, void* native) {
   return streams.try_emplace(key, device, key.second).first->second;
 }
 
+std::string attribute_text(nb::handle value) {
+  if (PyBool_Check(value.ptr())) return value.is(Py_True) ? "true" : "false";
+  return text_of(value);
+}
+
 /// An operation, with the order in which Python gives its arguments.
 class Binding {
  public:
@@ -83,14 +88,14 @@ class Binding {
     for (std::size_t i = 0; same && i < attributes_.size(); ++i) {
       const nb::handle own = attributes[i];
       const nb::handle last = last_attributes_[i];
-      const bool plain = own.is_none() || PyLong_CheckExact(own.ptr()) || PyFloat_CheckExact(own.ptr()) ||
+      const bool plain = own.is_none() || PyBool_Check(own.ptr()) || PyLong_CheckExact(own.ptr()) || PyFloat_CheckExact(own.ptr()) ||
                          PyUnicode_CheckExact(own.ptr());
       same = plain && own.type().is(last.type()) && own.equal(last);
     }
     if (same) return *last_call_;
     Call call = blank_;
     for (std::size_t i = 0; i < attributes_.size(); ++i) {
-      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], text_of(attributes[i]));
+      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], attribute_text(attributes[i]));
     }
     last_attributes_ = attributes;
     return last_call_.emplace(std::move(call));

@@ -10,6 +10,7 @@
 #include "backends/emulator/counters.hpp"
 #include "backends/emulator/fibre.hpp"
 #include "backends/emulator/machine.hpp"
+#include "backends/emulator/overlap.hpp"
 #include "backends/emulator/shared_memory.hpp"
 #include "core/fail.hpp"
 #include "core/platform.hpp"
@@ -37,6 +38,7 @@ class Block {
     fault_.clear();
     const int threads = grid.threads * std::max(grid.cluster, 1);
     shared_memory::begin_block(grid);
+    overlap::begin_block();
     for (int t = 0; t < threads; ++t) fibres_[t].restart(run_lane);
     std::vector<int> warps(threads / lanes);
     std::iota(warps.begin(), warps.end(), 0);
@@ -191,6 +193,7 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
   const std::int64_t clusters = grid.blocks / together;
   const std::int64_t count = counted ? std::min<std::int64_t>(clusters, settings().counted_blocks) : clusters;
   counters::begin_launch(grid, counted ? count : 0);
+  overlap::begin_launch(grid);
   for (std::int64_t i = 0; i < count; ++i) {
     // Blocks may run in any order too.
     const std::int64_t place = settings().order == WarpOrder::ascending ? i : count - 1 - i;
@@ -198,6 +201,7 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
     const std::string what = Block::current().run(grid, block, lane);
     if (!what.empty()) fail("emulator: block {}: {}", block, what);
   }
+  overlap::end_launch();
 }
 
 void fault(std::string&& what) { Block::current().abandon(std::move(what)); }

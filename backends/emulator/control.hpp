@@ -41,5 +41,7 @@ Counts& counts();
 
 /// Narrows the allocation that holds `first`: kernels may touch only these bytes of it.
 void restrict_allocation(const void* first, std::size_t bytes);
+/// Says whether a kernel that starts early may read the allocation that holds `first` before it waits.
+void declare_constant(const void* first, bool constant);
 
 }  // namespace anywarp::emulator

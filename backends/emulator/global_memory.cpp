@@ -6,6 +6,7 @@
 
 #include "backends/emulator/control.hpp"
 #include "backends/emulator/counters.hpp"
+#include "backends/emulator/overlap.hpp"
 #include "core/fail.hpp"
 #include "core/runtime.hpp"
 
@@ -18,6 +19,8 @@ struct Allocation {
   std::size_t bytes;
   std::uintptr_t first_allowed;
   std::uintptr_t end_allowed;
+  bool constant = false;
+  std::int64_t written_by_launch = -1;
 };
 
 std::map<std::uintptr_t, Allocation, std::greater<>> allocations;
@@ -30,8 +33,24 @@ Allocation* find(const void* pointer) {
   return found != allocations.end() && number(pointer) < found->first + found->second.bytes ? &found->second : nullptr;
 }
 
-const Allocation& check_access(const char* access, const void* address, int bytes) {
-  const Allocation* allocation = find(address);
+Allocation& declared(const void* pointer) {
+  Allocation* allocation = find(pointer);
+  if (allocation == nullptr) fail("emulator: {} is not in device memory", pointer);
+  return *allocation;
+}
+
+bool may_be_read(const Allocation& allocation) {
+  using namespace emulator::overlap;
+  if (running() == Running::none || allocation.constant) return true;
+  return running() == Running::the_last && allocation.written_by_launch != launch_number() - 1;
+}
+
+[[noreturn]] void refuse_early(const char* access, const void* address, int bytes) {
+  emulator::fault(fmt::format("{}-byte {} before the earlier kernels have ended, at {}", bytes, access, address));
+}
+
+Allocation& check_access(const char* access, const void* address, int bytes) {
+  Allocation* allocation = find(address);
   if (allocation == nullptr || number(address) < allocation->first_allowed ||
       number(address) + bytes > allocation->end_allowed) {
     emulator::fault(fmt::format("{}-byte {} outside every tensor, at {}", bytes, access, address));
@@ -45,20 +64,28 @@ const Allocation& check_access(const char* access, const void* address, int byte
 }  // namespace
 
 void emulator::load_global(const void* address, void* value, int bytes) {
-  counters::global_load(address, bytes, check_access("load", address, bytes).bytes);
+  const Allocation& allocation = check_access("load", address, bytes);
+  if (!may_be_read(allocation)) refuse_early("load", address, bytes);
+  counters::global_load(address, bytes, allocation.bytes);
   std::memcpy(value, address, bytes);
 }
 
 void emulator::store_global(void* address, const void* value, int bytes) {
-  check_access("store", address, bytes);
+  check_access("store", address, bytes).written_by_launch = overlap::launch_number();
+  if (overlap::running() != overlap::Running::none) refuse_early("store", address, bytes);
   std::memcpy(address, value, bytes);
 }
 
 void emulator::restrict_allocation(const void* first, std::size_t bytes) {
   const std::lock_guard lock(machine_mutex());
-  Allocation* allocation = find(first);
-  if (allocation == nullptr) fail("emulator: {} is not in device memory", first);
-  *allocation = {allocation->bytes, number(first), number(first) + bytes};
+  Allocation& allocation = declared(first);
+  allocation.first_allowed = number(first);
+  allocation.end_allowed = number(first) + bytes;
+}
+
+void emulator::declare_constant(const void* first, bool constant) {
+  const std::lock_guard lock(machine_mutex());
+  declared(first).constant = constant;
 }
 
 void* runtime::allocate(std::size_t bytes) {

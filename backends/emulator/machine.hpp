@@ -16,6 +16,8 @@ struct Grid {
   int shared_bytes;
   /// Above 0: the kernel orders its shared memory through Hopper's barriers, and this many blocks run together.
   int cluster = 0;
+  /// Whether its threads must wait for the earlier kernels themselves.
+  bool starts_early = false;
 };
 
 /// Runs `lane` once for each thread of each block. Throws an Error that names the first fault.

@@ -375,6 +375,7 @@ struct HopperMergeKernel {
   static constexpr int threads = Merge::block_items, blocks_per_multiprocessor = 8, shared_bytes = 0;
 
   static AW_DEVICE void run(const Arguments& a) {
+    sm90::follows_only_the_last_kernel();
     sm90::let_next_kernel_start();
     Merge::run<tile::GlobalMemory, tile::Warp>(a, simt::block_index(), simt::thread_index(), threads,
                                                [] { sm90::wait_for_earlier_kernels(); });

@@ -16,6 +16,7 @@ struct HopperArguments {
   int clusters;
   bool staged_stores;    // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
+  bool constant_weights;
 };
 
 template <int preset>
@@ -59,28 +60,27 @@ struct HopperKernel {
   }
 
   /// By one thread. What it does between a stage's release and its copies adds to their latency, so it does little.
-  static AW_DEVICE void fetch_tiles(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps) {
+  static AW_DEVICE void fetch_tiles(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps, int lead) {
     const Problem& p = arguments.problem;
     const int boxes = lesser(work.parts * width / box_rows, ceil_div(p.n - work.column, +box_rows));
     const int bytes = (lesser(+bm, p.m) + boxes * box_rows) * scale_block;
     const auto a_policy = sm90::CachePolicy::of(/*used_once=*/false);
     const auto b_policy = sm90::CachePolicy::of(arguments.streams_weights);
     const auto fetch_all = [&](int first_box, auto box_step, auto load) {
-      sm90::wait_for_earlier_kernels();
-      ring.wait_free();
-      simt::store_shared(notes_base + ring.stage() * note_bytes + work_at, work);
-      AW_ROLLED
-      for (int k = steps.first * scale_block; k < steps.end * scale_block; k += scale_block, ring.advance()) {
-        const sm90::Barrier filled = ring.acquire(bytes);
-        const int tiles = ring.stage() * stage_bytes;
+      const auto weights = [&](int k, int stage, sm90::Barrier filled) {
         AW_UNROLL
         for (int i = 0; i < parts * width / box_rows; i += decltype(box_step)::value) {
           const int row = (first_box + i) * box_rows;
-          if (first_box + i < boxes)
-            load(tiles + a_bytes + row * scale_block, {arguments.b, work.column + row, k, work.segment.group}, filled);
+          const int offset = stage * stage_bytes + a_bytes + row * scale_block;
+          if (first_box + i < boxes) load(offset, {arguments.b, work.column + row, k, work.segment.group}, filled);
         }
-        sm90::load_box(tiles, {arguments.a, work.row, k, work.segment.batch}, filled, a_policy);
-      }
+      };
+      const auto tokens = [&](int k, int stage, sm90::Barrier filled) {
+        sm90::load_box(stage * stage_bytes, {arguments.a, work.row, k, work.segment.batch}, filled, a_policy);
+      };
+      ring.wait_free();
+      simt::store_shared(notes_base + ring.stage() * note_bytes + work_at, work);
+      ring.template fill<scale_block>(steps.first * scale_block, steps.end * scale_block, lead, bytes, weights, tokens);
     };
     if (paired && work.shares_weights) {
       fetch_all(simt::block_index() % 2, std::integral_constant<int, 2>{},
@@ -139,15 +139,17 @@ struct HopperKernel {
     // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
     if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
-    bool is_early = width >= 128 && p.form == Form::dense;
+    bool prefetches = width >= 128 && p.form == Form::dense && !arguments.constant_weights;
+    int lead = arguments.constant_weights ? Ring::head_start : 0;
     for_each_work<bm, width, parts>(p, place, [&](const Work& work) {
       if (scales) {
-        if (is_early) prefetch(arguments, work, steps);
-        is_early = false;
+        if (prefetches) prefetch(arguments, work, steps);
+        prefetches = false;
         fetch_scales(p, ring, work, steps);
       } else if (sm90::elect_one()) {
-        fetch_tiles(arguments, ring, work, steps);
+        fetch_tiles(arguments, ring, work, steps, lead);
       }
+      lead = 0;
       __syncwarp();
       ring.advance(steps.end - steps.first);
     });
@@ -214,7 +216,8 @@ struct HopperKernel {
       T* out = reinterpret_cast<T*>(p.out.at(live.batch, m)) + n;
       AW_UNROLL
       for (int i = 0; i < width / 4; ++i) {
-        if (i / 2 * 8 + i % 2 < live_columns) out[i / 2 * 8 + i % 2] = narrow<T>(sums[i / 2 * 4 + i % 2 + 2 * lower]);
+        const int own = i / 2 * 8 + i % 2;
+        if (own < live_columns) simt::store_global(out + own, narrow<T>(sums[i / 2 * 4 + i % 2 + 2 * lower]));
       }
     }
   }

@@ -3,6 +3,7 @@
 // Which tiles a block of the Hopper kernel computes. Only the producer warps run this, ahead of the products.
 
 #include "backends/block_order.hpp"
+#include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
 #include "kernels/fp8_gemm/problem.hpp"
 
@@ -50,7 +51,7 @@ class LiveTiles {
  private:
   AW_DEVICE int rows_of(int first_batch) const {
     const int batch = first_batch + tile::lane_index();
-    return batch < p_.batches ? p_.live_rows<PlainMemory>(batch) : 0;
+    return batch < p_.batches ? p_.live_rows<tile::GlobalMemory>(batch) : 0;
   }
   AW_DEVICE int tiles_of(int rows) const { return ceil_div(rows, tile_rows_) * tiles_n_; }
   AW_DEVICE int through(int lane) const { return static_cast<int>(simt::shuffle(through_, lane)); }
@@ -103,7 +104,7 @@ AW_DEVICE void for_each_work(const Problem& p, Place place, Function function) {
     const int row = tile.index.m * tile_rows + place.half * bm;
     const int other_row = tile.index.m * tile_rows + (1 - place.half) * bm;
     const auto next = [&](int from, int tile_row) {
-      return p.next_segment<PlainMemory>(tile.batch, from, lesser(tile_row + bm, tile.live_rows), tile::Warp{});
+      return p.next_segment<tile::GlobalMemory>(tile.batch, from, lesser(tile_row + bm, tile.live_rows), tile::Warp{});
     };
     // A pair makes its passes together. A block with nothing left still fetches half of the other's weights.
     for (int own_from = row, other_from = other_row;;) {

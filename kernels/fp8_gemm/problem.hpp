@@ -18,6 +18,7 @@ struct Operands {
   Tensor indices;
   /// For choosing a kernel: how many rows are expected to share their weights.
   i64 group_rows;
+  bool constant_weights = false;
 
   i64 batches() const { return out.shape(0); }
   i64 m() const { return out.shape(1); }

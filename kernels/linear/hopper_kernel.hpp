@@ -18,6 +18,7 @@ struct HopperArguments {
   Problem problem;
   int clusters;
   bool staged_stores;  // Whether `out` is mapped.
+  bool constant_weights;
 };
 
 template <class T, int preset>
@@ -60,8 +61,6 @@ struct HopperKernel {
     const int tiles = ceil_div(p.m(), bm * cluster) * ceil_div(p.n, p.gated ? half : width);
     for (int index = simt::block_index() / cluster; index < tiles; index += arguments.clusters) {
       const Origin first = tile_at(p, index);
-      // Only now, and not moved above the divisions, which then overlap the earlier kernels.
-      simt::keep_in_place(first.m ^ first.n ^ INT32_MIN, [] { sm90::wait_for_earlier_kernels(); });
       function(first.m, first.n);
     }
   }
@@ -72,21 +71,24 @@ struct HopperKernel {
     const auto weight_policy = sm90::CachePolicy::of(/*used_once=*/p.m() <= bm * cluster);
     const int bytes = lesser(+bm, p.m()) * sm90::box_row_bytes + 2 * box_bytes;
     const int second_box = p.gated ? p.n : half;
+    int lead = arguments.constant_weights ? Ring::head_start : 0;
     for_each_tile(arguments, [&](int m, int n) {
-      AW_ROLLED
-      for (int k = 0; k < p.k; k += bk, ring.advance()) {
-        const sm90::Barrier filled = ring.acquire(bytes);
-        const int weights = ring.stage() * stage_bytes + token_bytes;
+      const auto weights = [&](int k, int stage, sm90::Barrier filled) {
+        const int first = stage * stage_bytes + token_bytes;
         if constexpr (cluster == 2) {
           const int own = simt::block_index() % 2;
-          sm90::load_box_for_pair(weights + own * box_bytes, {arguments.w, n + own * second_box, k}, filled,
+          sm90::load_box_for_pair(first + own * box_bytes, {arguments.w, n + own * second_box, k}, filled,
                                   weight_policy);
         } else {
-          sm90::load_box(weights, {arguments.w, n, k}, filled, weight_policy);
-          sm90::load_box(weights + box_bytes, {arguments.w, n + second_box, k}, filled, weight_policy);
+          sm90::load_box(first, {arguments.w, n, k}, filled, weight_policy);
+          sm90::load_box(first + box_bytes, {arguments.w, n + second_box, k}, filled, weight_policy);
         }
-        sm90::load_box(ring.stage() * stage_bytes, {arguments.x, m, k}, filled, token_policy);
-      }
+      };
+      const auto tokens = [&](int k, int stage, sm90::Barrier filled) {
+        sm90::load_box(stage * stage_bytes, {arguments.x, m, k}, filled, token_policy);
+      };
+      ring.template fill<bk>(0, p.k, lead, bytes, weights, tokens);
+      lead = 0;
     });
     // The block must outlive the other's last signals to its barriers.
     for (int stage = 0; cluster == 2 && stage < stages; ++stage, ring.advance()) ring.wait_free();
@@ -169,6 +171,8 @@ struct HopperKernel {
     const Problem& p = arguments.problem;
     int slot = 0;
     for_each_tile(arguments, [&](int m, int n) {
+      // Only now, and not moved above the divisions, which then overlap the earlier kernels.
+      simt::keep_in_place(m ^ n ^ INT32_MIN, [] { sm90::wait_for_earlier_kernels(); });
       // Fetched now, so that the tile does not end with a wait for memory.
       Biases biases = {};
       p.bias.fetch<tile::GlobalMemory>(biases, [&](int i) { return lesser(n + 32 * i + tile::lane_index(), p.n - 1); });
@@ -207,7 +211,6 @@ struct HopperKernel {
     if (warp >= warps) {
       Roles::become_producer();
       if (warp == warps && sm90::elect_one()) produce(arguments, ring);
-
     } else {
       Roles::become_consumer();
       consume(arguments, ring, warp);

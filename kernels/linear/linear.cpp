@@ -9,8 +9,8 @@ namespace {
 
 using linear::Operands;
 
-Operands operands_of(const Linear& op) { return {op.x, op.w, op.bias, op.out, op.activation, false}; }
-Operands operands_of(const GatedLinear& op) { return {op.x, op.w, {}, op.out, op.activation, true}; }
+Operands operands_of(const Linear& op) { return {op.x, op.w, op.bias, op.out, op.activation, false, op.constant_weights}; }
+Operands operands_of(const GatedLinear& op) { return {op.x, op.w, {}, op.out, op.activation, true, op.constant_weights}; }
 const char* name_of(const Operands& op) { return op.gated ? "gated_linear" : "linear"; }
 
 /// Checks the inputs, and gives the output's shape.
@@ -52,7 +52,8 @@ Operation describe(const std::vector<TensorParameter>& more_inputs) {
                       {{"activation",
                         offsetof(Op, activation),
                         Attribute::Type::choice,
-                        {"none", "relu", "gelu", "gelu_tanh", "silu"}}},
+                        {"none", "relu", "gelu", "gelu_tanh", "silu"}},
+ Attribute::constant_weights(offsetof(Op, constant_weights))},
                       clone_op<Op>,
                       [](const Op& op) { check(operands_of(op)); },
                       [](const Op& op, std::string_view /*output*/) {

@@ -44,6 +44,7 @@ struct Operands {
   Tensor x, w, bias, out;
   Activation activation;
   bool gated;
+  bool constant_weights;
 };
 
 struct Problem {

@@ -22,7 +22,7 @@ Variant nibble_variant() {
     const NibbleArguments arguments{
         GroupedProblem::of(op),
         static_cast<int>(lesser<i64>(ceil_div<i64>(op.w.shape(0), NibbleShape::rows), context.device.multiprocessors)),
-        OutputHint::of(op, context.device, /*streams_weights=*/true)};
+        OutputHint::of(op, context.device, /*streams_weights=*/true), op.constant_weights};
     with_half_type(op.x.dtype(), [&](auto half) {
       sm90::launch<NibbleKernel<decltype(half), tokens>>(context.stream, arguments.blocks, arguments);
     });
@@ -51,7 +51,7 @@ Variant hopper_variant() {
         sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
         sm90::map_matrices(op.w, config.block.n / config.consumers), Problem::of(op),
         static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
-        OutputHint::of(op, context.device, op.x.shape(0) <= config.block.m)};
+        OutputHint::of(op, context.device, op.x.shape(0) <= config.block.m), op.constant_weights};
     with_half_type(op.x.dtype(), [&](auto half) {
       sm90::launch<HopperKernel<decltype(half), preset, keeps_peaks>>(context.stream, arguments.blocks, arguments);
     });

@@ -17,6 +17,7 @@ struct HopperArguments {
   Problem problem;
   int blocks;
   OutputHint output;
+  bool constant_weights;
 };
 
 template <class T, int preset, bool keeps_peaks>
@@ -76,25 +77,27 @@ struct HopperKernel {
     const auto token_policy = sm90::CachePolicy::of(/*used_once=*/false);
     sm90::prefetch_map(arguments.x);
     sm90::prefetch_map(arguments.w);
-    sm90::wait_for_earlier_kernels();
 
-    const int box_tokens = lesser(+bm, arguments.problem.m());
+    const int bytes = weight_bytes + batches * lesser(+bm, arguments.problem.m()) * sm90::box_row_bytes;
+    int lead = arguments.constant_weights ? Ring::head_start : 0;
     for_each_tile(arguments, [&](int m, int n) {
-      for (int k = 0; k < arguments.problem.k; k += bk, ring.advance()) {
-        const sm90::Barrier filled = ring.acquire(weight_bytes + batches * box_tokens * sm90::box_row_bytes);
+      const auto weights = [&](int k, int stage, sm90::Barrier filled) {
         AW_UNROLL
         for (int i = 0; i < consumers * batches / 2; ++i) {
           const int consumer = i / (batches / 2);
           const int box = i % (batches / 2);
-          sm90::load_box(weight_box(ring.stage(), consumer, box),
+          sm90::load_box(weight_box(stage, consumer, box),
                          {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled,
                          weight_policy);
         }
+      };
+      const auto tokens = [&](int k, int stage, sm90::Barrier filled) {
         AW_UNROLL
-        for (int batch = 0; batch < batches; ++batch) {
-          sm90::load_box(token_box(ring.stage(), batch), {arguments.x, m, k + batch * batch_k}, filled, token_policy);
-        }
-      }
+        for (int batch = 0; batch < batches; ++batch)
+          sm90::load_box(token_box(stage, batch), {arguments.x, m, k + batch * batch_k}, filled, token_policy);
+      };
+      ring.template fill<bk>(0, arguments.problem.k, lead, bytes, weights, tokens);
+      lead = 0;
     });
   }
 
@@ -194,7 +197,7 @@ struct HopperKernel {
       AW_UNROLL
       for (int i = 0; i < 2 * atoms; ++i) {
         const int column = n + consumer * consumer_rows + i / 2 * 64 + (lane_row(0) & ~1) + i % 2;
-        affines[i / 2][i % 2] = arguments.problem.affine<PlainMemory>(lesser(column, arguments.problem.n() - 1));
+        affines[i / 2][i % 2] = arguments.problem.affine<tile::GlobalMemory>(lesser(column, arguments.problem.n() - 1));
       }
       if constexpr (bm == 16) {
         multiply_by_warps(sums[0], ring, arguments.problem.k, consumer);

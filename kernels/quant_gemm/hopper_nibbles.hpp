@@ -16,6 +16,7 @@ struct NibbleArguments {
   GroupedProblem problem;
   int blocks;
   OutputHint output;
+  bool constant_weights;
 };
 
 struct NibbleShape {
@@ -48,8 +49,8 @@ class NibbleKernel : NibbleShape {
     const int warp = tile::Warp::of_lane(tile::warp_index(), 0);
     if (simt::thread_index() == 0) {
       tokens_landed().init(warps);
-      kernel.weights_.init(warps, /*producer_arrivals=*/2);
-      kernel.partials_.init(1, warps);
+      kernel.weights_.init(warps, /*producer_arrivals=*/1 + sm90::warp_arrivals);
+      kernel.partials_.init(1, warps * sm90::warp_arrivals);
     }
     simt::barrier();
     sm90::let_next_kernel_start();
@@ -110,7 +111,7 @@ class NibbleKernel : NibbleShape {
       const char* row = p_.w.row(live_row(step, lane % rows)) + step.k / 2;
       // A lane's sums are for a stage's rows g and g + 8. As neighbours, they make one store.
       const int place = weights_.stage() * stage_bytes + (lane / 2 + lane % 2 * 8) * row_pitch;
-      sm90::wait_for_earlier_kernels();
+      if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
       const sm90::Barrier filled = weights_.wait_free();
       if (lane < rows) sm90::load_bytes(place, row, bytes, filled, policy);
       __syncwarp();
@@ -129,7 +130,7 @@ class NibbleKernel : NibbleShape {
       sm90::prefetch_line(p_.scales.at(0, row, group));
       if (p_.zeros.data != nullptr) sm90::prefetch_line(p_.zeros.at(0, row, group));
     }
-    sm90::wait_for_earlier_kernels();
+    if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
     weights_.advance(turn);
     for (Step step = first; step.tile < tiles_; step = after(after(step)), weights_.advance(2)) {
       const int stage = weights_.stage() * stage_bytes;
@@ -137,8 +138,7 @@ class NibbleKernel : NibbleShape {
       AW_ROLLED
       for (int entry = tile::lane_index(); entry < panel_k >> entry_shift(); entry += 32)
         p_.scale.dtype == DType::f32 ? fill_table<float>(step, stage, entry) : fill_table<T>(step, stage, entry);
-      __syncwarp();
-      if (tile::lane_index() == 0) filled.arrive();
+      sm90::arrive_as_warp(filled);
     }
   }
 
@@ -281,8 +281,7 @@ class NibbleKernel : NibbleShape {
         weights_.release(weights_.stage());
         const sm90::Barrier stored = partials_.wait_free();
         store_sums(partial(warp), sums);
-        __syncwarp();
-        if (tile::lane_index() == 0) stored.arrive();
+        sm90::arrive_as_warp(stored);
       }
     }
   }

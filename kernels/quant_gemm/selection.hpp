@@ -120,7 +120,7 @@ struct Selection : GroupedProblem {
 using LaunchSelection = void (*)(const Stream&, const Selection&, DType half);
 
 inline QuantGemm inputs_of(const QuantGemmTopk& op) {
-  return {op.x, op.w, op.scale, op.bias, {}, op.zero, op.group_size};
+  return {op.x, op.w, op.scale, op.bias, {}, op.zero, op.group_size, op.constant_weights};
 }
 
 /// From a variant of quant_gemm whose kernel keeps the peaks of `span` columns.

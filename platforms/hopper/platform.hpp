@@ -16,6 +16,8 @@ inline constexpr Platform platform{
     /*cache_bytes=*/50 * MiB,
     /*has_graphs=*/true,
     /*flushes_subnormals=*/false,
+    /*has_fnuz=*/false,
+    /*overlaps_launches=*/true,
 };
 
 }  // namespace anywarp

@@ -7,13 +7,15 @@ from ._operation import Operation
 
 Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
 
-_linear = Operation("linear", "x w bias? out!", "str activation")
-_gated_linear = Operation("gated_linear", "x w out!", "str activation")
-_quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size")
-_quant_gemm_topk = Operation("quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k")
+_CONSTANT = "bool constant_weights"
+
+_linear = Operation("linear", "x w bias? out!", "str activation", _CONSTANT)
+_gated_linear = Operation("gated_linear", "x w out!", "str activation", _CONSTANT)
+_quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size", _CONSTANT)
+_quant_gemm_topk = Operation("quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k", _CONSTANT)
 _quantize_weight = Operation("quantize_weight", "w q! scale! zero?!", "int bits", "int group_size")
 _quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
-_fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!")
+_fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!", _CONSTANT)
 _fp8_gemm_contiguous = Operation("fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment")
 _fp8_gemm_masked = Operation("fp8_gemm_masked", "a a_scale b b_scale masked_m out!", "SymInt expected_m")
 _fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!")
@@ -29,22 +31,23 @@ def linear(
     bias: Optional[Array] = None,
     *,
     activation: Activation = "none",
+    constant_weights: bool = False,
     out: Optional[Array] = None,
     variant: str = "",
 ) -> Array:
     """activation(x · wᵀ + bias)."""
     out = _product(out, x, w)
-    _linear((x, w, bias, out), (activation,), variant)
+    _linear((x, w, bias, out), (activation, constant_weights), variant)
     return out
 
 
 def gated_linear(
-    x: Array, w: Array, *, activation: Activation = "gelu", out: Optional[Array] = None, variant: str = ""
+    x: Array, w: Array, *, activation: Activation = "gelu", constant_weights: bool = False, out: Optional[Array] = None, variant: str = ""
 ) -> Array:
     """activation(x · w[:F]ᵀ) ⊙ (x · w[F:]ᵀ)."""
     if out is None:
         out = empty(x, shape_of(x)[:-1] + tuple(rows // 2 for rows in shape_of(w)[:1]))
-    _gated_linear((x, w, out), (activation,), variant)
+    _gated_linear((x, w, out), (activation, constant_weights), variant)
     return out
 
 
@@ -56,12 +59,13 @@ def quant_gemm(
     bias: Optional[Array] = None,
     *,
     group_size: int = 0,
+    constant_weights: bool = False,
     out: Optional[Array] = None,
     variant: str = "",
 ) -> Array:
     """x · ((w - zero) · scale)ᵀ + bias."""
     out = _product(out, x, w)
-    _quant_gemm((x, w, scale, zero, bias, out), (group_size,), variant)
+    _quant_gemm((x, w, scale, zero, bias, out), (group_size, constant_weights), variant)
     return out
 
 
@@ -74,12 +78,13 @@ def quant_gemm_topk(
     *,
     top_k: int = 1,
     group_size: int = 0,
+    constant_weights: bool = False,
     variant: str = "",
 ) -> tuple[Array, Array]:
     """The values and indices of the top_k largest in each row of `quant_gemm`, largest first."""
     shape = (*shape_of(x)[:-1], min(max(top_k, 0), 32))  # The library names a bad top_k.
     values, indices = empty(x, shape, "float32"), empty(x, shape, "int32")
-    _quant_gemm_topk((x, w, scale, zero, bias, values, indices), (group_size, top_k), variant)
+    _quant_gemm_topk((x, w, scale, zero, bias, values, indices), (group_size, top_k, constant_weights), variant)
     return values, indices
 
 
@@ -106,11 +111,11 @@ def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = "") -> tuple[A
 
 
 def fp8_gemm(
-    a: Array, a_scale: Array, b: Array, b_scale: Array, *, out: Optional[Array] = None, variant: str = ""
+    a: Array, a_scale: Array, b: Array, b_scale: Array, *, constant_weights: bool = False, out: Optional[Array] = None, variant: str = ""
 ) -> Array:
     """a · bᵀ with block scales, in bf16 unless `out` says otherwise."""
     out = _product(out, a, b, "bfloat16")
-    _fp8_gemm((a, a_scale, b, b_scale, out), (), variant)
+    _fp8_gemm((a, a_scale, b, b_scale, out), (constant_weights,), variant)
     return out
 
 

@@ -8,6 +8,10 @@ void allow_only(const void* first, std::size_t bytes) {
   if constexpr (ANYWARP_EMULATED) emulator::restrict_allocation(first, bytes);
 }
 
+void declare_constant(const void* first, bool constant) {
+  if constexpr (ANYWARP_EMULATED) emulator::declare_constant(first, constant);
+}
+
 void choose_order(int run) {
   using emulator::WarpOrder;
   if constexpr (ANYWARP_EMULATED) {

@@ -27,6 +27,8 @@ GuardedTensor::GuardedTensor(const Operand& operand, Device device) {
     span += std::abs(reach);
   }
   const i64 first = band_bytes + operand.placement.offset * size;
+  first_ = first;
+  span_ = span;
   origin_ = first + below;
   buffer_ = Buffer(device, first + span + band_bytes);
   char* base = static_cast<char*>(buffer_.data());
@@ -69,6 +71,14 @@ void GuardedTensor::fill(const Array& values, unsigned char poison) {
     for_each_run([&](i64 from, i64 to, i64 bytes) { std::memcpy(&image[to], values.data() + from, bytes); });
   }
   buffer_.upload(image.data(), image.size());
+}
+
+LateCopy GuardedTensor::withhold() {
+  const std::vector<unsigned char> image = download();
+  if (withheld_.bytes() == 0) withheld_ = Buffer(tensor_.device(), image.size());
+  withheld_.upload(image.data(), image.size());
+  buffer_.upload(std::vector<unsigned char>(span_, nan_poison).data(), span_, first_);
+  return {static_cast<char*>(buffer_.data()) + first_, static_cast<char*>(withheld_.data()) + first_, span_};
 }
 
 Array GuardedTensor::read() const {

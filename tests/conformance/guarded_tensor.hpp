@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tests/conformance/case.hpp"
+#include "tests/conformance/slow_writer.hpp"
 
 namespace anywarp::conformance {
 
@@ -17,6 +18,8 @@ class GuardedTensor {
 
   /// Poisons the elements too if `values` is absent.
   void fill(const Array& values, unsigned char poison);
+  /// Moves the elements aside and leaves other bytes in their place, until the copy that is returned has been made.
+  LateCopy withhold();
   Array read() const;
   /// Empty if the poison is whole.
   std::string broken_guard() const;
@@ -28,7 +31,9 @@ class GuardedTensor {
   std::vector<unsigned char> download() const;
 
   Buffer buffer_;
+  Buffer withheld_;
   Tensor tensor_;
+  i64 first_ = 0, span_ = 0;  // The bytes from the lowest element to the highest.
   i64 origin_ = 0;  // The byte offset of element 0.
   bool dense_ = true;
   unsigned char poison_ = nan_poison;

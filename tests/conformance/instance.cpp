@@ -1,6 +1,7 @@
 #include "tests/conformance/instance.hpp"
 
 #include "tests/conformance/compare.hpp"
+#include "tests/conformance/emulation.hpp"
 
 namespace anywarp::conformance {
 namespace {
@@ -22,6 +23,18 @@ bool Instance::is_output(std::size_t index) const {
   return call_.parameter(problem_.operands[index].name).is_written(call_.op());
 }
 
+bool Instance::is_weight(std::size_t index) const {
+  return !is_output(index) && call_.parameter(problem_.operands[index].name).rows == Rows::fixed;
+}
+
+void Instance::declare_weights_constant(bool constant) {
+  constant_weights_ = constant;
+  call_.set_attribute("constant_weights", constant ? "true" : "false");
+  for (std::size_t i = 0; i < tensors_.size() && stream_.device().is_gpu(); ++i) {
+    if (is_weight(i)) emulation::declare_constant(tensors_[i].tensor().data(), constant);
+  }
+}
+
 void Instance::load(Problem problem) {
   problem_ = std::move(problem);
   for (std::size_t i = 0; i < tensors_.size(); ++i)
@@ -41,6 +54,15 @@ void Instance::reset(const detail::AnyPlan& plan, unsigned char poison) {
 
 void Instance::enqueue(const detail::AnyPlan& plan) const {
   plan.run(call_.op(), stream_, {workspace_->tensor().data(), plan.workspace_bytes()});
+}
+
+void Instance::enqueue_behind_writer(const detail::AnyPlan& plan) {
+  std::vector<LateCopy> copies{workspace_->withhold()};
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (!constant_weights_ || !is_weight(i)) copies.push_back(tensors_[i].withhold());
+  }
+  enqueue_slow_writer(stream_, copies);
+  enqueue(plan);
 }
 
 Outputs Instance::outputs() const {

@@ -20,6 +20,10 @@ class Instance {
   /// Poisons the outputs and a workspace for `plan`.
   void reset(const detail::AnyPlan& plan, unsigned char poison);
   void enqueue(const detail::AnyPlan& plan) const;
+  /// Behind a kernel that is slow to write the tensors and the workspace: all of them, or all but constant weights.
+  void enqueue_behind_writer(const detail::AnyPlan& plan);
+  /// For an operation that has the attribute `constant_weights`.
+  void declare_weights_constant(bool constant);
   /// Waits for the stream.
   Outputs outputs() const;
   /// A broken guard or a changed input; empty if there is none.
@@ -27,12 +31,14 @@ class Instance {
 
  private:
   bool is_output(std::size_t index) const;
+  bool is_weight(std::size_t index) const;
 
   Problem problem_;
   Call call_;
   Stream stream_;
   std::vector<GuardedTensor> tensors_;
   std::optional<GuardedTensor> workspace_;
+  bool constant_weights_ = false;
 };
 
 }  // namespace anywarp::conformance

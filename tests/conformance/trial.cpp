@@ -110,10 +110,11 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
     instance.reset(plan, poisons[0]);
     enqueue = instance.stream().capture(enqueue);
   }
+  const bool may_start_early = build().platform.overlaps_launches && device.is_gpu() && !case_.large && !drill.captured;
   const auto run = [&](int number) {
     emulation::choose_order(number);
     instance.reset(plan, poisons[number % 2]);
-    enqueue();
+    may_start_early && number > 0 ? instance.enqueue_behind_writer(plan) : enqueue();
     Outputs outputs = instance.outputs();
     if (const std::string fault = instance.damage(); !fault.empty()) throw Error(fault);
     return outputs;
@@ -122,6 +123,11 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   const Outputs first = run(0);
   require_within_bounds(first, expected(), verdict);
   require_same_bits(first, run(1), "in a second run");
+  if (may_start_early && variant.tier() == "native" && case_.operation->has_attribute("constant_weights")) {
+    instance.declare_weights_constant(true);
+    require_same_bits(first, run(2), "with constant weights");
+    instance.declare_weights_constant(false);
+  }
   require_agreement(variant, instance, first);
   if (with_measures && problem().measures) verdict.measures = problem().measures(first, expected());
 

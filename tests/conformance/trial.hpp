@@ -22,7 +22,8 @@ class Trial {
   explicit Trial(Case tried) : case_(std::move(tried)) {}
 
   /// Runs twice, with different poison in the outputs and the workspace, and then does the case's drill.
-  /// The first run must be within its bounds, the second must give the same bits, and no guard may break.
+  /// The first run must be within its bounds, the second must give the same bits, and no guard may break. Where
+  /// launches overlap, the second follows a slow writer, and a native kernel runs once more with constant weights.
   Verdict check(const Variant& variant, bool with_measures = false);
 
   /// The tensors that variants for this kind of device run on.

@@ -6,6 +6,9 @@
 
 namespace anywarp::sm90 {
 
+/// For anything up to twice as long.
+AW_DEVICE void pause(u32 nanoseconds) { __nanosleep(nanoseconds); }
+
 template <class Kernel, class Arguments>
 __global__ void __launch_bounds__(Kernel::threads, Kernel::blocks_per_multiprocessor)
     entry(const __grid_constant__ Arguments arguments) {

@@ -2,12 +2,10 @@
 
 // Hopper's launches: a start that overlaps the end of the kernel before, and clusters.
 
-#include <cstdlib>
-#include <string_view>
-
 #include "backends/gpu/status.hpp"
 #include "backends/numeric.hpp"
 #include "core/operation.hpp"
+#include "core/runtime.hpp"
 
 namespace anywarp::sm90 {
 
@@ -17,14 +15,9 @@ __device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepc
 /// By every thread, before it reads or writes global memory.
 __device__ __forceinline__ void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-/// ANYWARP_DEPENDENT_LAUNCH=0 turns the overlap off, to time a kernel alone.
-inline bool launches_overlap() {
-  static const bool overlap = [] {
-    const char* setting = std::getenv("ANYWARP_DEPENDENT_LAUNCH");
-    return setting == nullptr || std::string_view(setting) != "0";
-  }();
-  return overlap;
-}
+/// States, for the emulator to check, that the last kernel waited before it let this one start. What that kernel does
+/// not write may then be read before the wait.
+__device__ __forceinline__ void follows_only_the_last_kernel() {}
 
 }  // namespace anywarp::sm90
 
@@ -40,7 +33,7 @@ inline void start(const void* kernel, const Stream& stream, i64 blocks, int thre
                   const void* arguments, int cluster = 1) {
   cudaLaunchAttribute attributes[2] = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = sm90::launches_overlap() ? 1 : 0;
+  attributes[0].val.programmaticStreamSerializationAllowed = runtime::launches_overlap() ? 1 : 0;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
   const cudaLaunchConfig_t config{

@@ -8,11 +8,27 @@ namespace anywarp::sm90 {
 
 inline constexpr int warpgroup_threads = 128;
 
+/// compute-sanitizer's racecheck takes an arrival to order only the thread that makes it, so its build has every lane
+/// arrive.
+#ifdef ANYWARP_RACECHECK
+inline constexpr int warp_arrivals = 32;
+#else
+inline constexpr int warp_arrivals = 1;
+#endif
+
+/// By a whole warp. It counts as `warp_arrivals`.
+AW_DEVICE void arrive_as_warp(Barrier barrier) {
+  __syncwarp();
+  if (simt::thread_index() % 32 < warp_arrivals) barrier.arrive();
+}
+
 /// A position in a ring of stages that one producer fills and several consumer warps drain. Each side steps its own.
 template <int stages>
 class Ring {
  public:
   static constexpr int shared_bytes = 16 * stages;
+  /// The lead of constant weights. The first tokens queue behind them in the copy engine, so it is not the whole ring.
+  static constexpr int head_start = stages / 2;
 
   AW_DEVICE explicit Ring(int shared_base) : base_(ptx::shared_address(shared_base)) {}
 
@@ -20,7 +36,7 @@ class Ring {
   AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
     for (int stage = 0; stage < stages; ++stage) {
       full(stage).init(producer_arrivals);
-      empty(stage).init(consumer_warps);
+      empty(stage).init(consumer_warps * warp_arrivals);
     }
     publish_barriers();
   }
@@ -48,16 +64,37 @@ class Ring {
     return full(stage_);
   }
 
+  /// By a producer: fills a stage with `bytes` for each `stride` of K from `first` to `end`, through two functions of
+  /// (k, stage, barrier). Only the weights of the first `lead` stages go before the wait for the earlier kernels.
+  template <int stride, class Weights, class Tokens>
+  AW_DEVICE void fill(int first, int end, int lead, int bytes, Weights weights, Tokens tokens) {
+    const int led = first + lesser(lead * stride, end - first);
+    Ring ahead = *this;
+    AW_ROLLED
+    for (int k = first; k < led; k += stride, ahead.advance()) weights(k, ahead.stage(), ahead.acquire(bytes));
+    wait_for_earlier_kernels();
+    int k = first;
+    AW_ROLLED
+    for (; k < led; k += stride, advance()) tokens(k, stage_, full(stage_));
+    AW_ROLLED
+    for (; k < end; k += stride, advance()) {
+      const Barrier filled = acquire(bytes);
+      weights(k, stage_, filled);
+      tokens(k, stage_, filled);
+    }
+  }
+
   AW_DEVICE void wait_filled() const { full(stage_).wait(parity_); }
   /// By every consumer warp, whole, once it has read the stage.
-  AW_DEVICE void release(int stage) const {
-    __syncwarp();
-    if (simt::thread_index() % 32 == 0) empty(stage).arrive();
-  }
+  AW_DEVICE void release(int stage) const { arrive_as_warp(empty(stage)); }
   /// The same for a stage that both blocks of a pair fill.
   AW_DEVICE void release_to_pair(int stage) const {
     __syncwarp();
-    if (simt::thread_index() % 32 < 2) empty(stage).arrive_in_block(simt::thread_index() % 32);
+    if constexpr (warp_arrivals > 1) {
+      for (int rank = 0; rank < 2; ++rank) empty(stage).arrive_in_block(rank);
+    } else if (simt::thread_index() % 32 < 2) {
+      empty(stage).arrive_in_block(simt::thread_index() % 32);
+    }
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/sm90/boxes.hpp"
 #include "backends/emulator/ordered_memory.hpp"
+#include "backends/emulator/overlap.hpp"
 #include "isa/ptx.hpp"
 
 namespace anywarp {
@@ -34,13 +35,15 @@ inline u32 __ballot_sync(u32 /*mask*/, bool vote) {
 
 namespace sm90 {
 
+inline void pause(u32 /*nanoseconds*/) {}
 inline void let_next_kernel_start() {}
-inline void wait_for_earlier_kernels() {}
+inline void wait_for_earlier_kernels() { emulator::overlap::learn(emulator::overlap::Running::none); }
+inline void follows_only_the_last_kernel() { emulator::overlap::learn(emulator::overlap::Running::the_last); }
 
 template <class Kernel, class Arguments>
 void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1) {
   emulator::enqueue(stream.native(), [blocks, arguments, cluster] {
-    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster},
+    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster, /*starts_early=*/true},
                        [&] { Kernel::run(arguments); });
   });
 }

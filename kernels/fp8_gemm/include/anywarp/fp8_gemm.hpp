@@ -18,6 +18,8 @@ struct Fp8Gemm {
   Tensor b;        ///< [N, K], fp8.
   Tensor b_scale;  ///< [⌈N/128⌉, ⌈K/128⌉].
   Tensor out;      ///< [M, N].
+  /// A promise that no earlier work which may still be running writes b or b_scale.
+  bool constant_weights = false;
 
   static const detail::Operation& operation();
 };

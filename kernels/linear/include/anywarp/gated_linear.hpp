@@ -12,6 +12,7 @@ struct GatedLinear {
   Tensor out;  ///< [M, F], x's type or f32.
 
   Activation activation = Activation::gelu;
+  bool constant_weights = false;  ///< As in Linear.
 
   static const detail::Operation& operation();
 };

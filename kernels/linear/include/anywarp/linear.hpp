@@ -16,6 +16,8 @@ struct Linear {
   Tensor out;   ///< [M, N], x's type or f32.
 
   Activation activation = Activation::none;
+  /// A promise that no earlier work which may still be running writes w or bias.
+  bool constant_weights = false;
 
   static const detail::Operation& operation();
 };

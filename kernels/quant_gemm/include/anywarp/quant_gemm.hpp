@@ -15,6 +15,8 @@ struct QuantGemm {
   Tensor out;          ///< [M, N], x's type or f32.
   Tensor zero;         ///< Optional, for 4 bits: as scale, u8, and 8 when absent. One above 128 counts as 128.
   int group_size = 0;  ///< 32, 64 or 128, with a two-dimensional scale.
+  /// A promise that no earlier work which may still be running writes w, scale, zero or bias.
+  bool constant_weights = false;
 
   static const detail::Operation& operation();
 };

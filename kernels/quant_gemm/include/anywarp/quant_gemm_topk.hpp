@@ -12,6 +12,7 @@ struct QuantGemmTopk {
   Tensor indices;                  ///< [M, top_k], i32.
   int group_size = 0;              ///< As in QuantGemm.
   int top_k = 1;                   ///< 1 to 32, and at most N.
+  bool constant_weights = false;   ///< As in QuantGemm.
 
   static const detail::Operation& operation();
 };
