@@ -50,6 +50,9 @@ struct Timing {
   conformance::Work work;
   double floor_us = 0;
   conformance::Measures measures;
+  // 0 if not measured.
+  double alone_us = 0;      // With no overlap of one launch and the next.
+  double sustained_us = 0;  // Under lasting load.
 };
 
 /// What the emulator counted of a default variant.

@@ -42,6 +42,8 @@ ordered_json record_of(const Timing& timing) {
                       {"floor_us", rounded(timing.floor_us)},
                       {"bytes", timing.work.bytes},
                       {"flops", timing.work.flops}};
+  if (timing.alone_us > 0) record["alone_us"] = rounded(timing.alone_us);
+  if (timing.sustained_us > 0) record["sustained_us"] = rounded(timing.sustained_us);
   for (const auto& [key, size] : timing.shape) record["shape"][key] = size;
   for (const auto& [key, value] : timing.measures) record["measures"][key] = rounded(value);
   return record;
@@ -122,6 +124,8 @@ Timing timing_of(const json& record) {
   timing.spread = record.value("spread", 0.0);
   timing.selected = record.at("selected");
   timing.floor_us = record.value("floor_us", 0.0);
+  timing.alone_us = record.value("alone_us", 0.0);
+  timing.sustained_us = record.value("sustained_us", 0.0);
   timing.work = {record.value("bytes", 0.0), record.value("flops", 0.0)};
   for (const auto& [key, value] : record.value("measures", json::object_t())) {
     timing.measures.emplace_back(key, number_of(value));

@@ -58,9 +58,10 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
   const std::function<void()> batch = batch_of(launches);
 
   for (int i = 0; i < repeats.warm_ups; ++i) seconds_of(stream, batch);
+  for (double loaded = 0; loaded < repeats.load_seconds;) loaded += std::max(seconds_of(stream, batch), 1e-6);
   std::vector<double> samples(repeats.samples);
   for (double& sample : samples) {
-    if (stream.device().is_gpu()) std::this_thread::sleep_for(rest);
+    if (stream.device().is_gpu() && repeats.load_seconds == 0) std::this_thread::sleep_for(rest);
     sample = seconds_of(stream, batch) / launches * 1e6;
   }
   std::sort(samples.begin(), samples.end());

@@ -18,6 +18,8 @@ struct Time {
 struct Repeats {
   int warm_ups = 0;  // Beyond those that size the batch.
   int samples = 11;
+  /// Above 0: the batch runs for this long first, and the card gets no rest between samples.
+  double load_seconds = 0;
 };
 
 /// How many copies of inputs of this size it takes for each to have left the cache before its next turn.

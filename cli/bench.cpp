@@ -6,6 +6,7 @@
 #include "bench/timer.hpp"
 #include "cli/progress.hpp"
 #include "cli/suite.hpp"
+#include "core/runtime.hpp"
 #include "core/selection.hpp"
 #include "tests/conformance/catalogue.hpp"
 
@@ -14,12 +15,36 @@ namespace {
 
 using conformance::Case;
 
+/// Smaller products do not take a card to its power limit.
+constexpr double least_sustained_flops = 1e11;
+constexpr double sustained_load_seconds = 1.5;
+
 std::vector<Case> cases_of(const BenchOptions& options) {
   if (options.shapes.empty()) return conformance::cases_to_time(options.op, options.suite);
   std::vector<Case> cases;
   cases.reserve(options.shapes.size());
   for (const std::string& shape : options.shapes) cases.push_back(conformance::case_of_shape(options.op, shape));
   return cases;
+}
+
+/// Under names of their own, so that they can share a result file with the plain cases.
+std::vector<Case> with_constant_weights(const std::vector<Case>& plain) {
+  std::vector<Case> cases;
+  for (const Case& own : plain) {
+    if (!own.operation->has_attribute("constant_weights")) continue;
+    cases.push_back(own);
+    cases.back().name += ".constant";
+  }
+  if (cases.empty()) fail("--constant-weights: none of these cases' operations has that attribute");
+  return cases;
+}
+
+/// Without the overlap of one launch with the next. 0 where there is none.
+double time_alone(const bench::ColdCall& cold, const std::string& variant) {
+  if (!build().platform.overlaps_launches || !runtime::launches_overlap().exchange(false)) return 0;
+  const double us = cold.time(variant).us;
+  runtime::launches_overlap() = true;
+  return us;
 }
 
 bool worth_timing(const Variant& variant, const Call& call, const BenchOptions& options) {
@@ -30,31 +55,43 @@ bool worth_timing(const Variant& variant, const Call& call, const BenchOptions& 
 
 void time_case(const Case& timed, const BenchOptions& options, bench::Results& results, Progress& progress) {
   conformance::Trial trial(timed);
-  const std::string selected = trial.instance(default_device().kind).call().plan().variant();
+  const auto instance = [&]() -> const conformance::Instance& {
+    conformance::Instance& own = trial.instance(default_device().kind);
+    if (options.constant_weights) own.declare_weights_constant(true);
+    return own;
+  };
+  const std::string selected = instance().call().plan().variant();
   // Every check comes first: a failed one replaces the tensors.
   std::vector<bench::Check> passed;
   for (const Variant* variant : chosen_variants(*timed.operation, options)) {
-    if (!worth_timing(*variant, trial.instance(default_device().kind).call(), options)) continue;
+    if (!worth_timing(*variant, instance().call(), options)) continue;
     progress.show(fmt::format("checking {} {}", timed.name, variant->name));
     results.checks.push_back(
         {timed.operation->name, timed.name, variant->name, trial.check(*variant, variant->name == selected)});
     if (results.checks.back().verdict.status == conformance::Status::passed) passed.push_back(results.checks.back());
   }
-  const conformance::Instance& instance = trial.instance(default_device().kind);
-  const bench::ColdCall cold(instance.call(), instance.stream());
+  const bench::ColdCall cold(instance().call(), instance().stream());
   for (const bench::Check& check : passed) {
     progress.show(fmt::format("timing {} {}", timed.name, check.variant));
     const bench::Time time = cold.time(check.variant);
     results.timings.push_back({check.op, timed.name, check.variant, timed.shape, time.us, time.spread,
                                check.variant == selected, timed.work, results.ceilings.floor_us(timed.work),
                                check.verdict.measures});
+    if (check.variant != selected) continue;
+    results.timings.back().alone_us = time_alone(cold, selected);
+    if (options.sustained && timed.work.flops >= least_sustained_flops) {
+      bench::Repeats repeats;
+      repeats.load_seconds = sustained_load_seconds;
+      results.timings.back().sustained_us = cold.time(selected, repeats).us;
+    }
   }
 }
 
 }  // namespace
 
 int bench(const BenchOptions& options) {
-  const std::vector<Case> cases = chosen_cases(cases_of(options), options);
+  std::vector<Case> cases = chosen_cases(cases_of(options), options);
+  if (options.constant_weights) cases = with_constant_weights(cases);
   if (build().target == Target::emulated) fail("the emulator gives no times; `anywarp count` gives its counts");
   bench::Results results = begin_results(options);
   for (const Case& timed : cases) require_room(timed);

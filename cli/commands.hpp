@@ -24,6 +24,8 @@ struct SuiteOptions {
 struct BenchOptions : SuiteOptions {
   std::vector<std::string> shapes;
   bool all_variants = false;
+  bool sustained = false;
+  bool constant_weights = false;
 };
 
 struct TuneOptions : SuiteOptions {

@@ -13,21 +13,29 @@ void add_file_options(CLI::App& command, SuiteOptions& options) {
   command.add_flag("--append", options.append, "Keep what that file already holds from this build")->needs(json);
 }
 
-void add_case_options(CLI::App& command, SuiteOptions& options, const char* suites) {
+void add_case_options(CLI::App& command, SuiteOptions& options, const char* suites, bool takes_near = false) {
   using conformance::Suite;
+  std::map<std::string, Suite> known{{"quick", Suite::quick}, {"full", Suite::full}};
+  if (takes_near) known.emplace("near", Suite::near);
   command.add_option("--op", options.op, "Only this operation");
   command
       .add_option_function<std::string>(
-          "--suite", [&](const std::string& name) { options.suite = name == "full" ? Suite::full : Suite::quick; },
-          suites)
-      ->check(CLI::IsMember({"quick", "full"}));
+          "--suite", [&options, known](const std::string& name) { options.suite = known.at(name); }, suites)
+      ->check(CLI::IsMember(known));
   command.add_option("--case", options.name_part, "Only the cases whose names contain this");
   command.add_option("--variant", options.variant, "Only this variant or tier");
 }
 
-void add_suite_options(CLI::App& command, SuiteOptions& options) {
-  add_case_options(command, options, "quick (the default), or full for the real sizes");
+void add_bench_options(CLI::App& command, BenchOptions& options) {
+  add_case_options(command, options,
+                   "quick (the default), full for the real sizes, or near for seeded ones around those",
+                   /*takes_near=*/true);
   add_file_options(command, options);
+  command.add_option("--shape", options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");
+  command.add_flag("--all-variants", options.all_variants, "Time every variant");
+  command.add_flag("--sustained", options.sustained, "Also time the large products under lasting load");
+  command.add_flag("--constant-weights", options.constant_weights,
+                   "Only the operations that have this attribute, with it set");
 }
 
 void add_tune_options(CLI::App& command, TuneOptions& options) {
@@ -86,14 +94,13 @@ int dispatch(int argc, char** argv) {
 
   SuiteOptions check_options;
   command = app.add_subcommand("check", "Compare every variant with the reference");
-  add_suite_options(*command, check_options);
+  add_case_options(*command, check_options, "quick (the default), or full for the real sizes");
+  add_file_options(*command, check_options);
   command->callback([&] { status = check(check_options); });
 
   BenchOptions bench_options;
   command = app.add_subcommand("bench", "Check, then time, each tier's best variant");
-  add_suite_options(*command, bench_options);
-  command->add_option("--shape", bench_options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");
-  command->add_flag("--all-variants", bench_options.all_variants, "Time every variant");
+  add_bench_options(*command, bench_options);
   command->callback([&] { status = bench(bench_options); });
 
   RunOptions run_options;

@@ -37,8 +37,9 @@ bool suits(const Variant& variant, const void* op, Device device) {
 void notice_retired(const Operation& operation, const Rules& rules, const Rule& rule) {
   static std::mutex mutex;
   static std::set<std::string> given;
-  const std::string notice = fmt::format("anywarp: {}: {} has a rule for {}, which this build lacks; using the default\n",
-                                         operation.name, rules.source(), rule.variant);
+  const std::string notice =
+      fmt::format("anywarp: {}: {} has a rule for {}, which this build lacks; using the default\n", operation.name,
+                  rules.source(), rule.variant);
   const std::lock_guard lock(mutex);
   if (given.insert(notice).second) std::fputs(notice.c_str(), stderr);
 }

@@ -88,8 +88,8 @@ class Binding {
     for (std::size_t i = 0; same && i < attributes_.size(); ++i) {
       const nb::handle own = attributes[i];
       const nb::handle last = last_attributes_[i];
-      const bool plain = own.is_none() || PyBool_Check(own.ptr()) || PyLong_CheckExact(own.ptr()) || PyFloat_CheckExact(own.ptr()) ||
-                         PyUnicode_CheckExact(own.ptr());
+      const bool plain = own.is_none() || PyBool_Check(own.ptr()) || PyLong_CheckExact(own.ptr()) ||
+                         PyFloat_CheckExact(own.ptr()) || PyUnicode_CheckExact(own.ptr());
       same = plain && own.type().is(last.type()) && own.equal(last);
     }
     if (same) return *last_call_;

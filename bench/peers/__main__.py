@@ -14,22 +14,25 @@ from pathlib import Path
 from typing import Any
 
 
-def peer_timings(results: dict[str, Any]) -> list[dict[str, Any]]:
+def peer_timings(results: dict[str, Any], without: list[str]) -> list[dict[str, Any]]:
     import catalogue
     import timer
 
     cases = {(timing["op"], timing["case"]): timing["shape"] for timing in results["timings"]}
+    sustained = {(timing["op"], timing["case"]) for timing in results["timings"] if "sustained_us" in timing}
     timings = []
     for index, ((op, case), shape) in enumerate(cases.items(), 1):
         print(f"[{index}/{len(cases)}] timing the peers of {case}", file=sys.stderr)
         for peer in catalogue.peers_of(op, shape):
+            if any(name in peer.name for name in without):
+                continue
             try:
-                time_us, spread = timer.check_and_time(peer)
+                times = timer.check_and_time(peer, (op, case) in sustained)
             except RuntimeError as error:  # PyTorch's backends take different sizes on different cards.
                 print(f"leaving out {peer.name}: {error}", file=sys.stderr)
                 continue
-            record = {"op": op, "case": case, "variant": f"peer.{peer.name}", "time_us": round(time_us, 3)}
-            timings.append({**record, "spread": round(spread, 5), "selected": False, "shape": shape})
+            record = {"op": op, "case": case, "variant": f"peer.{peer.name}"}
+            timings.append({**record, **times, "selected": False, "shape": shape})
     return timings
 
 
@@ -55,6 +58,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__, allow_abbrev=False)
     parser.add_argument("--anywarp", type=Path, default=Path("build/hopper/anywarp"), help="the built command")
     parser.add_argument("--json", type=Path, help="write a result file with both sides")
+    parser.add_argument("--without", action="append", default=[], help="leave out the peers whose names contain this")
     options, bench_arguments = parser.parse_known_args()
     if not os.access(options.anywarp, os.X_OK):
         parser.error(f"there is no command at {options.anywarp}; run scripts/build, or give --anywarp")
@@ -73,7 +77,7 @@ def main() -> int:
             return status
         results = json.loads(path.read_text())
         ours = [timing for timing in results["timings"] if not timing["variant"].startswith("peer.")]
-        results["timings"] = ours + peer_timings(results)
+        results["timings"] = ours + peer_timings(results, options.without)
         save(results, path)
         return subprocess.run([command, "report", path], check=False).returncode
 

@@ -10,6 +10,7 @@ import torch
 BATCH_US = 2000
 MAX_LAUNCHES = 2000
 REST_SECONDS = 0.01
+LOAD_US = 1.5e6
 
 
 @dataclass
@@ -47,8 +48,8 @@ def cold_copies(inputs: list[torch.Tensor]) -> list[list[torch.Tensor]]:
     return [inputs] + [[copy(tensor) for tensor in inputs] for _ in range(count - 1)]
 
 
-def check_and_time(peer: Peer) -> tuple[float, float]:
-    """The median in microseconds, and the spread between the quartiles as a share of it."""
+def check_and_time(peer: Peer, sustained: bool) -> dict[str, float]:
+    """The times, as a result file names them."""
     expected = peer.reference()
     error = float((peer.run(*peer.inputs).float() - expected).norm() / expected.norm())
     if not error < 0.01:
@@ -66,9 +67,19 @@ def check_and_time(peer: Peer) -> tuple[float, float]:
 
     rounds = max(1, min(round(BATCH_US / replay_us(capture(1))), MAX_LAUNCHES // len(copies)))
     graph = capture(rounds)
-    samples = []
-    for _ in range(11):
-        time.sleep(REST_SECONDS)
-        samples.append(replay_us(graph) / (rounds * len(copies)))
-    samples.sort()
-    return samples[5], (samples[8] - samples[2]) / samples[5]
+
+    def samples(rest: float) -> list[float]:
+        times = []
+        for _ in range(11):
+            time.sleep(rest)
+            times.append(replay_us(graph) / (rounds * len(copies)))
+        return sorted(times)
+
+    burst = samples(REST_SECONDS)
+    times = {"time_us": round(burst[5], 3), "spread": round((burst[8] - burst[2]) / burst[5], 5)}
+    if sustained:
+        loaded = 0.0
+        while loaded < LOAD_US:
+            loaded += replay_us(graph)
+        times["sustained_us"] = round(samples(0)[5], 3)
+    return times

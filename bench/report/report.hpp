@@ -23,6 +23,9 @@ const Timing* best_of(const std::vector<const Timing*>& timings, const std::stri
 /// One row a case: the selected variant, each tier's best and the fastest peer.
 Table comparison(const Results& results);
 
+/// One row an operation that has peers.
+Table speed_ups(const Results& results);
+
 /// One row a timing.
 Table timing_table(const Results& results);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "bench/report/report.hpp"
 #include "core/fail.hpp"
@@ -21,6 +22,28 @@ Table speed_table(const Results& results, std::vector<std::string> header) {
   if (results.evidence != Evidence::hardware)
     table.notes.emplace_back("These are a stand-in card's times, and say nothing of the platform's own.");
   return table;
+}
+
+const Timing* selected_of(const std::vector<const Timing*>& timings) {
+  const auto found =
+      std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
+  return found != timings.end() ? *found : nullptr;
+}
+
+/// Of one timing for each row, which may be null. A time that none of them has gets no column.
+void add_column(Table& table, const char* title, const std::vector<const Timing*>& timings, double Timing::*time,
+                const char* note = nullptr) {
+  const auto has_time = [&](const Timing* timing) { return timing != nullptr && timing->*time > 0; };
+  if (std::none_of(timings.begin(), timings.end(), has_time)) return;
+  table.header.emplace_back(title);
+  for (std::size_t row = 0; row < timings.size(); ++row)
+    table.rows[row].push_back(has_time(timings[row]) ? figure(timings[row]->*time) : "");
+  if (note != nullptr) table.notes.emplace_back(note);
+}
+
+void add_other_times(Table& table, const std::vector<const Timing*>& timings) {
+  add_column(table, "alone", timings, &Timing::alone_us, "\"alone\" is the time when launches do not overlap.");
+  add_column(table, "sustained", timings, &Timing::sustained_us, "\"sustained\" is the time under lasting load.");
 }
 
 }  // namespace
@@ -50,11 +73,11 @@ Table comparison(const Results& results) {
   Table table =
       speed_table(results, {"case", "us", "of floor", "native", "tile", "generic", "peer", "peer us", "speed-up"});
   const auto time_of = [](const Timing* timing) { return timing != nullptr ? figure(timing->time_us) : ""; };
+  std::vector<const Timing*> selected;
+  std::vector<const Timing*> peers;
   for (const auto& timings : by_case(results)) {
-    const auto found =
-        std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
-    const Timing* ours = found != timings.end() ? *found : nullptr;
-    const Timing* peer = best_of(timings, "peer");
+    const Timing* ours = selected.emplace_back(selected_of(timings));
+    const Timing* peer = peers.emplace_back(best_of(timings, "peer"));
     table.rows.push_back(
         {timings.front()->name, time_of(ours), ours != nullptr ? share(ours->floor_us, ours->time_us) : "",
          time_of(best_of(timings, "native")), time_of(best_of(timings, "tile")), time_of(best_of(timings, "generic")),
@@ -63,13 +86,44 @@ Table comparison(const Results& results) {
   }
   table.notes.insert(table.notes.begin(),
                      "\"us\" is the variant that plan picks; the speed-up is the fastest peer's time over it.");
+  add_other_times(table, selected);
+  add_column(table, "peer sustained", peers, &Timing::sustained_us);
+  return table;
+}
+
+Table speed_ups(const Results& results) {
+  struct Summary {
+    int cases = 0;
+    double log_sum = 0;
+    double worst = HUGE_VAL;
+    std::string worst_case;
+  };
+  std::map<std::string, Summary> operations;
+  for (const auto& timings : by_case(results)) {
+    const Timing* ours = selected_of(timings);
+    const Timing* peer = best_of(timings, "peer");
+    if (ours == nullptr || peer == nullptr) continue;
+    const double ratio = peer->time_us / ours->time_us;
+    Summary& own = operations[ours->op];
+    own = {own.cases + 1, own.log_sum + std::log(ratio), std::min(own.worst, ratio),
+           ratio < own.worst ? ours->name : own.worst_case};
+  }
+  Table table{
+      fmt::format("Speed-ups of {} on {} over the fastest peer in the same run", results.platform, results.device),
+      {"operation", "cases", "geometric mean", "worst", "worst case"}};
+  for (const auto& [op, own] : operations) {
+    table.rows.push_back({op, std::to_string(own.cases), fmt::format("{:.2f}", std::exp(own.log_sum / own.cases)),
+                          fmt::format("{:.2f}", own.worst), own.worst_case});
+  }
   return table;
 }
 
 Table timing_table(const Results& results) {
   Table table = speed_table(results, {"case", "variant", "us", "spread", "GB/s", "TFLOP/s", "of floor"});
+  std::vector<const Timing*> listed;
   for (const auto& timings : by_case(results)) {
     for (const Timing* timing : timings) {
+      listed.push_back(timing);
       table.rows.push_back({timing == timings.front() ? timing->name : "",
                             (timing->selected ? "* " : "  ") + timing->variant, figure(timing->time_us),
                             fmt::format("{:.1f}%", 100 * timing->spread),
@@ -78,6 +132,7 @@ Table timing_table(const Results& results) {
     }
   }
   table.notes.insert(table.notes.begin(), "* is the variant that plan picks.");
+  add_other_times(table, listed);
   return table;
 }
 

@@ -151,9 +151,9 @@ Tensor default_output(const Op& op, std::string_view /*output*/) {
 template <class Op>
 Operands operands_of(const Op& op) {
   Operands operands{Traits<Op>::form,        with_groups(op.a),
-          with_groups(op.a_scale), with_groups(op.b),
-          with_groups(op.b_scale), with_groups(op.out),
-          Traits<Op>::indices(op), greater<i64>(Traits<Op>::group_rows(op), 1)};
+                    with_groups(op.a_scale), with_groups(op.b),
+                    with_groups(op.b_scale), with_groups(op.out),
+                    Traits<Op>::indices(op), greater<i64>(Traits<Op>::group_rows(op), 1)};
   if constexpr (Traits<Op>::form == Form::dense) operands.constant_weights = op.constant_weights;
   return operands;
 }
@@ -187,7 +187,8 @@ Operation describe(const std::vector<TensorParameter>& indices, const std::vecto
 }  // namespace
 
 const Operation& fp8_gemm_operation() {
-  static const Operation operation = describe<Fp8Gemm>({}, {Attribute::constant_weights(offsetof(Fp8Gemm, constant_weights))});
+  static const Operation operation =
+      describe<Fp8Gemm>({}, {Attribute::constant_weights(offsetof(Fp8Gemm, constant_weights))});
   return operation;
 }
 

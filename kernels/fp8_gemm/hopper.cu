@@ -67,7 +67,7 @@ void launch(const Operands& op, const LaunchContext& context) {
                             static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
                             op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
                             op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows,
- op.constant_weights};
+                            op.constant_weights};
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);

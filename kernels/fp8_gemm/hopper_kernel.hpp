@@ -60,7 +60,8 @@ struct HopperKernel {
   }
 
   /// By one thread. What it does between a stage's release and its copies adds to their latency, so it does little.
-  static AW_DEVICE void fetch_tiles(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps, int lead) {
+  static AW_DEVICE void fetch_tiles(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps,
+                                    int lead) {
     const Problem& p = arguments.problem;
     const int boxes = lesser(work.parts * width / box_rows, ceil_div(p.n - work.column, +box_rows));
     const int bytes = (lesser(+bm, p.m) + boxes * box_rows) * scale_block;

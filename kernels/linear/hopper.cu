@@ -37,7 +37,7 @@ void launch(const Operands& op, const LaunchContext& context) {
       Problem::of(op),
       static_cast<int>(lesser<i64>(tiles_of(tile, op), context.device.multiprocessors / tile.cluster)),
       op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.out.shape(1) % 8 == 0,
- op.constant_weights};
+      op.constant_weights};
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   with_half_type(op.x.dtype(), [&](auto half) {

@@ -9,8 +9,12 @@ namespace {
 
 using linear::Operands;
 
-Operands operands_of(const Linear& op) { return {op.x, op.w, op.bias, op.out, op.activation, false, op.constant_weights}; }
-Operands operands_of(const GatedLinear& op) { return {op.x, op.w, {}, op.out, op.activation, true, op.constant_weights}; }
+Operands operands_of(const Linear& op) {
+  return {op.x, op.w, op.bias, op.out, op.activation, false, op.constant_weights};
+}
+Operands operands_of(const GatedLinear& op) {
+  return {op.x, op.w, {}, op.out, op.activation, true, op.constant_weights};
+}
 const char* name_of(const Operands& op) { return op.gated ? "gated_linear" : "linear"; }
 
 /// Checks the inputs, and gives the output's shape.
@@ -45,21 +49,19 @@ void check(const Operands& op) {
 
 template <class Op>
 Operation describe(const std::vector<TensorParameter>& more_inputs) {
-  Operation operation{name_of(operands_of(Op{})),
-                      {{"x", offsetof(Op, x), Role::input, Rows::up_to_planned},
-                       {"w", offsetof(Op, w), Role::input},
-                       {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
-                      {{"activation",
-                        offsetof(Op, activation),
-                        Attribute::Type::choice,
-                        {"none", "relu", "gelu", "gelu_tanh", "silu"}},
- Attribute::constant_weights(offsetof(Op, constant_weights))},
-                      clone_op<Op>,
-                      [](const Op& op) { check(operands_of(op)); },
-                      [](const Op& op, std::string_view /*output*/) {
-                        return Tensor(nullptr, op.x.dtype(), output_shape(operands_of(op)), op.x.device());
-                      },
-                      shared_variants<Op, Operands>(operands_of)};
+  Operation operation{
+      name_of(operands_of(Op{})),
+      {{"x", offsetof(Op, x), Role::input, Rows::up_to_planned},
+       {"w", offsetof(Op, w), Role::input},
+       {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
+      {{"activation", offsetof(Op, activation), Attribute::Type::choice, {"none", "relu", "gelu", "gelu_tanh", "silu"}},
+       Attribute::constant_weights(offsetof(Op, constant_weights))},
+      clone_op<Op>,
+      [](const Op& op) { check(operands_of(op)); },
+      [](const Op& op, std::string_view /*output*/) {
+        return Tensor(nullptr, op.x.dtype(), output_shape(operands_of(op)), op.x.device());
+      },
+      shared_variants<Op, Operands>(operands_of)};
   operation.tensors.insert(operation.tensors.end() - 1, more_inputs.begin(), more_inputs.end());
   operation.sizes = [](const Op& op) {
     return Sizes{{"m", op.x.shape(0), Size::Reach::up_to}, {"n", op.w.shape(0)}, {"k", op.x.shape(1)}};

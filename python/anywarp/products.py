@@ -12,7 +12,9 @@ _CONSTANT = "bool constant_weights"
 _linear = Operation("linear", "x w bias? out!", "str activation", _CONSTANT)
 _gated_linear = Operation("gated_linear", "x w out!", "str activation", _CONSTANT)
 _quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size", _CONSTANT)
-_quant_gemm_topk = Operation("quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k", _CONSTANT)
+_quant_gemm_topk = Operation(
+    "quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k", _CONSTANT
+)
 _quantize_weight = Operation("quantize_weight", "w q! scale! zero?!", "int bits", "int group_size")
 _quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
 _fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!", _CONSTANT)
@@ -42,7 +44,13 @@ def linear(
 
 
 def gated_linear(
-    x: Array, w: Array, *, activation: Activation = "gelu", constant_weights: bool = False, out: Optional[Array] = None, variant: str = ""
+    x: Array,
+    w: Array,
+    *,
+    activation: Activation = "gelu",
+    constant_weights: bool = False,
+    out: Optional[Array] = None,
+    variant: str = "",
 ) -> Array:
     """activation(x · w[:F]ᵀ) ⊙ (x · w[F:]ᵀ)."""
     if out is None:
@@ -111,7 +119,14 @@ def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = "") -> tuple[A
 
 
 def fp8_gemm(
-    a: Array, a_scale: Array, b: Array, b_scale: Array, *, constant_weights: bool = False, out: Optional[Array] = None, variant: str = ""
+    a: Array,
+    a_scale: Array,
+    b: Array,
+    b_scale: Array,
+    *,
+    constant_weights: bool = False,
+    out: Optional[Array] = None,
+    variant: str = "",
 ) -> Array:
     """a · bᵀ with block scales, in bf16 unless `out` says otherwise."""
     out = _product(out, a, b, "bfloat16")

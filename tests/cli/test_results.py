@@ -47,7 +47,14 @@ class Suites(CommandTest):
         self.assertIn((selected["variant"], "passed"), [(c["variant"], c["status"]) for c in written["checks"]])
         self.assert_refused("out of memory", "bench", "--shape", "m=1,n=2000000000,k=2000000000")
 
+    def test_bench_with_constant_weights(self):
+        self.assert_refused("none of these cases", "bench", "--op", "rope", "--constant-weights")
+        if "(emulated)" not in self.anywarp("info").stdout:
+            self.anywarp("bench", "--shape", "m=2,n=512,k=256", "--constant-weights", "--json", "r.json")
+            self.assertEqual({t["case"] for t in self.read_json("r.json")["timings"]}, {"int8.m2.n512.k256.constant"})
+
     def test_bad_usage(self):
+        self.assert_refused("near", "check", "--suite", "near")
         self.assert_refused("Usage")
         self.assert_refused("chek", "chek")
         self.assert_refused("slow", "check", "--suite", "slow")
@@ -102,6 +109,20 @@ class Report(CommandTest):
             self.report(results("hopper", "hardware", timings=timings)), r"head +10.0 +10.0 +fast +25.0 +2.50"
         )
         self.assertNotIn("head", self.report(results("volta", "proxy", timings=timings)))
+
+    def test_times_alone_and_sustained_have_columns_only_when_measured(self):
+        ours, peer = timing("tile.a", 10, True), timing("peer.a", 25, False)
+        self.assertNotIn("alone", self.report(results("hopper", "hardware", timings=[ours, peer])))
+        timings = [{**ours, "alone_us": 12, "sustained_us": 11}, {**peer, "sustained_us": 27}]
+        text = self.report(results("hopper", "hardware", timings=timings))
+        self.assertRegex(text, r"alone +sustained +peer sustained\n(.*\n)?head .* 2.50 +12.0 +11.0 +27.0")
+
+    def test_speed_ups_are_summed_up_by_operation(self):
+        timings = [timing("tile.a", 10, True), timing("peer.a", 80, False)]
+        timings += [{**own, "case": "slow"} for own in (timing("tile.a", 10, True), timing("peer.a", 5, False))]
+        self.assertRegex(
+            self.report(results("hopper", "hardware", timings=timings)), r"quant_gemm +2 +2.00 +0.50 +slow"
+        )
 
     def test_text_from_a_file_stays_text(self):
         text = self.report(results("volta", "proxy", checks=[check("a", "failed", detail="<b>|\x1b[2J[x](y)")]))

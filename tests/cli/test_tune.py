@@ -96,6 +96,11 @@ class Rules(CommandTest):
         self.assertIn(f"uses {self.variant}, by a rule of rules.json", self.run_with(json.dumps(self.file)))
         self.assertNotIn("by a rule", self.run_with(json.dumps(self.file), m=3))
 
+    def test_a_rule_for_a_retired_variant_gives_way_with_a_notice(self):
+        log = self.run_with(json.dumps({**self.file, "rules": [{**self.rule, "variant": "native.gone"}]}))
+        self.assertEqual(log.count("has a rule for native.gone, which this build lacks; using the default"), 1)
+        self.assertNotIn("by a rule", log)
+
     def test_a_hand_edited_file_reads_the_same(self):
         text = "\ufeff" + json.dumps(self.file, indent=2, sort_keys=True).replace("\n", "\r\n")
         self.assertIn("by a rule", self.run_with(text))

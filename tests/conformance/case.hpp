@@ -73,7 +73,8 @@ struct Drill {
   std::function<Problem()> changed;
 };
 
-enum class Suite { quick, full };
+/// `near` is only timed, and is derived from `full`.
+enum class Suite { quick, full, near };
 
 using Shape = std::vector<std::pair<std::string, i64>>;
 
@@ -104,9 +105,15 @@ struct Case {
 /// All that an operation adds to the catalogue.
 struct Family {
   std::vector<Case> cases;
-  /// The benchmark case for a user's own shape, which has these keys. Only the tuner gives any others.
+  /// The benchmark case for a user's own shape, which has these keys. The tuner and the near suite give others too.
   std::vector<std::string> shape_keys;
   std::function<Case(const std::map<std::string, i64>&)> benchmark;
 };
+
+/// Of a key that `Family::benchmark` may not be given.
+inline i64 size_or(const std::map<std::string, i64>& sizes, const std::string& key, i64 otherwise) {
+  const auto found = sizes.find(key);
+  return found != sizes.end() ? found->second : otherwise;
+}
 
 }  // namespace anywarp::conformance

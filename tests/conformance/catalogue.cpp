@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/registry.hpp"
+#include "tests/conformance/neighbours.hpp"
 
 namespace anywarp::conformance {
 
@@ -58,7 +59,12 @@ std::vector<Case> cases_to_check(std::string_view operation, Suite suite) {
 }
 
 std::vector<Case> cases_to_time(std::string_view operation, Suite suite) {
-  return cases_where(operation, [&](const Case& c) { return c.timed() && c.suite == suite; });
+  if (suite != Suite::near) return cases_where(operation, [&](const Case& c) { return c.timed() && c.suite == suite; });
+  std::vector<Case> cases;
+  for (const Family& family : families(operation)) {
+    for (Case& near : neighbours_of(family)) cases.push_back(std::move(near));
+  }
+  return cases;
 }
 
 Case case_of_sizes(std::string_view operation, const std::map<std::string, i64>& sizes) {

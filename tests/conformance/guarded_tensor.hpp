@@ -34,7 +34,7 @@ class GuardedTensor {
   Buffer withheld_;
   Tensor tensor_;
   i64 first_ = 0, span_ = 0;  // The bytes from the lowest element to the highest.
-  i64 origin_ = 0;  // The byte offset of element 0.
+  i64 origin_ = 0;            // The byte offset of element 0.
   bool dense_ = true;
   unsigned char poison_ = nan_poison;
 };

@@ -114,7 +114,7 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   const auto run = [&](int number) {
     emulation::choose_order(number);
     instance.reset(plan, poisons[number % 2]);
-    may_start_early && number > 0 ? instance.enqueue_behind_writer(plan) : enqueue();
+    may_start_early&& number > 0 ? instance.enqueue_behind_writer(plan) : enqueue();
     Outputs outputs = instance.outputs();
     if (const std::string fault = instance.damage(); !fault.empty()) throw Error(fault);
     return outputs;

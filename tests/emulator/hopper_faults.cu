@@ -4,9 +4,9 @@
 #include <array>
 
 #include "backends/cuda/sm90/ring.hpp"
+#include "backends/emulator/control.hpp"
 #include "core/selection.hpp"
 #include "kernels/registry.hpp"
-#include "backends/emulator/control.hpp"
 #include "tests/conformance/catalogue.hpp"
 #include "tests/conformance/instance.hpp"
 #include "tests/unit/errors.hpp"

@@ -31,7 +31,7 @@ def products():
     x, w, bias = normal(5, 256), normal(48, 256) / 16, normal(48)
     exact = x.float() @ w.float().T
     yield lambda: anywarp.linear(x, w, bias, activation="silu"), functional.silu(exact + bias)
-    yield lambda: anywarp.gated_linear(x, w), functional.gelu(exact[:, :24]) * exact[:, 24:]
+    yield lambda: anywarp.gated_linear(x, w, constant_weights=True), functional.gelu(exact[:, :24]) * exact[:, 24:]
     yield lambda: anywarp.quant_gemm(x, *anywarp.quantize_weight(w), bias=bias), exact + bias
     yield lambda: anywarp.quant_gemm_topk(x, *anywarp.quantize_weight(w), top_k=3)[0], exact.topk(3).values
     steps = (torch.arange(48 * 256, device=DEVICE).view(48, 256) * 7 % 16 - 5).bfloat16() / 64  # Exact in 4 bits.

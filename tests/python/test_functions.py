@@ -39,6 +39,7 @@ class Functions(unittest.TestCase):
             "has 7 dimensions": lambda: anywarp.linear(x, x.view(4, 8, 1, 1, 1, 1, 1)),
             "out is read-only": lambda: anywarp.linear(frozen.copy(), frozen.copy(), out=frozen),
             "unknown activation": lambda: anywarp.linear(x, x, activation="swish"),
+            "one of false, true": lambda: anywarp.linear(x, x, constant_weights=2),
             "unknown variant": lambda: anywarp.linear(x, x, variant="quick"),
             "have no float8_e4m3fn": lambda: anywarp.quantize_fp8(frozen),
         }.items():

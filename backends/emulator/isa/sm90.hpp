@@ -43,8 +43,9 @@ inline void follows_only_the_last_kernel() { emulator::overlap::learn(emulator::
 template <class Kernel, class Arguments>
 void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1) {
   emulator::enqueue(stream.native(), [blocks, arguments, cluster] {
-    emulator::run_grid({typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster, /*starts_early=*/true},
-                       [&] { Kernel::run(arguments); });
+    emulator::run_grid(
+        {typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster, /*starts_early=*/true},
+        [&] { Kernel::run(arguments); });
   });
 }
 

@@ -72,7 +72,8 @@ Case own_model(const std::map<std::string, i64>& size) {
   if (size.at("b") > 1000000 || size.at("b") * size.at("q") > 30000000) {
     fail("shape: b may be 1000000 at most, and b x q 30000000");
   }
-  Case timed = benchmark(size.at("b"), size.at("ctx"), size.at("q"), "split");
+  Case timed = benchmark(size.at("b"), size.at("ctx"), size.at("q"), size_or(size, "split", 1) != 0 ? "split" : "nhd",
+                         Suite::full, size_or(size, "window", 0));
   if (size.count("heads") == 0) return timed;
   Setup setup{Sequences(size.at("b"), {size.at("ctx"), size.at("q")})};
   use_model(setup, "split");

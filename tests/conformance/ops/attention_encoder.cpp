@@ -147,7 +147,7 @@ Family encoder_attention_family() {
   family.shape_keys = {"l"};
   family.benchmark = [](const auto& size) {
     if (size.at("l") > 1 << 24) fail("shape: l may be {} at most", 1 << 24);
-    return benchmark(size.at("l"), 0, Suite::full);
+    return benchmark(size.at("l"), size_or(size, "window", 0), Suite::full);
   };
   return family;
 }

@@ -174,7 +174,10 @@ Family quant_gemm_family() {
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
   for (const Case& grouped : grouped_quant_gemm_cases()) cases.push_back(grouped);
   family.shape_keys = {"m", "n", "k"};
-  family.benchmark = [](const auto& size) { return benchmark(size.at("m"), size.at("n"), size.at("k"), Suite::full); };
+  family.benchmark = [](const auto& size) {
+    const auto make = size_or(size, "bits", 8) == 4 ? nibble_benchmark : benchmark;
+    return make(size.at("m"), size.at("n"), size.at("k"), Suite::full);
+  };
   return family;
 }
 

@@ -81,15 +81,6 @@ Case sized(const Setup& s, Suite suite = Suite::quick) {
   return named(fmt::format("int{}.m{}.n{}.k{}.g{}", s.bits, s.m, s.n, s.k, s.group_size), s, {}, suite);
 }
 
-Case benchmark(i64 m, i64 n, i64 k, Suite suite) {
-  Case timed =
-      named(fmt::format("int4.m{}.n{}.k{}", m, n, k), {bf16, m, n, k, 4, 128, true, false, bf16, bf16}, {}, suite);
-  timed.large = true;
-  timed.shape = {{"m", m}, {"n", n}, {"k", k}, {"bits", 4}};
-  timed.work = {static_cast<double>(n * (k / 2 + 3 * k / 128) + 2 * m * (k + n)), 2 * static_cast<double>(m * n * k)};
-  return timed;
-}
-
 Case random_case(int seed) {
   Dice dice(seed);
   Setup s{dice.pick({f16, bf16}), dice.between(1, dice.pick<i64>({4, 20, 70})), dice.between(1, 140),
@@ -107,6 +98,15 @@ Case random_case(int seed) {
 }
 
 }  // namespace
+
+Case nibble_benchmark(i64 m, i64 n, i64 k, Suite suite) {
+  Case timed =
+      named(fmt::format("int4.m{}.n{}.k{}", m, n, k), {bf16, m, n, k, 4, 128, true, false, bf16, bf16}, {}, suite);
+  timed.large = true;
+  timed.shape = {{"m", m}, {"n", n}, {"k", k}, {"bits", 4}};
+  timed.work = {static_cast<double>(n * (k / 2 + 3 * k / 128) + 2 * m * (k + n)), 2 * static_cast<double>(m * n * k)};
+  return timed;
+}
 
 std::vector<Case> grouped_quant_gemm_cases() {
   const Setup small{bf16, 5, 20, 288, 4, 64};
@@ -133,11 +133,11 @@ std::vector<Case> grouped_quant_gemm_cases() {
       sized({bf16, 7, 40003, 4352, 4, 0, false, true, bf16, f32, 16}, Suite::full),
       sized({bf16, 17, 50257, 72}, Suite::full),
       sized({f16, 70000, 24, 48}, Suite::full),
-      benchmark(1, 4096, 1024, Suite::quick),
+      nibble_benchmark(1, 4096, 1024, Suite::quick),
   };
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(seed));
   for (const i64 n : {4096, 14336}) {
-    for (const i64 m : {1, 16}) cases.push_back(benchmark(m, n, 4096, Suite::full));
+    for (const i64 m : {1, 16}) cases.push_back(nibble_benchmark(m, n, 4096, Suite::full));
   }
   return cases;
 }

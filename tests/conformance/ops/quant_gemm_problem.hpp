@@ -22,6 +22,9 @@ struct QuantGemmData {
 /// often it would be in exact arithmetic on the quantised weights.
 Problem head_problem(DType half, i64 m, i64 n, i64 k);
 
+/// 4-bit weights in groups of 128.
+Case nibble_benchmark(i64 m, i64 n, i64 k, Suite suite);
+
 std::vector<Case> grouped_quant_gemm_cases();
 
 }  // namespace anywarp::conformance
