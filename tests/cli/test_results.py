@@ -115,7 +115,7 @@ class Report(CommandTest):
         self.assertNotIn("alone", self.report(results("hopper", "hardware", timings=[ours, peer])))
         timings = [{**ours, "alone_us": 12, "sustained_us": 11}, {**peer, "sustained_us": 27}]
         text = self.report(results("hopper", "hardware", timings=timings))
-        self.assertRegex(text, r"alone +sustained +peer sustained\n(.*\n)?head .* 2.50 +12.0 +11.0 +27.0")
+        self.assertRegex(text, r"alone +sustained +peer sustained\n +head .* 2.50 +12.0 +11.0 +27.0")
 
     def test_speed_ups_are_summed_up_by_operation(self):
         timings = [timing("tile.a", 10, True), timing("peer.a", 80, False)]
