@@ -24,6 +24,8 @@ class Call {
   Tensor& tensor(std::string_view name) { return parameter(name).of(op_.get()); }
   void set_attribute(std::string_view name, std::string_view value);
 
+  Tensor& tensor(const TensorParameter& own) { return own.of(op_.get()); }
+
   /// Gives each absent output, optional ones too, its default type and shape, and a null pointer.
   void add_default_outputs();
 

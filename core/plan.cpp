@@ -66,9 +66,14 @@ const std::string& AnyPlan::variant() const { return state_->variants.front()->n
 std::size_t AnyPlan::workspace_bytes() const { return state_->workspace_bytes; }
 
 void AnyPlan::run(const void* op, const Stream& stream, Workspace workspace) const {
+  check_arguments(*state_->operation, op);
+  check_within_plan(*state_->operation, state_->planned.get(), op);
+  run_as_planned(op, stream, workspace);
+}
+
+void AnyPlan::run_as_planned(const void* op, const Stream& stream, Workspace workspace) const {
   const Operation& operation = *state_->operation;
-  const Device device = check_arguments(operation, op);
-  check_within_plan(operation, state_->planned.get(), op);
+  const Device device = operation.tensors.front().of(op).device();
   check_pointers(operation, op);
   check_workspace(operation, workspace, state_->workspace_bytes);
   if (device.kind != state_->variants.front()->runs_on) {

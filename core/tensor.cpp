@@ -10,13 +10,19 @@ namespace {
 // Leaves room to multiply by an element size and to add up the axes without overflow.
 constexpr std::int64_t max_span = std::int64_t{1} << 56;
 
+/// Without a division, since a binding makes its tensors anew for every call.
+bool product_fits(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return !__builtin_mul_overflow(a, b, &product) && product <= max_span && product >= -max_span;
+}
+
 const Dims& checked_shape(const Dims& shape) {
   std::int64_t elements = 1;
   for (const std::int64_t extent : shape) {
     if (extent < 0 || extent > Tensor::max_extent) {
       fail("tensor: shape {} has a dimension outside 0 to {}", to_string(shape), Tensor::max_extent);
     }
-    if (extent > max_span / elements) fail("tensor: shape {} has more than 2^56 elements", to_string(shape));
+    if (!product_fits(extent, elements)) fail("tensor: shape {} has more than 2^56 elements", to_string(shape));
     elements *= std::max<std::int64_t>(extent, 1);
   }
   return shape;
@@ -72,8 +78,7 @@ Tensor::Tensor(const void* data, DType dtype, const Dims& shape, const Dims& str
     fail("tensor: shape {} needs {} strides; {} given", to_string(shape), shape.rank(), to_string(strides));
   }
   for (int axis = 0; axis < rank(); ++axis) {
-    const std::int64_t limit = max_span / std::max<std::int64_t>(shape[axis], 1);
-    if (strides[axis] > limit || strides[axis] < -limit) {
+    if (!product_fits(strides[axis], std::max<std::int64_t>(shape[axis], 1))) {
       fail("tensor: shape {} with strides {} spans more than 2^56 elements", to_string(shape), to_string(strides));
     }
   }

@@ -4,21 +4,21 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
 #include <map>
 #include <optional>
-#include <unordered_map>
 
 #include "core/call.hpp"
 #include "core/fail.hpp"
 #include "kernels/registry.hpp"
 #include "python/arrays.hpp"
+#include "python/plan_cache.hpp"
 
 namespace anywarp::python {
 namespace {
 
-/// Past this many, a cache starts again, so that changing shapes do not make it grow.
-constexpr std::size_t most_cached = 512;
+// Past these, a cache starts again, so that it does not grow.
+constexpr std::size_t most_streams = 512;
+constexpr std::size_t most_attribute_sets = 8;
 
 Stream stream_for(Device device, void* native) {
   // Never destroyed: by then the driver may be gone.
@@ -26,13 +26,28 @@ Stream stream_for(Device device, void* native) {
   const std::pair key{device.is_gpu() ? device.index : -1, native};
   const auto found = streams.find(key);
   if (found != streams.end()) return found->second;
-  if (streams.size() == most_cached) streams.clear();
+  if (streams.size() == most_streams) streams.clear();
   return streams.try_emplace(key, device, key.second).first->second;
 }
 
 std::string attribute_text(nb::handle value) {
   if (PyBool_Check(value.ptr())) return value.is(Py_True) ? "true" : "false";
   return text_of(value);
+}
+
+bool is_immutable(nb::handle value) {
+  PyObject* own = value.ptr();
+  return own == Py_None || PyBool_Check(own) || PyLong_CheckExact(own) || PyFloat_CheckExact(own) ||
+         PyUnicode_CheckExact(own);
+}
+
+bool same_values(const nb::tuple& given, const nb::tuple& known) {
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const nb::handle a = given[i];
+    const nb::handle b = known[i];
+    if (!a.is(b) && !(a.type().is(b.type()) && a.equal(b))) return false;
+  }
+  return true;
 }
 
 /// An operation, with the order in which Python gives its arguments.
@@ -48,14 +63,14 @@ class Binding {
            nb::handle bytes_like) {
     Views views;
     const Call call = bind(views, tensors, attributes);
-    const detail::AnyPlan plan = plan_for(call, variant);
+    const detail::AnyPlan plan = plans_.plan_for(call, variant);
     const Device device = tensors_.front()->of(call.op()).device();
     const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of) : nullptr);
     const Workspace workspace{views.scratch(tensors[0], device, plan.workspace_bytes(), bytes_like),
                               plan.workspace_bytes()};
     std::optional<nb::gil_scoped_release> others_may_run;
     if (!device.is_gpu()) others_may_run.emplace();
-    plan.run(call.op(), stream, workspace);
+    plan.run_as_planned(call.op(), stream, workspace);
   }
 
   void validate(const nb::tuple& tensors, const nb::tuple& attributes) {
@@ -75,57 +90,34 @@ class Binding {
     }
     Call call = with_attributes(attributes);
     for (std::size_t i = 0; i < tensors_.size(); ++i)
-      call.tensor(tensors_[i]->name) = views.of(tensors[i], name(), tensors_[i]->name);
+      call.tensor(*tensors_[i]) = views.of(tensors[i], name(), tensors_[i]->name);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       if (tensors_[i]->is_written(call.op())) Views::require_writable(tensors[i], name(), tensors_[i]->name);
     }
     return call;
   }
 
-  /// Attributes go through text, so the last call's are kept. Only immutable values can be known to be the same.
-  const Call& with_attributes(const nb::tuple& attributes) {
-    bool same = last_call_.has_value();
-    for (std::size_t i = 0; same && i < attributes_.size(); ++i) {
-      const nb::handle own = attributes[i];
-      const nb::handle last = last_attributes_[i];
-      const bool plain = own.is_none() || PyBool_Check(own.ptr()) || PyLong_CheckExact(own.ptr()) ||
-                         PyFloat_CheckExact(own.ptr()) || PyUnicode_CheckExact(own.ptr());
-      same = plain && own.type().is(last.type()) && own.equal(last);
+  /// Attributes go through text, so the last few sets are kept: a model's layers take turns with them.
+  Call with_attributes(const nb::tuple& attributes) {
+    for (const auto& [known, call] : recent_) {
+      if (same_values(attributes, known)) return call;
     }
-    if (same) return *last_call_;
     Call call = blank_;
+    bool immutable = true;
     for (std::size_t i = 0; i < attributes_.size(); ++i) {
       if (!attributes[i].is_none()) call.set_attribute(attributes_[i], attribute_text(attributes[i]));
+      immutable = immutable && is_immutable(attributes[i]);
     }
-    last_attributes_ = attributes;
-    return last_call_.emplace(std::move(call));
-  }
-
-  detail::AnyPlan plan_for(const Call& call, const std::string& variant) {
-    key_ = variant;
-    const auto add = [&](auto value) { key_.append(reinterpret_cast<const char*>(&value), sizeof value); };
-    for (const TensorParameter* parameter : tensors_) {
-      const Tensor& tensor = parameter->of(call.op());
-      // Alignment is part of it, since it decides which variants decline.
-      add(std::array<int, 5>{tensor.present() ? tensor.rank() : -1, static_cast<int>(tensor.dtype()),
-                             static_cast<int>(tensor.device().kind), tensor.device().index,
-                             static_cast<int>(reinterpret_cast<std::uintptr_t>(tensor.data()) % 16)});
-      for (int axis = 0; axis < tensor.rank(); ++axis) add(std::array{tensor.shape(axis), tensor.stride(axis)});
-    }
-    for (const Attribute& attribute : call.operation().attributes) add(attribute.value(call.op()).value_or(-1e300));
-    const auto found = plans_.find(key_);
-    if (found != plans_.end()) return found->second;
-    if (plans_.size() == most_cached) plans_.clear();
-    return plans_.emplace(key_, call.plan({variant})).first->second;
+    if (recent_.size() == most_attribute_sets) recent_.clear();
+    if (immutable) recent_.emplace_back(attributes, call);
+    return call;
   }
 
   Call blank_;
-  std::optional<Call> last_call_;
-  nb::tuple last_attributes_;
+  std::vector<std::pair<nb::tuple, Call>> recent_;
   std::vector<const TensorParameter*> tensors_;
   std::vector<std::string> attributes_;
-  std::unordered_map<std::string, detail::AnyPlan> plans_;
-  std::string key_;
+  PlanCache plans_;
 };
 
 }  // namespace

@@ -21,11 +21,12 @@ def shape_of(array: Array) -> tuple[int, ...]:
 def empty(like: Array, shape: Sequence[int], dtype: Optional[str] = None) -> Array:
     """On the device of `like`, and in its type unless one is named."""
     if is_torch(like):
+        sizes = shape or ((),)  # PyTorch parses separate sizes sooner than a tuple, but needs at least one argument.
         if dtype is None:
-            return like.new_empty(shape)
+            return like.new_empty(*sizes)
         import torch
 
-        return like.new_empty(shape, dtype=getattr(torch, dtype))
+        return like.new_empty(*sizes, dtype=getattr(torch, dtype))
     if not hasattr(like, "__array_function__"):
         raise Error(f"cannot make an output like a {type(like).__name__}; pass PyTorch, NumPy or CuPy arrays")
     import numpy

@@ -51,6 +51,24 @@ class Functions(unittest.TestCase):
         results = [anywarp.linear(x, -x, activation=own).item() for own in ("none", "relu", "relu", "none")]
         self.assertEqual(results, [-4, 0, 0, -4])
 
+    def test_many_sets_of_attributes_take_turns(self):
+        x, weight = numpy.ones((1, 8), numpy.float16), numpy.ones(8, numpy.float16)
+        for root in [*range(2, 22), *range(21, 1, -1)]:
+            self.assertAlmostEqual(anywarp.add_norm(x, weight, kind="rms", eps=root**2 - 1.0)[0, 0], 1 / root, 3)
+
+    def test_a_cached_plan_lets_no_bad_call_through(self):
+        x, w, out = normal(8, 8), normal(8, 8), normal(8, 8)
+        for words, arguments in {
+            "overlaps x": (x, w, x),
+            "last stride": (x, w.T, out),
+            "must not overlap": (x, w, out[:1].expand(8, 8)),
+            "has type i32": (x, torch.zeros(8, 8, dtype=torch.int32), out),
+            "has shape": (x, w, out[:4]),
+        }.items():
+            anywarp.linear(x, w, out=out)
+            with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
+                anywarp.linear(*arguments[:2], out=arguments[2])
+
     def test_validating_reads_the_indices(self):
         table = normal(2, 4, dtype=torch.float32)
         arguments = normal(1, 1, 8), normal(1, 1, 8), table, table, indices([5])

@@ -36,6 +36,8 @@ class AnyPlan {
   const std::string& variant() const;
   std::size_t workspace_bytes() const;
   void run(const void* op, const Stream& stream, Workspace workspace) const;
+  /// For a caller who knows that `op` differs from the planned one in its pointers alone. Only those are checked.
+  void run_as_planned(const void* op, const Stream& stream, Workspace workspace) const;
 
  private:
   struct State;
