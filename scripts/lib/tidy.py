@@ -26,6 +26,7 @@ def compiled_files(build: str) -> list[str]:
 def cuda_flags(device_code: bool) -> list[str]:
     includes = [".", "core/include", "backends/cuda", "backends/cuda/sm80", "platforms/hopper"]
     flags = ["-std=c++17", *(f"-I{folder}" for folder in [*includes, *Path("kernels").glob("*/include")])]
+    flags += ["-DANYWARP_OVERLAPS_LAUNCHES"]  # As platforms/hopper/platform.cmake does.
     toolkit = Path("build/bi-v100-stand-in/stand-in").resolve()
     flags += [f"-isystem{toolkit}/include", f"-idirafter{toolkit}/empty"]
     return flags + (
