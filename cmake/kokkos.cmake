@@ -35,12 +35,23 @@ endif()
 if(Kokkos_ENABLE_CUDA)
   # These are for a link by nvcc_wrapper. Our Kokkos files are compiled as CUDA, and linked like any other.
   set_target_properties(Kokkos::kokkoscore PROPERTIES INTERFACE_LINK_OPTIONS "")
+elseif(Kokkos_ENABLE_HIP)
+  find_path(ANYWARP_ROCM_BITCODE ockl.bc HINTS "${ANYWARP_ROCM_PATH}" "${ANYWARP_ROCM_PATH}/lib/${CMAKE_LIBRARY_ARCHITECTURE}"
+            PATH_SUFFIXES amdgcn/bitcode NO_DEFAULT_PATH)
+  if(NOT ANYWARP_ROCM_BITCODE)
+    message(FATAL_ERROR "A Kokkos for HIP needs ROCm's device libraries, and there is no ockl.bc under ${ANYWARP_ROCM_PATH}. "
+                        "Install rocm-device-libs, or set ANYWARP_ROCM_BITCODE to its folder.")
+  endif()
 endif()
 
 function(anywarp_kokkos_sources target)
   if(Kokkos_ENABLE_CUDA)
     anywarp_device_sources(${target} ${ARGN})
     target_compile_options(${target} PRIVATE --extended-lambda)
+  elseif(Kokkos_ENABLE_HIP)
+    # Unlike our kernels, Kokkos calls ROCm's device libraries.
+    list(TRANSFORM ANYWARP_DEVICE_FLAGS REPLACE "^-nogpulib$" "--rocm-device-lib-path=${ANYWARP_ROCM_BITCODE}")
+    anywarp_device_sources(${target} ${ARGN})
   else()
     target_sources(${target} PRIVATE ${ARGN})
     # Strict C++ mode would keep the compiler from fusing a multiply with an add.

@@ -37,6 +37,7 @@ std::unique_lock<std::mutex> lock_host();
 /// A Kernel is a functor with `team_size`, `vector_length` and `scratch_bytes`.
 template <class Kernel>
 void launch(const Space& space, i64 teams, const Kernel& kernel) {
+  static_assert(Kernel::team_size * Kernel::vector_length <= 1024, "no GPU starts a larger team");
   if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
   const auto turn = lock_host();
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<Kernel::team_size * Kernel::vector_length>> policy(
