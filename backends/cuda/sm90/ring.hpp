@@ -19,7 +19,7 @@ inline constexpr int warp_arrivals = 1;
 /// By a whole warp. It counts as `warp_arrivals`.
 AW_DEVICE void arrive_as_warp(Barrier barrier) {
   __syncwarp();
-  if (simt::thread_index() % 32 < warp_arrivals) barrier.arrive();
+  if (warp_arrivals > 1 || simt::thread_index() % 32 == 0) barrier.arrive();
 }
 
 /// A position in a ring of stages that one producer fills and several consumer warps drain. Each side steps its own.
