@@ -15,7 +15,8 @@ struct CachePolicy {
     if (eviction == Eviction::first) {
       asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy.bits));
     } else if (eviction == Eviction::normal) {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy.bits));
+      // Not evict_normal: reads of one line by many blocks are then no longer merged on their way to the L2.
+      asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(policy.bits));
     } else {
       asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy.bits));
     }
