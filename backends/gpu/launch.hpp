@@ -9,7 +9,8 @@
 namespace anywarp::simt {
 
 /// What a kernel does first.
-__device__ __forceinline__ void follow_earlier_kernels() {}
+template <class Kernel, class Arguments>
+__device__ __forceinline__ void follow_earlier_kernels(const Arguments& /*arguments*/) {}
 
 inline void start(const void* kernel, const Stream& stream, i64 blocks, int threads, int shared_bytes,
                   const void* arguments) {

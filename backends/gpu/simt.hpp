@@ -58,7 +58,7 @@ template <class Kernel, class Arguments>
 __global__ void __launch_bounds__(Kernel::threads,
                                   vendor::occupancy_bound(Kernel::threads, Kernel::blocks_per_multiprocessor))
     entry(const AW_KERNEL_ARGUMENT Arguments arguments) {
-  follow_earlier_kernels();
+  follow_earlier_kernels<Kernel>(arguments);
   Kernel::run(arguments);
 }
 

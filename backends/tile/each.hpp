@@ -8,9 +8,16 @@ template <class Items>
 struct Each {
   static constexpr int threads = 256, blocks_per_multiprocessor = 4, shared_bytes = 0;
 
+  static AW_DEVICE i64 index() { return i64{simt::block_index()} * threads + simt::thread_index(); }
+
+  /// For items that have a `name_inputs(index, function)` of their own.
+  template <class Own, class Function>
+  static AW_DEVICE auto name_inputs(const Own& items, Function function) -> decltype(items.name_inputs(0, function)) {
+    if (index() < items.count()) items.name_inputs(index(), function);
+  }
+
   static AW_DEVICE void run(const Items& items) {
-    const i64 index = i64{simt::block_index()} * threads + simt::thread_index();
-    if (index < items.count()) items.template apply<GlobalMemory>(index);
+    if (index() < items.count()) items.template apply<GlobalMemory>(index());
   }
 };
 

@@ -72,8 +72,25 @@ struct HeldKernel {
     for_each_live(p, [&](int held, int piece) { pieces[held] = from.load_whole<Memory>(row, piece); });
   }
 
+  static AW_DEVICE i64 own_row() { return i64{simt::block_index()} * rows + simt::thread_index() / row_threads; }
+
+  /// A thread's share of a row is 32 values.
+  template <class Function>
+  static AW_DEVICE void name_inputs(const Problem& p, Function function) {
+    const int column = 8 * held_pieces * Group::rank();
+    if (own_row() >= p.rows || column >= p.width) return;
+    const auto name = [&](const FloatRows& from) {
+      if (from.data != nullptr) function(from.data + own_row() * from.pitch + column * (from.wide ? 4 : 2));
+    };
+    name(p.x);
+    name(p.residual);
+    if (simt::block_index() > 0) return;
+    name(p.weight);
+    name(p.bias);
+  }
+
   static AW_DEVICE void run(const Problem& p) {
-    const i64 row = i64{simt::block_index()} * rows + simt::thread_index() / row_threads;
+    const i64 row = own_row();
     if (row >= p.rows) return;
     // Where all else is halves too, nothing has to ask for a type.
     if (!wide && !p.weight.wide && !p.bias.wide && !p.out.wide) {

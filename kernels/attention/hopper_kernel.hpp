@@ -201,12 +201,6 @@ class HopperKernel {
     template <int columns>
     using Sums = tile::Sums<tile::Atom, 1, columns / 8>;
 
-    /// A warp's atoms side by side are laid out as a warpgroup product's sums are.
-    template <class Atoms>
-    static AW_DEVICE auto& flat(Atoms& sums) {
-      return reinterpret_cast<float(&)[Atoms::registers]>(sums.atom);
-    }
-
     AW_DEVICE void wait_turn() const {
       if constexpr (consumers == 2) sm90::wait_at(1 + warpgroup_, 2 * sm90::warpgroup_threads);
     }

@@ -11,6 +11,12 @@ namespace anywarp::attention {
 /// Lets the compiler see that a whole warp takes the same branch.
 AW_DEVICE int uniform(int value) { return tile::Warp::of_lane(value, 0); }
 
+/// A warp's atoms side by side are laid out as a warpgroup product's sums are.
+template <class Atoms>
+AW_DEVICE auto& flat(Atoms& sums) {
+  return reinterpret_cast<float(&)[Atoms::registers]>(sums.atom);
+}
+
 template <class T, int head>
 class WarpRows {
  public:

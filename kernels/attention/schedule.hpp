@@ -71,9 +71,12 @@ struct Unit {
 };
 
 /// The keys of a block that the token at `position` sees.
+AW_SHARED_CODE KeyRange visible_keys(const KeyBlock& block, int position, int behind, int ahead) {
+  return {greater(block.begin, position - behind) - block.first,
+          lesser(block.end - 1, position + ahead) + 1 - block.first};
+}
 AW_SHARED_CODE KeyRange visible_keys(const Problem& p, const KeyBlock& block, int position) {
-  return {greater(block.begin, position - p.behind) - block.first,
-          lesser(block.end - 1, position + p.ahead) + 1 - block.first};
+  return visible_keys(block, position, p.behind, p.ahead);
 }
 
 /// The table's entry for a live position, or the page of the new keys.
@@ -130,8 +133,12 @@ struct Schedule {
       return 16 * ceil_div<i64>(likely_units * parts, resident) * (ceil_div(blocks, parts) + 2) + merge;
     };
     int best = 1;
+    i64 least = cost(1);
     for (int parts = 2, most = lesser(most_parts(p), blocks); parts <= most; ++parts) {
-      if (cost(parts) < cost(best)) best = parts;
+      if (const i64 own = cost(parts); own < least) {
+        best = parts;
+        least = own;
+      }
     }
     return {tile_rows, block_keys, static_cast<int>(tiles), best, static_cast<float*>(workspace)};
   }

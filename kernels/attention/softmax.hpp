@@ -53,23 +53,26 @@ class Softmax {
           sum += slope * (distance + static_cast<float>(tile::Atom::carried_key(col)));
         });
       }
-      if (!masked) continue;
-      const KeyRange all = visible_keys(p, block, position);
-      const KeyRange own{all.begin - lane_key, all.end - lane_key};
-      if constexpr (tile::Atom::has_matrix_loads && col_atoms <= 16) {
-        // A lane has two keys of each eight. As the bits of a word, each takes one instruction to hide.
-        const auto below = [](int key) {
-          const int count = greater(lesser(2 * (key >> 3) + lesser(key & 7, 2), 32), 0);
-          return static_cast<u32>((std::uint64_t{1} << count) - 1);
-        };
-        const u32 visible = below(own.end) & ~below(own.begin);
-        products.for_each_offset_in_row(held, [&](int col, float& sum) {
-          sum = (visible >> (col / 4 + col % 2) & 1) != 0 ? sum : minus_infinity();
-        });
-      } else {
-        products.for_each_offset_in_row(
-            held, [&](int col, float& sum) { sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity(); });
-      }
+      if (masked) hide_outside(visible_keys(p, block, position), held, lane_key, products);
+    }
+  }
+
+  /// Hides a row's scores outside `visible`. `lane_key` is the block's index of this lane's first key.
+  template <int col_atoms>
+  static AW_DEVICE void hide_outside(KeyRange visible, int held, int lane_key, Sums<col_atoms>& scores) {
+    const KeyRange own{visible.begin - lane_key, visible.end - lane_key};
+    if constexpr (tile::Atom::has_matrix_loads && col_atoms <= 16) {
+      // A lane has two keys of each eight. As the bits of a word, each takes one instruction to hide.
+      const auto below = [](int key) {
+        const int count = greater(lesser(2 * (key >> 3) + lesser(key & 7, 2), 32), 0);
+        return static_cast<u32>((std::uint64_t{1} << count) - 1);
+      };
+      const u32 kept = below(own.end) & ~below(own.begin);
+      scores.for_each_offset_in_row(
+          held, [&](int col, float& sum) { sum = (kept >> (col / 4 + col % 2) & 1) != 0 ? sum : minus_infinity(); });
+    } else {
+      scores.for_each_offset_in_row(
+          held, [&](int col, float& sum) { sum = own.holds(tile::Atom::carried_key(col)) ? sum : minus_infinity(); });
     }
   }
 
@@ -195,6 +198,9 @@ class Softmax {
     AW_UNROLL
     for (float& kept : kept_) kept = 1;
   }
+
+  /// What a row's sums are multiplied by, once they have seen all its keys and there is no sink.
+  AW_DEVICE float normaliser(int held) const { return reciprocal(seen_[held].sum) * unlift * kept_[held]; }
 
   /// Closes a row. `factor` is what its sums still have to be multiplied by.
   AW_DEVICE RowTarget target_of(const Arguments& a, const Unit& unit, int held, float factor) const {

@@ -30,13 +30,15 @@ const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
 /// presets as long, so it is left out.
 double estimated_ns(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
   const i64 tiles = tiles_of(tile, op.runs(), op.group_rows, op.n());
-  const i64 resident = device.multiprocessors / tile.cluster;
+  // A cluster lies within one of eight groups of multiprocessors, whose sizes are even but may leave two over from
+  // three.
+  const i64 resident = greater(device.multiprocessors - (tile.cluster > 2 ? 16 : 0), tile.cluster) / tile.cluster;
   const double waves = static_cast<double>(ceil_div(tiles * tile.parts, resident)) / tile.parts;
   // Half tiles load a third more for each product.
   const double half_wave_cost = waves == std::floor(waves) ? 0 : 0.1;
   const bool splits = tile.sharing == Sharing::k;
   const auto steps = static_cast<double>(ceil_div<i64>(op.k(), scale_block * (splits ? tile.cluster : 1)));
-  const double ends_ns = splits ? 2000 : 0.03 * tile.rows * tile.width * tile.parts;
+  const double ends_ns = (splits ? 1500 : 0) + 0.03 * tile.rows * tile.width * tile.parts;
   return (waves + half_wave_cost) * (steps * tile.step_ns + ends_ns);
 }
 
@@ -54,6 +56,12 @@ std::string name_of(const ScaledTile& tile) {
   return tile.sharing == Sharing::weights ? name + ".pair" : name;
 }
 
+bool scales_in_chunks(const Operands& op) {
+  const MatrixStack scales = MatrixStack::of(op.a_scale);
+  const auto start = static_cast<i64>(reinterpret_cast<std::uintptr_t>(scales.data));
+  return scales.row_pitch == 4 && op.m() % 4 == 0 && (start | scales.column_pitch | scales.group_pitch) % 16 == 0;
+}
+
 template <int preset>
 void launch(const Operands& op, const LaunchContext& context) {
   using Kernel = HopperKernel<preset>;
@@ -67,7 +75,8 @@ void launch(const Operands& op, const LaunchContext& context) {
                             static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
                             op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
                             op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows,
-                            op.constant_weights};
+                            op.constant_weights,
+                            scales_in_chunks(op)};
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);

@@ -17,6 +17,7 @@ struct HopperArguments {
   bool staged_stores;    // Whether `out` is mapped.
   bool streams_weights;  // Whether each weight is read once.
   bool constant_weights;
+  bool scales_in_chunks;  // Whether each four rows of a_scale are an aligned chunk.
 };
 
 template <int preset>
@@ -43,7 +44,7 @@ struct HopperKernel {
   static constexpr int a_bytes = bm * scale_block, part_bytes = width * scale_block,
                        stage_bytes = a_bytes + parts * part_bytes;
   static constexpr int output_base = stages * stage_bytes;
-  static constexpr int inbox_base = output_base + warps / k_parts * Output::warp_bytes;
+  static constexpr int inbox_base = output_base + ceil_div(warps, k_parts) * Output::warp_bytes;
   // A stage's notes: a's scales, two of b's for each part, and the Work that starts there.
   static constexpr int b_scales_at = 4 * bm, work_at = b_scales_at + 16, note_bytes = work_at + sizeof(Work);
   static constexpr int notes_base = inbox_base + Merge::inbox_bytes(k_parts);
@@ -111,24 +112,36 @@ struct HopperKernel {
   }
 
   /// By a whole warp.
-  static AW_DEVICE void fetch_scales(const Problem& p, Ring ring, const Work& work, Steps steps) {
+  static AW_DEVICE void fetch_scales(const HopperArguments& arguments, Ring ring, const Work& work, Steps steps) {
+    const Problem& p = arguments.problem;
     const int lane = tile::lane_index();
-    const int scale_row = lesser((work.column + lane / 2 * width) / scale_block + lane % 2, (p.n - 1) / scale_block);
-    const char* b_scale = p.b_scale.at(work.segment.group, scale_row, steps.first);
-    const char* a_scale = p.a_scale.at(work.segment.batch, work.row + lane, steps.first);
-    sm90::wait_for_earlier_kernels();
-    AW_ROLLED
-    for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
-      const sm90::Barrier filled = ring.wait_free();
-      const int notes = notes_base + ring.stage() * note_bytes;
-      AW_UNROLL
-      for (int row = 0; row < bm; row += 32) {
-        if (row + lane < p.m) sm90::copy_word(notes + 4 * (row + lane), a_scale + row * p.a_scale.row_pitch);
+    const int block = (work.column + lane / 2 * width) / scale_block + lane % 2;
+    const char* b_scale = p.b_scale.at(work.segment.group, lesser(block, (p.n - 1) / scale_block), steps.first);
+    const auto fetch_all = [&](int rows_a_lane, auto copy_a_scales) {
+      const char* a_scale = p.a_scale.at(work.segment.batch, work.row + rows_a_lane * lane, steps.first);
+      sm90::wait_for_earlier_kernels();
+      AW_ROLLED
+      for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
+        const sm90::Barrier filled = ring.wait_free();
+        const int notes = notes_base + ring.stage() * note_bytes;
+        copy_a_scales(notes + 4 * rows_a_lane * lane, a_scale);
+        if (lane < 4) sm90::copy_word(notes + b_scales_at + 4 * lane, b_scale);
+        filled.arrive_after_copies();
+        a_scale += p.a_scale.column_pitch;
+        b_scale += p.b_scale.column_pitch;
       }
-      if (lane < 4) sm90::copy_word(notes + b_scales_at + 4 * lane, b_scale);
-      filled.arrive_after_copies();
-      a_scale += p.a_scale.column_pitch;
-      b_scale += p.b_scale.column_pitch;
+    };
+    if (arguments.scales_in_chunks) {
+      fetch_all(4, [&](int offset, const char* first) {
+        if (4 * lane < lesser(+bm, p.m)) sm90::copy_chunk(offset, first);
+      });
+    } else {
+      fetch_all(1, [&](int offset, const char* first) {
+        AW_UNROLL
+        for (int row = 0; row < bm; row += 32) {
+          if (row + lane < p.m) sm90::copy_word(offset + 4 * row, first + row * p.a_scale.row_pitch);
+        }
+      });
     }
   }
 
@@ -146,7 +159,7 @@ struct HopperKernel {
       if (scales) {
         if (prefetches) prefetch(arguments, work, steps);
         prefetches = false;
-        fetch_scales(p, ring, work, steps);
+        fetch_scales(arguments, ring, work, steps);
       } else if (sm90::elect_one()) {
         fetch_tiles(arguments, ring, work, steps, lead);
       }
@@ -168,40 +181,68 @@ struct HopperKernel {
     }
   }
 
-  /// sums += block · scales. Columns from `boundary` on lie in the second of b's blocks.
-  static AW_DEVICE void add_scaled(Sums& sums, const Sums& block, float2 a_scales, float2 b_scales, int boundary) {
-    AW_UNROLL
-    for (int first = 0; first < width; first += scale_grain) {
-      const float b_scale = first == 0 || first < boundary ? b_scales.x : b_scales.y;
-      const float factors[2] = {a_scales.x * b_scale, a_scales.y * b_scale};
-      AW_UNROLL
-      for (int i = first / 2; i < (first + scale_grain) / 2; ++i) sums[i] += block[i] * factors[i / 2 % 2];
-    }
-  }
+  /// A thread's share of a stage's notes.
+  struct Scales {
+    float a[2];
+    float4 b;
 
-  template <int live_parts>
-  static AW_DEVICE void multiply(Sums (&sums)[parts], Ring& ring, int steps, int column, int warp) {
-    AW_ROLLED
-    for (int step = 0; step < steps; ++step, ring.advance()) {
-      ring.wait_filled();
+    static AW_DEVICE Scales of(const Ring& ring, int warp) {
       const int notes = notes_base + ring.stage() * note_bytes;
-      const int own_scale = notes + 4 * (16 * warp + tile::lane_index() / 4);
-      const float2 a_scales{simt::load_shared<float>(own_scale), simt::load_shared<float>(own_scale + 32)};
-      const auto a = sm90::SharedOperand::at(ring.stage() * stage_bytes + warp / 4 * 64 * scale_block);
+      const int own = notes + 4 * (16 * warp + tile::lane_index() / 4);
+      return {{simt::load_shared<float>(own), simt::load_shared<float>(own + 32)},
+              simt::load_shared<float4>(notes + b_scales_at)};
+    }
+
+    /// sums += block · scales, for a tile that starts at `column`.
+    AW_DEVICE void add(Sums& sums, const Sums& block, int part, int column) const {
+      const int boundary = scale_block - (column + part * width) % scale_block;
       AW_UNROLL
-      for (int part = 0; part < live_parts; ++part) {
-        const auto b = sm90::SharedOperand::at(ring.stage() * stage_bytes + a_bytes + part * part_bytes);
-        const auto b_scales = simt::load_shared<float2>(notes + b_scales_at + 8 * part);
+      for (int first = 0; first < width; first += scale_grain) {
+        const float b_scale = first == 0 || first < boundary ? (part == 0 ? b.x : b.z) : (part == 0 ? b.y : b.w);
+        const float factors[2] = {a[0] * b_scale, a[1] * b_scale};
+        AW_UNROLL
+        for (int i = first / 2; i < (first + scale_grain) / 2; ++i) sums[i] += block[i] * factors[i / 2 % 2];
+      }
+    }
+  };
+
+  /// Parts `first` to `end` of a tile that starts at `column`. The matrix unit may be idle from a warpgroup's last
+  /// addition to its next product, so the next stage is looked at before, while the last product runs.
+  template <int first, int end>
+  static AW_DEVICE void multiply(Sums (&sums)[parts], Ring& ring, int steps, int column, int warp, bool releases) {
+    auto a = sm90::SharedOperand::at(ring.stage() * stage_bytes + warp / 4 * 64 * scale_block);
+    auto b = sm90::SharedOperand::at(ring.stage() * stage_bytes + a_bytes);
+    Scales next{};
+    bool ready = false;
+    AW_ROLLED
+    for (int step = 0; step < steps; ++step) {
+      if (!ready) {
+        ring.wait_filled();
+        next = Scales::of(ring, warp);
+      }
+      const Scales scales = next;
+      const int stage = ring.stage();
+      AW_UNROLL
+      for (int part = first; part < end; ++part) {
         Sums block;
         sm90::pin(block);
         sm90::begin_products();
         AW_UNROLL
-        for (int k = 0; k < scale_block; k += 32) sm90::multiply_fp8(block, a.advanced(k), b.advanced(k), k > 0);
+        for (int k = 0; k < scale_block; k += 32)
+          sm90::multiply_fp8(block, a.advanced(k), b.advanced(part * part_bytes + k), k > 0);
         sm90::commit_products();
+        if (part == end - 1) {
+          ring.advance();
+          const int apart = ring.stage() == 0 ? (1 - stages) * stage_bytes : stage_bytes;
+          a = a.advanced(apart);
+          b = b.advanced(apart);
+          ready = ring.is_filled() & (step + 1 < steps);
+          if (ready) next = Scales::of(ring, warp);
+        }
         sm90::wait_products<0>();
         sm90::pin(block);
-        if (part == live_parts - 1) paired ? ring.release_to_pair(ring.stage()) : ring.release(ring.stage());
-        add_scaled(sums[part], block, a_scales, b_scales, scale_block - (column + part * width) % scale_block);
+        if (part == end - 1 && releases) paired ? ring.release_to_pair(stage) : ring.release(stage);
+        scales.add(sums[part], block, part, column);
         sm90::pin(sums[part]);
       }
     }
@@ -249,7 +290,7 @@ struct HopperKernel {
   }
 
   static AW_DEVICE void consume(const HopperArguments& arguments, Ring ring, const Merge& merge, int warp) {
-    const Steps steps = own_steps(arguments.problem);
+    const int steps = own_steps(arguments.problem).end - own_steps(arguments.problem).first;
     int slot = 0;
     while (true) {
       ring.wait_filled();
@@ -257,14 +298,18 @@ struct HopperKernel {
       const auto live_parts = static_cast<int>(simt::shuffle(work.parts, 0));
       if (live_parts == 0) break;
       Sums sums[parts] = {};
-      if (parts == 1 || live_parts == parts) {
-        multiply<parts>(sums, ring, steps.end - steps.first, work.column, warp);
-      } else {
-        multiply<1>(sums, ring, steps.end - steps.first, work.column, warp);
-      }
+      // The first part runs ahead at the end, so that its rows have left shared memory when the second's come.
+      constexpr int lead_steps = 2;
+      const bool has_second = parts > 1 && live_parts > 1;
+      const int apart = has_second ? lesser(steps, +lead_steps) : steps;
+      if constexpr (parts > 1) multiply<0, parts>(sums, ring, steps - apart, work.column, warp, /*releases=*/true);
+      Ring behind = ring;
+      multiply<0, 1>(sums, ring, apart, work.column, warp, /*releases=*/!has_second);
       if (k_parts > 1 && !merge.merge(sums[0], warp)) continue;
       store(arguments, sums[0], work, 0, warp, slot);
-      if (parts > 1 && live_parts > 1) store(arguments, sums[parts - 1], work, 1, warp, slot);
+      if (!has_second) continue;
+      multiply<parts - 1, parts>(sums, behind, apart, work.column, warp, /*releases=*/true);
+      store(arguments, sums[parts - 1], work, 1, warp, slot);
     }
     Output::finish();
   }

@@ -35,8 +35,8 @@ struct HopperKernel {
   using Ring = sm90::Ring<stages>;
   using Sums = float[width / 2];
   /// Lane l holds the bias of columns l, l + 32 and so on.
-  using Biases = u32[width / 32];
-  static_assert(width % 32 == 0 && half % part_width == 0);
+  using Biases = u32[(width + 31) / 32];
+  static_assert(width % 16 == 0 && half % part_width == 0);
 
   static constexpr int token_bytes = bm * sm90::box_row_bytes, box_bytes = half * sm90::box_row_bytes;
   static constexpr int stage_bytes = token_bytes + 2 * box_bytes, output_base = stages * stage_bytes;

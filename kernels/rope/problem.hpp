@@ -39,24 +39,45 @@ struct Pairs {
 
   AW_SHARED_CODE i64 count() const { return i64{tokens} * heads * groups; }
 
+  /// Two items share 64 bytes of their vector.
+  template <class Function>
+  AW_SHARED_CODE void name_inputs(i64 index, Function function) const {
+    const Item own = item(index);
+    if (own.first % 16 == 0) function(own.vector + 2 * own.first);
+    if (positions == nullptr && own.token < cos.live && own.head == 0) {
+      function(cos.row(own.token) + 4 * own.first);
+      function(sin.row(own.token) + 4 * own.first);
+    }
+  }
+
   template <class Memory>
   AW_SHARED_CODE void apply(i64 index) const {
-    const auto quotient = [](i64 a, const Divisor& b) { return a <= INT32_MAX ? static_cast<int>(a) / b : a / i64{b}; };
-    const i64 vector = quotient(index, groups);
-    const i64 token = quotient(vector, heads);
-    rotate<Memory>(token, vector - token * heads, 8 * (index - vector * groups));
+    const Item own = item(index);
+    rotate<Memory>(own.token, own.vector, own.first);
   }
 
  private:
+  struct Item {
+    int token, head;
+    u32 first;  // Of its pairs.
+    T* vector;
+  };
+
+  AW_SHARED_CODE Item item(i64 index) const {
+    const auto quotient = [](i64 a, const Divisor& b) { return a <= INT32_MAX ? static_cast<int>(a) / b : a / i64{b}; };
+    const i64 vector = quotient(index, groups);
+    const auto token = static_cast<int>(quotient(vector, heads));
+    const auto head = static_cast<u32>(vector - i64{token} * heads);
+    const bool is_query = head < q_heads;
+    char* data = HeadVectors::either(is_query, q, k).at(0, token, static_cast<int>(is_query ? head : head - q_heads));
+    return {token, static_cast<int>(head), static_cast<u32>(8 * (index - vector * groups)), reinterpret_cast<T*>(data)};
+  }
+
   template <class Memory>
-  AW_SHARED_CODE void rotate(u32 token, u32 head, u32 first) const {
+  AW_SHARED_CODE void rotate(int token, T* vector, u32 first) const {
     const int row = positions != nullptr
                         ? greater(lesser(Memory::template load<int>(positions + token), cos.live - 1), 0)
-                        : static_cast<int>(token) % period;
-    const bool is_query = head < q_heads;
-    T* vector =
-        reinterpret_cast<T*>(HeadVectors::either(is_query, q, k)
-                                 .at(0, static_cast<int>(token), static_cast<int>(is_query ? head : head - q_heads)));
+                        : token % period;
     const float* cosines = reinterpret_cast<const float*>(cos.row(row)) + first;
     const float* sines = reinterpret_cast<const float*>(sin.row(row)) + first;
     T* left = vector + (interleaved ? 2 * first : first);

@@ -47,19 +47,20 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 // The one with the least estimated time is the default.
 // Columns: rows, width, parts, stages, staged parts, sharing, cluster, nanoseconds a step.
 inline constexpr ScaledTile fp8_gemm_native[] = {
-    // Without multicast these would be 10% to 20% slower, held back by the L2.
-    {128, 128, 2, 4, 1, pair, 2, 770},
-    {128, 192, 1, 4, 1, pair, 2, 600},
+    // Without multicast these would be 3% to 5% slower.
+    {128, 128, 2, 4, 1, pair, 2, 730},
+    {128, 192, 1, 4, 1, pair, 2, 570},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
-    {128, 128, 2, 4, 1, alone, 1, 850},
-    {128, 192, 1, 4, 1, alone, 1, 660},
-    {128, 128, 1, 5, 1, alone, 1, 470},
-    {128, 128, 1, 5, 1, split_k, 2, 440},
-    {128, 64, 1, 8, 1, split_k, 2, 310},
-    {64, 192, 1, 6, 1, alone, 1, 480},
-    {64, 64, 1, 12, 1, alone, 1, 200},
-    {64, 128, 1, 8, 1, split_k, 2, 330},
-    {64, 64, 1, 12, 1, split_k, 2, 200},
+    {128, 192, 1, 4, 1, alone, 1, 590},
+    {128, 128, 1, 5, 1, alone, 1, 410},
+    {128, 64, 1, 8, 1, alone, 1, 240},
+    {128, 112, 1, 6, 1, split_k, 2, 370},
+    {128, 64, 1, 8, 1, split_k, 2, 240},
+    {128, 64, 1, 8, 1, split_k, 3, 240},
+    {64, 192, 1, 6, 1, alone, 1, 400},
+    {64, 64, 1, 12, 1, alone, 1, 175},
+    {64, 128, 1, 8, 1, split_k, 2, 280},
+    {64, 64, 1, 12, 1, split_k, 2, 185},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
@@ -96,18 +97,25 @@ inline constexpr AttentionTile attention_native[] = {
     {64, 128, 4, 64, 128, 1, any_m, any_grid},
 };
 
+// Columns: rows, stages, blocks a multiprocessor, grid.
+inline constexpr EncoderTile encoder_native[] = {
+    // Two consumers halve the reads of keys.
+    {128, 4, 2, fills_card},
+    // A longer ring beats a third block.
+    {64, 4, 2, any_grid},
+};
+
 // The one with the least estimated time is the default.
 // Columns: rows, width, stages, cluster.
 inline constexpr HalfTile linear_native[] = {
-    // Large products.
+    // Large products. Within one wave, multicast costs more than it saves.
     {128, 256, 4, 2},
     // Widths that fill the card in one wave, for a thousand tokens.
-    {128, 192, 4, 2},
-    {128, 160, 5, 2},
+    {128, 192, 4, 1},
+    {128, 144, 5, 1},
     // One tile of M, or a narrow layer.
     {128, 128, 6, 1},
     {64, 96, 8, 1},
-    {64, 96, 8, 2},
 };
 
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.

@@ -36,6 +36,16 @@ struct HalfTile {
   int cluster;  // Two blocks share their weights, through multicast.
 };
 
+/// A block of the native encoder attention.
+struct EncoderTile {
+  static constexpr int head_size = 64, box_rows = 64;
+
+  int rows;  // 64 for each consumer.
+  int stages;
+  int blocks_per_multiprocessor;
+  GemmTile::Grid grid;
+};
+
 namespace presets {
 
 inline constexpr auto alone = ScaledTile::Sharing::nothing;

@@ -55,6 +55,16 @@ struct Barrier {
   AW_DEVICE void arrive_in_block(int rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(address, rank)) : "memory");
   }
+  /// Whether `wait` would return at once. If so, this serves in its place.
+  AW_DEVICE bool is_done(u32 parity) const {
+    u32 done;
+    asm volatile(
+        "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+        : "=r"(done)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return done != 0;
+  }
   AW_DEVICE void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred done;\n"

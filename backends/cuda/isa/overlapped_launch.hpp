@@ -15,6 +15,11 @@ __device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepc
 /// By every thread, before it reads or writes global memory.
 __device__ __forceinline__ void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
+/// Into the L2 alone. Every write passes through that, so this is safe before the wait.
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// States, for the emulator to check, that the last kernel waited before it let this one start. What that kernel does
 /// not write may then be read before the wait.
 __device__ __forceinline__ void follows_only_the_last_kernel() {}
@@ -23,9 +28,24 @@ __device__ __forceinline__ void follows_only_the_last_kernel() {}
 
 namespace anywarp::simt {
 
-/// What a kernel does first, unless it has work that can be done before the wait.
-__device__ __forceinline__ void follow_earlier_kernels() {
+struct Prefetch {
+  __device__ __forceinline__ void operator()(const void* address) const { sm90::prefetch_line(address); }
+};
+
+template <class Kernel, class Arguments>
+__device__ __forceinline__ auto prefetch_inputs(const Arguments& arguments, int /*preferred*/)
+    -> decltype(Kernel::name_inputs(arguments, Prefetch{})) {
+  Kernel::name_inputs(arguments, Prefetch{});
+}
+template <class Kernel, class Arguments>
+__device__ __forceinline__ void prefetch_inputs(const Arguments& /*arguments*/, long /*otherwise*/) {}
+
+/// What a tile kernel does first. One that has `name_inputs(arguments, function)` calls that with addresses that it
+/// will read, and they are brought into the L2 during the wait.
+template <class Kernel, class Arguments>
+__device__ __forceinline__ void follow_earlier_kernels(const Arguments& arguments) {
   sm90::let_next_kernel_start();
+  prefetch_inputs<Kernel>(arguments, 0);
   sm90::wait_for_earlier_kernels();
 }
 

@@ -69,12 +69,11 @@ AW_DEVICE void load_bytes(int offset, const void* address, int bytes, Barrier fi
       : "memory");
 }
 
-// Into the L2 alone. Every write passes through that, so these are safe before `wait_for_earlier_kernels`.
+/// As `prefetch_line`.
 AW_DEVICE void prefetch_box(const Box& box, CachePolicy policy) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(&box.map),
                "r"(box.col), "r"(box.row), "r"(box.group), "l"(policy.bits));
 }
-AW_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Copies a box out from `offset`.
 AW_DEVICE void store_box(const Box& box, int offset) {

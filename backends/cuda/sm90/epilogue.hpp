@@ -10,7 +10,9 @@ namespace anywarp::sm90 {
 /// A warp has room for `slots` parts of `width` columns.
 template <int width, int slots>
 struct StagedOutput {
-  static constexpr int box_columns = width % 64 == 0 ? 64 : width % 32 == 0 ? 32 : 16;
+  // The copy engine is slow on rows of 32 bytes, so an odd width is one box, which cannot be swizzled.
+  static constexpr int box_columns = width % 64 == 0 ? 64 : width;
+  static_assert(width % 8 == 0);
   static constexpr int box_rows = 16, row_bytes = 2 * box_columns, box_bytes = box_rows * row_bytes;
   static constexpr int slot_bytes = 2 * box_rows * width, warp_bytes = slots * slot_bytes;
 
@@ -21,14 +23,20 @@ struct StagedOutput {
     if (lane == 0) wait_stores<slots - 1>();
     __syncwarp();
     const int row = lane % 16;
-    const int swizzle = row * row_bytes / 128 % (row_bytes / 16);
+    const int swizzle = can_swizzle(row_bytes) ? row * row_bytes / 128 % (row_bytes / 16) : 0;
     AW_UNROLL
-    for (int column = 0; column < width; column += 16) {
+    for (int column = 0; column + 16 <= width; column += 16) {
       const int chunk = column % box_columns / 8 + lane / 16;
       const int offset = slot_offset + column / box_columns * box_bytes + row * row_bytes + 16 * (chunk ^ swizzle);
       const float* own = sums + column / 2;
       store_matrices(offset, {{narrow_pair<T>(own[0], own[1]), narrow_pair<T>(own[2], own[3]),
                                narrow_pair<T>(own[4], own[5]), narrow_pair<T>(own[6], own[7])}});
+    }
+    AW_UNROLL
+    for (int lower = 0; lower < width % 16 / 4; ++lower) {
+      const float* own = sums + width / 2 - 4 + 2 * lower;
+      simt::store_shared(slot_offset + (lane / 4 + 8 * lower + 1) * row_bytes - 16 + lane % 4 * 4,
+                         narrow_pair<T>(own[0], own[1]));
     }
     publish_shared_writes();
     __syncwarp();
@@ -52,7 +60,9 @@ template <int registers, int warps>
 class ClusterMerge {
  public:
   static constexpr int barrier_bytes = 8 * warps, warp_bytes = 128 * registers;
-  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) { return warps / blocks * (blocks - 1) * warp_bytes; }
+  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) {
+    return ceil_div(warps, blocks) * (blocks - 1) * warp_bytes;
+  }
 
   AW_DEVICE ClusterMerge(int blocks, int inbox, int barriers) : blocks_(blocks), inbox_(inbox), barriers_(barriers) {}
 

@@ -84,6 +84,7 @@ class Ring {
     }
   }
 
+  AW_DEVICE bool is_filled() const { return full(stage_).is_done(parity_); }
   AW_DEVICE void wait_filled() const { full(stage_).wait(parity_); }
   /// By every consumer warp, whole, once it has read the stage.
   AW_DEVICE void release(int stage) const { arrive_as_warp(empty(stage)); }

@@ -31,7 +31,7 @@ TensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes) {
                      size_of(stack.dtype()),
                      box_rows,
                      box_bytes,
-                     /*swizzled=*/true});
+                     can_swizzle(box_bytes)});
 }
 
 }  // namespace anywarp::sm90

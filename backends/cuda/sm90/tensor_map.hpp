@@ -5,10 +5,16 @@
 #include <anywarp/tensor.hpp>
 #include <cstdint>
 
+#include "backends/numeric.hpp"
+
 namespace anywarp::sm90 {
 
 /// A box's rows are this long, and its 16-byte chunks are swizzled by the row: chunk ^ (row % 8).
 inline constexpr int box_row_bytes = 128;
+
+AW_SHARED_CODE constexpr bool can_swizzle(int box_bytes) {
+  return box_bytes == 32 || box_bytes == 64 || box_bytes == 128;
+}
 
 /// The driver's CUtensorMap, or the emulator's MapShape.
 struct alignas(64) TensorMap {
@@ -32,7 +38,7 @@ TensorMap encode_map(const MapShape& shape);
 /// rows ascend in steps of 16 bytes.
 bool can_map(const Tensor& matrices);
 
-/// Copies boxes of `box_rows` rows, at most 256, of 32, 64 or 128 bytes. What lies outside a matrix is not stored,
+/// Copies boxes of `box_rows` rows, at most 256, swizzled if they can be. What lies outside a matrix is not stored,
 /// and is loaded as zeros; but rows outside it load many times slower than rows inside.
 TensorMap map_matrices(const Tensor& matrices, int box_rows, int box_bytes = box_row_bytes);
 

@@ -90,6 +90,12 @@ void Barrier::arrive_after_copies() const {
   arrive();
 }
 
+bool Barrier::is_done(u32 parity) const {
+  const bool done = (barrier_at(address).completed & 1) != parity;
+  if (done) wait(parity);
+  return done;
+}
+
 void Barrier::wait(u32 parity) const {
   const Phases& phases = barrier_at(address);
   emulator::wait_until([&] { return (phases.completed & 1) != parity; }, "a phase of a barrier in shared memory");

@@ -72,6 +72,7 @@ struct Barrier {
   void arrive_expecting(int bytes) const;
   void arrive_after_copies() const;
   void arrive_in_block(int rank) const { Barrier{address_in_block(address, rank)}.arrive(); }
+  bool is_done(u32 parity) const;
   void wait(u32 parity) const;
 
   /// For the emulated copies: writes bytes that this barrier counts.

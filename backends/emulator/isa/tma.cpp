@@ -14,7 +14,8 @@ struct Transfer {
   static Transfer of(const Box& box, int offset, int stack = 0) {
     Transfer transfer{{}, box.row, box.col, box.group, offset, stack};
     std::memcpy(&transfer.shape, &box.map, sizeof(MapShape));
-    if (offset % (8 * transfer.shape.box_bytes) != 0 || box.col * transfer.shape.element_bytes % 16 != 0) {
+    const int alignment = transfer.shape.swizzled ? 8 * transfer.shape.box_bytes : 128;
+    if (offset % alignment != 0 || box.col * transfer.shape.element_bytes % 16 != 0) {
       emulator::fault(fmt::format("misaligned box: column {} at shared byte {}", box.col, offset));
     }
     return transfer;

@@ -133,6 +133,8 @@ Family encoder_attention_family() {
       climbing("scores_climb_past_2_to_the_20", DType::bf16, 0x1p20),
       named("padded_batch", {{150, 67, 0, 7}, 150, 1}),
       named("narrow_window", {{200}, 210, 1, 128, 9, DType::f16}),
+      named("windows_skip_blocks", {{397, 129}, 400, 1, 64, 70}),
+      named("window_of_one", {{64, 193}, 193, 1, 64, 1, DType::f16}),
       named("lengths_out_of_range", {{-3, 2147483647, 10}, 9}),
       named("no_tokens", {{0}, 0}),
       named("threads_and_streams", small, {8, 1}),
