@@ -35,7 +35,10 @@ struct Variant {
   std::function<const char*(OpRef)> declines;
   /// Whether it is a good default for a problem that it can compute.
   std::function<bool(OpRef, const DeviceInfo&)> suits;
+  /// Enough for any smaller problem too.
   std::function<std::size_t(OpRef)> workspace_bytes;
+  /// Whether it uses any of that for this very problem. Taken to be so when absent.
+  std::function<bool(OpRef, const DeviceInfo&)> uses_workspace;
   /// Work that must not happen inside graph capture; `plan` calls it.
   std::function<void(Device)> prepare;
   std::function<void(OpRef, const LaunchContext&)> launch;

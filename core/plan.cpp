@@ -61,6 +61,18 @@ AnyPlan::AnyPlan(const Operation& operation, const void* op, const PlanOptions& 
   state_ = std::make_shared<const State>(std::move(state));
 }
 
+AnyPlan AnyPlan::narrowed() const {
+  const Variant& chosen = *state_->variants.front();
+  const void* op = state_->planned.get();
+  const DeviceInfo& device = usable_device(state_->operation->tensors.front().of(op).device());
+  const bool uses_workspace = chosen.workspace_bytes && !writes_nothing(*state_->operation, op) &&
+                              (!chosen.uses_workspace || chosen.uses_workspace(OpRef{op}, device));
+  AnyPlan narrow = *this;
+  narrow.state_ = std::make_shared<const State>(
+      State{state_->operation, state_->planned, {&chosen}, uses_workspace ? chosen.workspace_bytes(OpRef{op}) : 0});
+  return narrow;
+}
+
 const std::string& AnyPlan::variant() const { return state_->variants.front()->name; }
 
 std::size_t AnyPlan::workspace_bytes() const { return state_->workspace_bytes; }

@@ -21,6 +21,7 @@ std::vector<Variant> shared_variants(Shared (*convert)(const Op&)) {
     adapt(variant.declines);
     adapt(variant.suits);
     adapt(variant.workspace_bytes);
+    adapt(variant.uses_workspace);
     adapt(variant.launch);
   }
   return variants;

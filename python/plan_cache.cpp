@@ -52,7 +52,7 @@ detail::AnyPlan PlanCache::plan_for(const Call& call, const std::string& variant
   const auto found = plans_.find(key_);
   if (found != plans_.end()) return found->second;
   if (plans_.size() == most_plans) plans_.clear();
-  return plans_.emplace(key_, call.plan({variant})).first->second;
+  return plans_.emplace(key_, call.plan({variant}).narrowed()).first->second;
 }
 
 }  // namespace anywarp::python

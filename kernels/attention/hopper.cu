@@ -79,15 +79,20 @@ const char* reason_to_decline(const Problem& p) {
   return p.q.format.packed && p.out.format.packed && new_mapped && cache_mapped ? nullptr : rows_must_ascend;
 }
 
+constexpr bool merges_pairs(const AttentionTile& config) { return config.rows == 128; }
+
+Schedule schedule_of(const AttentionTile& config, const Problem& p, const DeviceInfo& device, void* workspace) {
+  return Schedule::of(p, config.rows, config.keys, device.multiprocessors, workspace, merges_pairs(config));
+}
+
 template <int preset>
 void launch(const Problem& p, const LaunchContext& context) {
   if (p.sequences == 0) return;
   constexpr AttentionTile config = presets::attention_native[preset];
   const int multiprocessors = context.device.multiprocessors;
-  const Arguments a{p, Schedule::of(p, config.rows, config.keys, multiprocessors, context.workspace.data,
-                                    /*merges_pairs=*/config.rows == 128)};
+  const Arguments a{p, schedule_of(config, p, context.device, context.workspace.data)};
   const auto units = static_cast<int>(a.schedule.units(p));
-  const bool paired = config.rows == 128 && a.schedule.parts == 2;
+  const bool paired = merges_pairs(config) && a.schedule.parts == 2;
   const HopperArguments arguments{maps_of(p, p.k_cache, p.k),
                                   maps_of(p, p.v_cache, p.v),
                                   a,
@@ -181,6 +186,10 @@ std::vector<Variant> native_variants<attention::Problem>() {
       DeviceInfo pairs = device;
       if (!p.encoder && lesser(p.expected_keys, p.behind) >= 4 * HopperTile<64>::keys) pairs.multiprocessors /= 2;
       return alone(OpRef{&p}, pairs);
+    };
+    variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
+      const AttentionTile& config = presets::attention_native[preset];
+      return p.sequences > 0 && schedule_of(config, p, device, nullptr).parts > (merges_pairs(config) ? 2 : 1);
     };
     variant.declines = reason_to_decline;
     variant.launch = launch<preset>;

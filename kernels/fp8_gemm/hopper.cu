@@ -10,6 +10,9 @@ namespace {
 
 using Sharing = ScaledTile::Sharing;
 
+/// With fewer weights, a prefetch loses more in the copy engine's queue than it gains.
+constexpr i64 least_prefetched_bytes = i64{24} * MiB;
+
 /// Of whole clusters, over `runs` runs of `rows`.
 i64 tiles_of(const ScaledTile& tile, i64 runs, i64 rows, i64 n) {
   return runs *
@@ -26,8 +29,16 @@ const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
   return ceil_div<i64>(op.k(), scale_block) < tile.cluster ? "K is too short to split" : nullptr;
 }
 
-/// Waves of tiles, each with its steps along K and what it costs to start and end. Reading the weights takes all
-/// presets as long, so it is left out.
+/// For the weights and the output. A further tile of M finds the weights in the L2, at about half the cost.
+double memory_ns(const ScaledTile& tile, const Operands& op) {
+  constexpr double bytes_a_ns = 4200;  // Above an H100's, so that the products must keep up with room to spare.
+  const auto passes = static_cast<double>(tiles_of(tile, 1, op.group_rows, 1));
+  return static_cast<double>(op.runs() * op.n()) *
+         (static_cast<double>(op.k()) * (passes + 1) / 2 + 2 * static_cast<double>(op.group_rows)) / bytes_a_ns;
+}
+
+/// Waves of tiles, each with its steps along K and what it costs to start and end; or the memory, if that is slower.
+/// The last step and the last stores overlap with neither.
 double estimated_ns(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
   const i64 tiles = tiles_of(tile, op.runs(), op.group_rows, op.n());
   // A cluster lies within one of eight groups of multiprocessors, whose sizes are even but may leave two over from
@@ -39,7 +50,9 @@ double estimated_ns(const ScaledTile& tile, const Operands& op, const DeviceInfo
   const bool splits = tile.sharing == Sharing::k;
   const auto steps = static_cast<double>(ceil_div<i64>(op.k(), scale_block * (splits ? tile.cluster : 1)));
   const double ends_ns = (splits ? 1500 : 0) + 0.03 * tile.rows * tile.width * tile.parts;
-  return (waves + half_wave_cost) * (steps * tile.step_ns + ends_ns);
+  const double idle_consumer_cost = 2 * op.group_rows <= tile.rows ? 1.15 : 1;
+  const double products_ns = (waves + half_wave_cost) * (steps * tile.step_ns + ends_ns) * idle_consumer_cost;
+  return std::max(products_ns, memory_ns(tile, op)) + tile.step_ns + ends_ns;
 }
 
 bool is_quickest(const ScaledTile& tile, const Operands& op, const DeviceInfo& device) {
@@ -68,15 +81,17 @@ void launch(const Operands& op, const LaunchContext& context) {
   constexpr ScaledTile tile = Kernel::config;
   const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
   const i64 resident = context.device.multiprocessors / tile.cluster;
-  HopperArguments arguments{sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
-                            sm90::map_matrices(op.b, Kernel::box_rows),
-                            {},
-                            Problem::of(op),
-                            static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
-                            op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
-                            op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows,
-                            op.constant_weights,
-                            scales_in_chunks(op)};
+  HopperArguments arguments{
+      sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
+      sm90::map_matrices(op.b, Kernel::box_rows),
+      {},
+      Problem::of(op),
+      static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
+      op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
+      op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows,
+      op.constant_weights,
+      scales_in_chunks(op),
+      op.form == Form::dense && !op.constant_weights && op.n() * op.k() >= least_prefetched_bytes};
   if (arguments.staged_stores)
     arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
   sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);

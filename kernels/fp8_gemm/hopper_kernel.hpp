@@ -18,6 +18,7 @@ struct HopperArguments {
   bool streams_weights;  // Whether each weight is read once.
   bool constant_weights;
   bool scales_in_chunks;  // Whether each four rows of a_scale are an aligned chunk.
+  bool prefetches;
 };
 
 template <int preset>
@@ -96,8 +97,7 @@ struct HopperKernel {
     }
   }
 
-  /// By a whole warp, while the earlier kernels end: each lane brings one step's weights into the L2. More steps, or
-  /// narrower tiles, lose more in the copy engine's queue than they gain.
+  /// By a whole warp, while the earlier kernels end: each lane brings one step's weights into the L2.
   static AW_DEVICE void prefetch(const HopperArguments& arguments, const Work& work, Steps steps) {
     const Problem& p = arguments.problem;
     const int step = steps.first + tile::lane_index();
@@ -153,7 +153,7 @@ struct HopperKernel {
     // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
     if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
-    bool prefetches = width >= 128 && p.form == Form::dense && !arguments.constant_weights;
+    bool prefetches = arguments.prefetches;
     int lead = arguments.constant_weights ? Ring::head_start : 0;
     for_each_work<bm, width, parts>(p, place, [&](const Work& work) {
       if (scales) {
@@ -236,7 +236,7 @@ struct HopperKernel {
           const int apart = ring.stage() == 0 ? (1 - stages) * stage_bytes : stage_bytes;
           a = a.advanced(apart);
           b = b.advanced(apart);
-          ready = ring.is_filled() & (step + 1 < steps);
+          ready = ring.is_filled();
           if (ready) next = Scales::of(ring, warp);
         }
         sm90::wait_products<0>();

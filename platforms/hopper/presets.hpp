@@ -47,7 +47,7 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 // The one with the least estimated time is the default.
 // Columns: rows, width, parts, stages, staged parts, sharing, cluster, nanoseconds a step.
 inline constexpr ScaledTile fp8_gemm_native[] = {
-    // Without multicast these would be 3% to 5% slower.
+    // Without multicast these would be up to 12% slower.
     {128, 128, 2, 4, 1, pair, 2, 730},
     {128, 192, 1, 4, 1, pair, 2, 570},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
@@ -57,9 +57,7 @@ inline constexpr ScaledTile fp8_gemm_native[] = {
     {128, 112, 1, 6, 1, split_k, 2, 370},
     {128, 64, 1, 8, 1, split_k, 2, 240},
     {128, 64, 1, 8, 1, split_k, 3, 240},
-    {64, 192, 1, 6, 1, alone, 1, 400},
     {64, 64, 1, 12, 1, alone, 1, 175},
-    {64, 128, 1, 8, 1, split_k, 2, 280},
     {64, 64, 1, 12, 1, split_k, 2, 185},
 };
 

@@ -37,8 +37,10 @@ class Operation:
     def __call__(self, tensors: tuple[Any, ...], attributes: tuple[Any, ...], variant: str) -> None:
         if self.is_traced is not None and self.is_traced():
             self.operator(*tensors, *attributes, variant)
-        else:
+        elif _validating.get():
             self.run(tensors, attributes, variant)
+        else:
+            self.binding.run(tensors, attributes, variant, stream_of, bytes_like)
 
     def run(self, tensors: tuple[Any, ...], attributes: tuple[Any, ...], variant: str) -> None:
         if _validating.get():

@@ -100,10 +100,10 @@ def add_norm(
 ) -> Array:
     """Adds `residual` into x, if there is one, and returns x normalised: in the call's half type, if it has one."""
     if out is None:
-        halves = [
-            own for own in (x, residual, weight, bias) if getattr(getattr(own, "dtype", None), "itemsize", 0) == 2
-        ]
-        out = empty(halves[0] if halves else x, shape_of(x))
+        for like in (x, residual, weight, bias, x):
+            if getattr(getattr(like, "dtype", None), "itemsize", 0) == 2:
+                break
+        out = empty(like, shape_of(x))
     _add_norm((x, residual, weight, bias, out), (kind, eps), variant)
     return out
 

@@ -24,7 +24,12 @@ _fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!")
 
 
 def _product(out: Optional[Array], x: Array, w: Array, dtype: Optional[str] = None) -> Array:
-    return empty(x, shape_of(x)[:-1] + shape_of(w)[-2:-1], dtype) if out is None else out
+    if out is not None:
+        return out
+    # The usual case saves a microsecond by asking nothing else.
+    if dtype is None and hasattr(x, "new_empty") and x.ndim == getattr(w, "ndim", 0) == 2:
+        return x.new_empty(x.shape[0], w.shape[0])
+    return empty(x, shape_of(x)[:-1] + shape_of(w)[-2:-1], dtype)
 
 
 def linear(

@@ -104,7 +104,8 @@ Verdict Trial::check(const Variant& variant, bool with_measures) {
 void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict, bool with_measures) {
   const Drill& drill = case_.drill;
   const Device device = instance.stream().device();
-  const detail::AnyPlan plan = instance.call().plan({variant.name});
+  // Later runs get no more workspace than the variant says that it uses.
+  detail::AnyPlan plan = instance.call().plan({variant.name});
   std::function<void()> enqueue = [&] { instance.enqueue(plan); };
   if (drill.captured) {
     instance.reset(plan, poisons[0]);
@@ -113,6 +114,7 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   const bool may_start_early = build().platform.overlaps_launches && device.is_gpu() && !case_.large && !drill.captured;
   const auto run = [&](int number) {
     emulation::choose_order(number);
+    if (number == 1 && !drill.captured) plan = plan.narrowed();
     instance.reset(plan, poisons[number % 2]);
     may_start_early&& number > 0 ? instance.enqueue_behind_writer(plan) : enqueue();
     Outputs outputs = instance.outputs();

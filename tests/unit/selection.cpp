@@ -69,6 +69,14 @@ TEST_SUITE("unit") {
     if (default_device().is_gpu()) CHECK_REFUSED(plan(problem(4, 4), {"tile.roomy", 1024}), "and 1024 are allowed");
   }
 
+  TEST_CASE("a narrowed plan has neither fallbacks nor their workspace") {
+    const auto narrowed = [](const Recorder& op) { return detail::AnyPlan(Recorder::operation(), &op, {}).narrowed(); };
+    const Recorder odd = problem(4, 3, true);
+    CHECK(narrowed(problem(4, 3)).workspace_bytes() == 64);
+    CHECK(narrowed(problem(4, 4)).workspace_bytes() == 0);
+    CHECK_REFUSED(narrowed(problem(4, 4)).run(&odd, Stream(default_device()), {}), "no variant of this plan can take");
+  }
+
   TEST_CASE("run falls back, within the workspace that the plan asked for") {
     const auto planned = plan(problem(4, 4));
     REQUIRE(planned.workspace_bytes() == 64);

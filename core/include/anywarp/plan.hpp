@@ -38,6 +38,8 @@ class AnyPlan {
   void run(const void* op, const Stream& stream, Workspace workspace) const;
   /// For a caller who knows that `op` differs from the planned one in its pointers alone. Only those are checked.
   void run_as_planned(const void* op, const Stream& stream, Workspace workspace) const;
+  /// For the same caller, if the pointers also keep their alignment: it has no fallbacks, and no workspace for them.
+  AnyPlan narrowed() const;
 
  private:
   struct State;
