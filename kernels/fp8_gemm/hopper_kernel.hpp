@@ -151,7 +151,10 @@ struct HopperKernel {
     const Problem& p = arguments.problem;
     const Steps steps = own_steps(p);
     // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
-    if (p.form != Form::dense) sm90::wait_for_earlier_kernels();
+    if (p.form != Form::dense) {
+      sm90::prefetch_line(p.indices);
+      sm90::wait_for_earlier_kernels();
+    }
     const Place place{simt::block_index() / cluster, arguments.clusters, paired, paired ? simt::block_index() % 2 : 0};
     bool prefetches = arguments.prefetches;
     int lead = arguments.constant_weights ? Ring::head_start : 0;
@@ -212,15 +215,13 @@ struct HopperKernel {
   static AW_DEVICE void multiply(Sums (&sums)[parts], Ring& ring, int steps, int column, int warp, bool releases) {
     auto a = sm90::SharedOperand::at(ring.stage() * stage_bytes + warp / 4 * 64 * scale_block);
     auto b = sm90::SharedOperand::at(ring.stage() * stage_bytes + a_bytes);
+    constexpr bool scales_ahead = parts == 1;  // With two parts, timing shows no gain.
     Scales next{};
     bool ready = false;
     AW_ROLLED
     for (int step = 0; step < steps; ++step) {
-      if (!ready) {
-        ring.wait_filled();
-        next = Scales::of(ring, warp);
-      }
-      const Scales scales = next;
+      if (!ready) ring.wait_filled();
+      const Scales scales = scales_ahead && ready ? next : Scales::of(ring, warp);
       const int stage = ring.stage();
       AW_UNROLL
       for (int part = first; part < end; ++part) {
@@ -237,7 +238,7 @@ struct HopperKernel {
           a = a.advanced(apart);
           b = b.advanced(apart);
           ready = ring.is_filled();
-          if (ready) next = Scales::of(ring, warp);
+          if (scales_ahead && ready) next = Scales::of(ring, warp);
         }
         sm90::wait_products<0>();
         sm90::pin(block);

@@ -51,7 +51,6 @@ inline constexpr ScaledTile fp8_gemm_native[] = {
     {128, 128, 2, 4, 1, pair, 2, 730},
     {128, 192, 1, 4, 1, pair, 2, 570},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
-    {128, 192, 1, 4, 1, alone, 1, 590},
     {128, 128, 1, 5, 1, alone, 1, 410},
     {128, 64, 1, 8, 1, alone, 1, 240},
     {128, 112, 1, 6, 1, split_k, 2, 370},
