@@ -157,6 +157,10 @@ class EncoderKernel {
       multiply_keys();
       sm90::wait_products<0>();
       weigh</*is_first=*/true>(from);
+      AW_UNROLL
+      for (int held = 0; held < 2; ++held) {
+        if (row(held) >= tile_.length) softmax_.abandon(held);
+      }
       AW_ROLLED
       for (from += keys; from < end; from += keys) {
         const int stage = ring_.stage();

@@ -46,6 +46,7 @@ class WarpRows {
       AW_UNROLL
       for (int r = 0; r < 4; ++r) queries[step][r] = loaded.word[r];
     }
+    __syncwarp();
   }
 
   /// For whole rows, into an output of aligned chunks.
@@ -65,6 +66,7 @@ class WarpRows {
     AW_UNROLL
     for (int first = 0; first < 16; first += rows_a_pass)
       halves[first / rows_a_pass] = simt::load_shared<Chunk>(offset(first + tile::lane_index() / chunks, own_chunk()));
+    __syncwarp();
     AW_UNROLL
     for (int first = 0; first < 16; first += rows_a_pass) {
       const int row = first + tile::lane_index() / chunks;
@@ -116,6 +118,8 @@ class PairMerge {
 
   /// By every warp, once it has taken its queries.
   AW_DEVICE void make_room() const {
+    // A warp reads what lands in its neighbour's room. The other block orders that, which racecheck cannot follow.
+    if constexpr (sm90::warp_arrivals > 1) sm90::wait_at(/*barrier=*/3, 32 * warps);
     __syncwarp();
     if (tile::lane_index() == 0) room().arrive_in_block(1 - sm90::rank_in_cluster());
   }

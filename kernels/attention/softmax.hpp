@@ -142,6 +142,9 @@ class Softmax {
     for (int held = 0; held < rows; ++held) seen_[held].sum += added_[held];
   }
 
+  /// For a row whose result is not wanted. With no peak, as after scores of NaN, it would make each block start again.
+  AW_DEVICE void abandon(int held) { seen_[held].peak = 0; }
+
   /// Once, after the last block: until then each lane has summed only its own columns.
   AW_DEVICE void total_lanes(float rate) {
     AW_UNROLL
