@@ -15,6 +15,7 @@ constexpr double batch_seconds = 2e-3;
 constexpr int max_launches = 2000;
 // Keeps the card under its power limit, so that the order of the cases does not matter.
 constexpr std::chrono::milliseconds rest{10};
+constexpr std::chrono::milliseconds rest_after_load{500};
 
 double seconds_of(const Stream& stream, const std::function<void()>& work) {
   if (stream.device().is_gpu()) return runtime::time_seconds(stream.native(), work);
@@ -64,6 +65,7 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
     if (stream.device().is_gpu() && repeats.load_seconds == 0) std::this_thread::sleep_for(rest);
     sample = seconds_of(stream, batch) / launches * 1e6;
   }
+  if (repeats.load_seconds > 0) std::this_thread::sleep_for(rest_after_load);
   std::sort(samples.begin(), samples.end());
   const std::size_t last = samples.size() - 1;
   const double median = (samples[last / 2] + samples[last - last / 2]) / 2;

@@ -11,6 +11,7 @@ BATCH_US = 2000
 MAX_LAUNCHES = 2000
 REST_SECONDS = 0.01
 LOAD_US = 1.5e6
+REST_AFTER_LOAD_SECONDS = 0.5
 
 
 @dataclass
@@ -82,4 +83,5 @@ def check_and_time(peer: Peer, sustained: bool) -> dict[str, float]:
         while loaded < LOAD_US:
             loaded += replay_us(graph)
         times["sustained_us"] = round(samples(0)[5], 3)
+        time.sleep(REST_AFTER_LOAD_SECONDS)
     return times
