@@ -13,13 +13,12 @@ class Operators(unittest.TestCase):
     def test_every_operator_passes_opcheck(self):
         calls = every_call()
         seen = {}
-        run = Operation.run
 
         def record(operation, tensors, attributes, variant):
-            run(operation, tensors, attributes, variant)
+            operation.run(tensors, attributes, variant)
             seen[operation] = (*tensors, *attributes, variant)
 
-        with mock.patch.object(Operation, "run", record):
+        with mock.patch.object(Operation, "__call__", record):
             for call, _ in calls:
                 call()
         self.assertEqual(set(seen), set(Operation.all))
