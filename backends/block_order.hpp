@@ -11,8 +11,7 @@ struct TileIndex {
 
 /// Numbers the output tiles down bands of `band` tiles of M, so that blocks that run at the same time share both
 /// operands in the L2.
-template <int band>
-AW_SHARED_CODE TileIndex banded_tile(int index, int tiles_m, int tiles_n) {
+AW_SHARED_CODE TileIndex banded_tile(int index, int tiles_m, int tiles_n, int band = 8) {
   const int first_m = index / tiles_n / band * band;
   const int height = lesser(band, tiles_m - first_m);
   const int within = index - first_m * tiles_n;

@@ -10,6 +10,7 @@
 #include "backends/emulator/counters.hpp"
 #include "backends/emulator/fibre.hpp"
 #include "backends/emulator/machine.hpp"
+#include "backends/emulator/ordered_memory.hpp"
 #include "backends/emulator/overlap.hpp"
 #include "backends/emulator/shared_memory.hpp"
 #include "core/fail.hpp"
@@ -18,7 +19,8 @@
 namespace anywarp::emulator {
 namespace {
 
-constexpr int max_threads = 1024, max_lanes = 64;
+constexpr int max_block_threads = 1024, max_lanes = 64;
+constexpr int max_threads = 32 * ordered_memory::max_warps;  // Of a cluster.
 
 enum class State { runnable, waiting, at_instruction, at_barrier, finished };
 
@@ -158,11 +160,12 @@ class Block {
 
 void check_limits(const Grid& grid) {
   const Platform& platform = build().platform;
-  if (grid.threads * std::max(grid.cluster, 1) > max_threads || grid.threads <= 0 ||
-      grid.threads % platform.lanes != 0) {
+  if (grid.threads > max_block_threads || grid.threads <= 0 || grid.threads % platform.lanes != 0) {
     fail("emulator: a block has {} threads; {} takes whole warps of {}, up to {} threads", grid.threads, platform.name,
-         platform.lanes, max_threads);
+         platform.lanes, max_block_threads);
   }
+  if (grid.threads * grid.cluster > max_threads)
+    fail("emulator: a cluster has {} threads; it runs up to {}", grid.threads * grid.cluster, max_threads);
   if (static_cast<std::size_t>(grid.shared_bytes) > platform.max_shared_bytes) {
     fail("emulator: a block needs {} bytes of shared memory, and {} allows {}", grid.shared_bytes, platform.name,
          platform.max_shared_bytes);

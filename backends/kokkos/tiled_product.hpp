@@ -36,7 +36,7 @@ struct TiledProduct {
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const int tiles_m = ceil_div(operands.m(), +side);
     const int tiles_n = ceil_div(operands.n(), +side);
-    const TileIndex tile = banded_tile<8>(team.league_rank() % (tiles_m * tiles_n), tiles_m, tiles_n);
+    const TileIndex tile = banded_tile(team.league_rank() % (tiles_m * tiles_n), tiles_m, tiles_n);
     auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
     operands.for_each_segment(team.league_rank() / (tiles_m * tiles_n), tile.m * side, side,
                               [&](const auto& segment, int first, int end) {

@@ -33,7 +33,7 @@ struct CdnaKernel {
     const int tiles_n = ceil_div(p.n, +side);
     // Batch by batch, so that one with few live rows leaves no cache idle.
     const int tiles = tiles_m * tiles_n;
-    const TileIndex block = banded_tile<4>(tile_of_block(simt::block_index() % tiles, tiles), tiles_m, tiles_n);
+    const TileIndex block = banded_tile(tile_of_block(simt::block_index() % tiles, tiles), tiles_m, tiles_n, 4);
     p.for_each_segment<tile::GlobalMemory>(simt::block_index() / tiles, block.m * side, side, tile::Warp{},
                                            [&](const Segment& segment) { multiply(p, segment, block.n * side); });
   }

@@ -24,6 +24,7 @@ const char* reason_to_decline(const ScaledTile& tile, const Operands& op) {
     return "the copy engine needs a and b not empty, with rows that ascend in steps of 16 bytes";
   }
   if (tiles_of(tile, op.batches(), op.m(), op.n()) > INT32_MAX / 8) return "it counts tiles in 28 bits";
+  if (tile.parts > 1 && op.k() <= scale_block) return "its first and last blocks of K must differ";
   if (tile.sharing != Sharing::k) return nullptr;
   if (op.form == Form::contiguous) return "a split of K makes one pass a tile, and groups may need several";
   return ceil_div<i64>(op.k(), scale_block) < tile.cluster ? "K is too short to split" : nullptr;
@@ -75,26 +76,46 @@ bool scales_in_chunks(const Operands& op) {
   return scales.row_pitch == 4 && op.m() % 4 == 0 && (start | scales.column_pitch | scales.group_pitch) % 16 == 0;
 }
 
+/// Where the last wave would be nearly full, slightly fewer clusters make as many waves, and their tiles share more.
+i64 clusters_for(const ScaledTile& tile, const Operands& op, i64 tiles, i64 resident) {
+  const i64 even = ceil_div(tiles, ceil_div(tiles, resident));
+  const bool evens = tile.sharing == Sharing::weights && op.form == Form::dense && 20 * even >= 19 * resident;
+  return evens ? even : lesser(tiles * tile.parts, resident);
+}
+
+bool prefetches(const Operands& op) {
+  if (op.form != Form::dense) return op.form == Form::masked;
+  return !op.constant_weights && op.n() * op.k() >= least_prefetched_bytes;
+}
+
+/// A wave that spans all of N reads the tokens only once. Otherwise a band is as tall as the L2 keeps between waves.
+int band_of(const ScaledTile& tile, const Operands& op) {
+  if (tiles_of(tile, 1, 1, op.n()) <= 12) return 1;
+  return op.k() <= 2048 ? 16 : 8;
+}
+
 template <int preset>
 void launch(const Operands& op, const LaunchContext& context) {
-  using Kernel = HopperKernel<preset>;
-  constexpr ScaledTile tile = Kernel::config;
+  using Layout = HopperLayout<preset>;
+  constexpr ScaledTile tile = Layout::config;
   const i64 tiles = tiles_of(tile, op.batches(), op.m(), op.n());
   const i64 resident = context.device.multiprocessors / tile.cluster;
   HopperArguments arguments{
       sm90::map_matrices(op.a, static_cast<int>(lesser<i64>(tile.rows, op.m()))),
-      sm90::map_matrices(op.b, Kernel::box_rows),
+      sm90::map_matrices(op.b, Layout::box_rows),
       {},
       Problem::of(op),
-      static_cast<int>(tile.sharing == Sharing::k ? tiles : lesser(tiles * tile.parts, resident)),
+      static_cast<int>(tile.sharing == Sharing::k ? tiles : clusters_for(tile, op, tiles, resident)),
+      band_of(tile, op),
+      static_cast<int>(std::clamp<i64>(op.group_rows, 1, op.m())),
       op.out.dtype() != DType::f32 && sm90::can_map(op.out) && op.n() % 8 == 0,
-      op.group_rows <= (Kernel::paired ? 2 : 1) * tile.rows,
+      op.group_rows <= (Layout::paired ? 2 : 1) * tile.rows,
       op.constant_weights,
       scales_in_chunks(op),
-      op.form == Form::dense && !op.constant_weights && op.n() * op.k() >= least_prefetched_bytes};
+      prefetches(op)};
   if (arguments.staged_stores)
-    arguments.out = sm90::map_matrices(op.out, Kernel::Output::box_rows, Kernel::Output::row_bytes);
-  sm90::launch<Kernel>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
+    arguments.out = sm90::map_matrices(op.out, Layout::Output::box_rows, Layout::Output::row_bytes);
+  sm90::launch<HopperKernel<preset>>(context.stream, arguments.clusters * tile.cluster, arguments, tile.cluster);
 }
 
 }  // namespace

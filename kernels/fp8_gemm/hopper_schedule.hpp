@@ -1,6 +1,6 @@
 #pragma once
 
-// Which tiles a block of the Hopper kernel computes. Only the producer warps run this, ahead of the products.
+// Which tiles a block of the Hopper kernel computes. One producer warp runs this, ahead of the products.
 
 #include "backends/block_order.hpp"
 #include "backends/tile/global.hpp"
@@ -37,7 +37,7 @@ class LiveTiles {
   AW_DEVICE int count() const { return count_; }
 
   /// `number` is below `count`, and no less than at the last call.
-  AW_DEVICE Tile at(int number) {
+  AW_DEVICE Tile at(int number, int band) {
     while (number >= through(31)) {
       first_batch_ += 32;
       read_batches();
@@ -45,7 +45,7 @@ class LiveTiles {
     const int lane = __popc(__ballot_sync(~0U, through_ <= number));
     const auto rows = static_cast<int>(simt::shuffle(rows_, lane));
     const int within = number - (through(lane) - tiles_of(rows));
-    return {first_batch_ + lane, rows, banded_tile<8>(within, ceil_div(rows, tile_rows_), tiles_n_)};
+    return {first_batch_ + lane, rows, banded_tile(within, ceil_div(rows, tile_rows_), tiles_n_, band)};
   }
 
  private:
@@ -81,9 +81,21 @@ class LiveTiles {
 struct Place {
   int cluster;
   int clusters;
+  int band;
   bool paired;
   int half;  // Of its pair.
 };
+
+/// The first work of a block, if every batch has `rows` live ones. It reads no memory.
+template <int bm, int width, int parts>
+AW_DEVICE Work likely_first_work(const Problem& p, Place place, int rows) {
+  const int tile_rows = place.paired ? 2 * bm : bm;
+  const int tiles_m = ceil_div(rows, tile_rows);
+  const int tiles_n = ceil_div(p.n, parts * width);
+  const int batch = place.cluster / (tiles_m * tiles_n);
+  const TileIndex index = banded_tile(place.cluster % (tiles_m * tiles_n), tiles_m, tiles_n, place.band);
+  return {{batch, batch, 0, 0}, index.m * tile_rows, index.n * parts * width, batch < p.batches ? parts : 0, 0};
+}
 
 /// Calls `function(work)` for each of a block's passes, in tiles of `bm` rows and `parts` parts of `width` columns.
 template <int bm, int width, int parts, class Function>
@@ -96,7 +108,7 @@ AW_DEVICE void for_each_work(const Problem& p, Place place, Function function) {
   const int whole = tiles.count() - divided;
 
   for (int item = place.cluster; item < whole + parts * divided; item += place.clusters) {
-    const LiveTiles::Tile tile = tiles.at(item < whole ? item : whole + (item - whole) / parts);
+    const LiveTiles::Tile tile = tiles.at(item < whole ? item : whole + (item - whole) / parts, place.band);
     const int column = (tile.index.n * parts + (item < whole ? 0 : (item - whole) % parts)) * width;
     if (column >= p.n) continue;
     const int live_parts = item < whole && p.n - column > width ? parts : 1;

@@ -50,7 +50,7 @@ struct HopperKernel {
   /// writes the same bits there.
   static AW_DEVICE Origin tile_at(const Problem& p, int index) {
     const int columns = p.gated ? half : width;
-    const TileIndex tile = banded_tile<16 / cluster>(index, ceil_div(p.m(), bm * cluster), ceil_div(p.n, columns));
+    const TileIndex tile = banded_tile(index, ceil_div(p.m(), bm * cluster), ceil_div(p.n, columns), 16 / cluster);
     return {greater(lesser((tile.m * cluster + simt::block_index() % cluster) * bm, p.m() - bm), 0),
             greater(lesser(tile.n * columns, p.n - columns), 0)};
   }

@@ -32,7 +32,7 @@ struct TileKernel {
 
   static AW_DEVICE void run(const Problem& p) {
     const int columns = p.gated ? half_rows : Layout::bn;
-    const TileIndex block = banded_tile<8>(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n, columns));
+    const TileIndex block = banded_tile(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n, columns));
     const int first_n = block.n * columns;
     const Layout warp;
     const int first_row = warp.first_row / 2;

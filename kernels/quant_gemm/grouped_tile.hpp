@@ -42,7 +42,7 @@ class GroupedKernel {
   static constexpr int shared_bytes = greater(table_base + table_groups * table_pitch, Layout::merge_bytes);
 
   static AW_DEVICE void run(const GroupedProblem& p) {
-    const TileIndex block = banded_tile<8>(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +bn));
+    const TileIndex block = banded_tile(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +bn));
     const Layout warp;
     const GlobalRows w = p.w.from(block.n * bn);
     const GlobalRows x = p.x.from(block.m * Layout::bm);

@@ -59,7 +59,7 @@ struct HopperKernel {
   /// tokens' tile moves back over its neighbour, and writes the same bits there.
   static AW_DEVICE TileIndex tile_at(const HopperArguments& arguments, int index) {
     const Problem& p = arguments.problem;
-    const TileIndex tile = banded_tile<8>(index, ceil_div(p.m(), +bm), ceil_div(p.n(), +bn));
+    const TileIndex tile = banded_tile(index, ceil_div(p.m(), +bm), ceil_div(p.n(), +bn));
     return {greater(lesser(tile.m * bm, p.m() - bm), 0), tile.n * bn};
   }
 

@@ -28,7 +28,7 @@ struct TileKernel {
 
   static AW_DEVICE void run(const Problem& p) {
     const TileIndex block =
-        banded_tile<8>(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +Layout::bn));
+        banded_tile(simt::block_index(), ceil_div(p.m(), +Layout::bm), ceil_div(p.n(), +Layout::bn));
     const Layout warp;
     Weights weights = warp.weights(p.w.from(block.n * Layout::bn));
     Tokens tokens(p.x.from(block.m * Layout::bm), Weights::shared_bytes);

@@ -45,19 +45,19 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 };
 
 // The one with the least estimated time is the default.
-// Columns: rows, width, parts, stages, staged parts, sharing, cluster, nanoseconds a step.
+// Columns: rows, width, parts, stages, sharing, cluster, nanoseconds a step.
 inline constexpr ScaledTile fp8_gemm_native[] = {
     // Without multicast these would be up to 12% slower.
-    {128, 128, 2, 4, 1, pair, 2, 730},
-    {128, 192, 1, 4, 1, pair, 2, 570},
+    {128, 128, 2, 4, pair, 2, 730},
+    {128, 192, 1, 4, pair, 2, 570},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
-    {128, 128, 1, 5, 1, alone, 1, 410},
-    {128, 64, 1, 8, 1, alone, 1, 240},
-    {128, 112, 1, 6, 1, split_k, 2, 370},
-    {128, 64, 1, 8, 1, split_k, 2, 240},
-    {128, 64, 1, 8, 1, split_k, 3, 240},
-    {64, 64, 1, 12, 1, alone, 1, 175},
-    {64, 64, 1, 12, 1, split_k, 2, 185},
+    {128, 128, 1, 5, alone, 1, 410},
+    {128, 64, 1, 8, alone, 1, 240},
+    {128, 112, 1, 6, split_k, 2, 370},
+    {128, 64, 1, 8, split_k, 2, 240},
+    {128, 64, 1, 8, split_k, 3, 240},
+    {64, 64, 1, 12, alone, 1, 175},
+    {64, 64, 1, 12, split_k, 2, 185},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.

@@ -22,7 +22,6 @@ struct ScaledTile {
   int width;  // Of one product.
   int parts;  // Products side by side, which take turns in one set of registers.
   int stages;
-  int staged_parts;  // Of the output, in shared memory.
   Sharing sharing;
   int cluster;
   int step_ns;  // For one block of K, fitted to timings on an H100. Presets are chosen by it.

@@ -13,6 +13,13 @@ AW_DEVICE bool elect_one() {
   return elected != 0;
 }
 
+/// The lane's index. What follows from it is worked out here, and not kept in registers through the loops around.
+AW_DEVICE int lane_here() {
+  int lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
 AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
 
 AW_DEVICE int rank_in_cluster() {

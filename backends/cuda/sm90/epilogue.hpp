@@ -20,8 +20,18 @@ struct StagedOutput {
   template <class T>
   static AW_DEVICE void store(const float* sums, const Box& first, int slot_offset) {
     const int lane = simt::thread_index() % 32;
+    wait_for_slot(lane);
+    send<T>(sums, first, slot_offset, lane);
+  }
+
+  static AW_DEVICE void wait_for_slot(int lane) {
     if (lane == 0) wait_stores<slots - 1>();
     __syncwarp();
+  }
+
+  /// Through a slot that is free.
+  template <class T>
+  static AW_DEVICE void send(const float* sums, const Box& first, int slot_offset, int lane) {
     const int row = lane % 16;
     const int swizzle = can_swizzle(row_bytes) ? row * row_bytes / 128 % (row_bytes / 16) : 0;
     AW_UNROLL

@@ -42,6 +42,8 @@ class Ring {
   }
 
   AW_DEVICE int stage() const { return stage_; }
+  /// Tells the compiler what the caller has checked.
+  AW_DEVICE void assume_first_stage() { stage_ = 0; }
   AW_DEVICE void advance() {
     stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
     parity_ ^= stage_ == 0 ? 1U : 0U;
@@ -66,21 +68,30 @@ class Ring {
 
   /// By a producer: fills a stage with `bytes` for each `stride` of K from `first` to `end`, through two functions of
   /// (k, stage, barrier). Only the weights of the first `lead` stages go before the wait for the earlier kernels.
-  template <int stride, class Weights, class Tokens>
+  /// A `whole_warp` may call it, so that the compiler keeps the loop in uniform registers; one lane then copies.
+  template <int stride, bool whole_warp = false, class Weights, class Tokens>
   AW_DEVICE void fill(int first, int end, int lead, int bytes, Weights weights, Tokens tokens) {
+    const auto issue = [](auto copies) {
+      if (!whole_warp || elect_one()) copies();
+      if (whole_warp) __syncwarp();
+    };
     const int led = first + lesser(lead * stride, end - first);
     Ring ahead = *this;
     AW_ROLLED
-    for (int k = first; k < led; k += stride, ahead.advance()) weights(k, ahead.stage(), ahead.acquire(bytes));
+    for (int k = first; k < led; k += stride, ahead.advance())
+      issue([&] { weights(k, ahead.stage(), ahead.acquire(bytes)); });
     wait_for_earlier_kernels();
     int k = first;
     AW_ROLLED
-    for (; k < led; k += stride, advance()) tokens(k, stage_, full(stage_));
+    for (; k < led; k += stride, advance()) issue([&] { tokens(k, stage_, full(stage_)); });
     AW_ROLLED
     for (; k < end; k += stride, advance()) {
-      const Barrier filled = acquire(bytes);
-      weights(k, stage_, filled);
-      tokens(k, stage_, filled);
+      const Barrier filled = wait_free();
+      issue([&] {
+        filled.arrive_expecting(bytes);
+        weights(k, stage_, filled);
+        tokens(k, stage_, filled);
+      });
     }
   }
 

@@ -50,6 +50,7 @@ void launch(const Stream& stream, int blocks, const Arguments& arguments, int cl
 }
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
+inline int lane_here() { return simt::thread_index() % 32; }
 inline u32 greatest_of_warp(u32 value) {
   for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
   return value;
