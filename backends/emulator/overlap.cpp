@@ -1,6 +1,7 @@
 #include "backends/emulator/overlap.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -36,5 +37,8 @@ void learn(Running now) {
   threads[cluster_thread()] = std::max(running(), now);
   has_waited = has_waited || now == Running::none;
 }
+
+Unchecked::Unchecked() : before_(std::exchange(threads[cluster_thread()], Running::none)) {}
+Unchecked::~Unchecked() { threads[cluster_thread()] = before_; }
 
 }  // namespace anywarp::emulator::overlap

@@ -22,4 +22,16 @@ std::int64_t launch_number();
 Running running();
 void learn(Running now);
 
+/// While one lives, the calling thread counts as having waited.
+class Unchecked {
+ public:
+  Unchecked();
+  ~Unchecked();
+  Unchecked(const Unchecked&) = delete;
+  Unchecked& operator=(const Unchecked&) = delete;
+
+ private:
+  Running before_;
+};
+
 }  // namespace anywarp::emulator::overlap

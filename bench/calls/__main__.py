@@ -54,7 +54,7 @@ def main() -> None:
         "quant_gemm": lambda out: anywarp.quant_gemm(x, q, scale, out=out),
         "add_norm": lambda out: anywarp.add_norm(x, weight, out=out),
         "paged_attention, 128 keys": attention(8),
-        "paged_attention, 4096 keys": attention(256),  # Long enough for a second launch, which merges its parts.
+        "paged_attention, 4096 keys": attention(256),  # Long enough to need a workspace.
     }
     print(f"{'microseconds a call':28}{'with out':>10}{'without':>10}")
     for name, call in calls.items():

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "kernels/attention/hopper_decode.hpp"
 #include "kernels/attention/hopper_encoder.hpp"
 #include "kernels/attention/hopper_kernel.hpp"
 #include "kernels/attention/variants.hpp"
@@ -110,6 +112,75 @@ void launch(const Problem& p, const LaunchContext& context) {
     sm90::launch<HopperMergeKernel>(context.stream, static_cast<int>(Merge::blocks(a)), a);
 }
 
+/// In a *round*, each warp of a block takes one group of keys. The costs are fitted to timings on an H100.
+Sharers decode_sharers(const Problem& p, const DeviceInfo& device) {
+  constexpr int most_parts = DecodeTile::most_parts;
+  const int multiprocessors = device.multiprocessors;
+  const auto units = static_cast<int>(std::clamp<i64>(i64{p.sequences} * p.kv_heads, 1, 1 << 20));
+  const float rounds =
+      static_cast<float>(lesser(p.expected_keys, p.behind + 1)) / (group_keys * presets::decode_native.warps);
+  if (rounds <= 3 * most_parts && 2 * units * most_parts <= multiprocessors)
+    return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
+
+  // Large clusters crowd into some groups of multiprocessors, and a group takes only a fifth of the memory's bandwidth.
+  // So they are pairs, until those are too many to merge.
+  const auto parts_of = [](int blocks) { return blocks > 32 ? +most_parts : lesser(blocks, 2); };
+  const auto cost = [&](int blocks) {
+    const int waves = ceil_div(units * blocks, multiprocessors);
+    const int a_round = waves > 1 ? 9 * waves : 5 * units * blocks > 3 * multiprocessors ? 10 : 8;
+    const int clusters = blocks / parts_of(blocks);
+    const int ends = 40 * ceil_div(waves, 2) + (clusters > 1 ? 10 + 10 * ceil_div(clusters, 8) : 0);
+    return static_cast<float>(a_round) * rounds / static_cast<float>(blocks) + static_cast<float>(ends);
+  };
+  const i64 rows = Schedule::unsplit(p, DecodeTile::rows, group_keys, nullptr).units(p) * most_rows(p);
+  const i64 most_clusters = greater<i64>(Schedule::partial_rows(p) / greater<i64>(rows, 1), 1);
+  int best = 1;
+  float least = cost(1);
+  for (int blocks = 2; blocks <= std::clamp(2 * multiprocessors / units, 4, 128); blocks += parts_of(blocks + 1)) {
+    if (const float own = cost(blocks); own < least && blocks <= most_clusters * parts_of(blocks)) {
+      best = blocks;
+      least = own;
+    }
+  }
+  return {parts_of(best), best / parts_of(best)};
+}
+
+void launch_decode(const Problem& p, const LaunchContext& context) {
+  if (p.sequences == 0) return;
+  const Sharers sharers = decode_sharers(p, context.device);
+  const Arguments a{p, Schedule::unsplit(p, DecodeTile::rows, group_keys, context.workspace.data)};
+  const int blocks = static_cast<int>(a.schedule.units(p)) * sharers.parts * sharers.clusters;
+  // Blocks of a later wave would only repeat their loads.
+  const bool prefetches = i64{p.sequences} * p.kv_heads * sharers.parts * sharers.clusters <=
+                          presets::decode_native.blocks_per_multiprocessor * context.device.multiprocessors;
+  const DecodeArguments arguments{
+      maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), a, sharers, permutes_values(p), prefetches};
+  with_half_type(p.half, [&](auto half) {
+    const auto start = p.head_size == 64 ? sm90::launch<DecodeKernel<decltype(half), 64>, DecodeArguments>
+                                         : sm90::launch<DecodeKernel<decltype(half), 128>, DecodeArguments>;
+    start(context.stream, blocks, arguments, sharers.parts);
+  });
+}
+
+Variant decode_variant() {
+  Variant variant;
+  variant.name = "native.decode";
+  variant.shared_bytes = DecodeKernel<F16, 64>::shared_bytes;
+  variant.shared_bytes_for = [](const Problem& p) {
+    return p.head_size == 64 ? +DecodeKernel<F16, 64>::shared_bytes : +DecodeKernel<F16, 128>::shared_bytes;
+  };
+  variant.declines = [](const Problem& p) { return p.encoder ? "it takes paged attention" : reason_to_decline(p); };
+  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {
+    return i64{lesser(p.max_tokens, p.tokens - p.sequences + 1)} * p.group <= DecodeTile::rows;
+  };
+  variant.workspace_bytes = Schedule::workspace_bytes;
+  variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
+    return p.sequences > 0 && decode_sharers(p, device).clusters > 1;
+  };
+  variant.launch = launch_decode;
+  return variant;
+}
+
 /// A matrix for each sequence, whose rows hold all heads.
 sm90::MapShape encoder_output_shape(const Problem& p) {
   sm90::MapShape shape = fresh_shape(p, p.out);
@@ -195,6 +266,7 @@ std::vector<Variant> native_variants<attention::Problem>() {
     variant.launch = launch<preset>;
     return variant;
   });
+  variants.push_back(decode_variant());
   variants.insert(variants.end(), general.begin(), general.end());
   return variants;
 }

@@ -56,6 +56,56 @@ struct HopperTile {
   }
 };
 
+/// The one or two boxes of a group's keys, or of its values.
+template <int head>
+class GroupCopy {
+ public:
+  static constexpr int bytes = 2 * group_keys * head, box_bytes = group_keys * sm90::box_row_bytes;
+
+  /// Of the group from `position` on.
+  AW_DEVICE GroupCopy(const Problem& p, const Unit& unit, const KeyBlock& block, int position, int page)
+      : at_(slot_of(p, unit, block, position, page)),
+        head_(unit.head),
+        cached_(block.cached),
+        split_(block.cached && p.values_run_along_tokens) {}
+
+  /// Box `index`, if there is one. In the split layout the boxes follow one another; else they are `stack_bytes` apart.
+  AW_DEVICE void start(const VectorMaps& maps, bool values, int index, int offset, int stack_bytes,
+                       sm90::Barrier landed, sm90::CachePolicy policy) const {
+    if (index >= boxes(values)) return;
+    sm90::load_box(offset + index * (split_ ? bytes / 2 : stack_bytes), box(maps, values, index), at_.page, landed,
+                   policy);
+  }
+
+  AW_DEVICE void prefetch(const VectorMaps& maps, bool values, int index) const {
+    if (index < boxes(values)) sm90::prefetch_box(box(maps, values, index), at_.page);
+  }
+
+  // Where a chunk lies in a group whose boxes follow one another.
+
+  /// Of a key, or of a value outside the split layout.
+  template <bool split>
+  static AW_DEVICE int key_offset(int key, int chunk) {
+    return split ? key / 8 * (bytes / 2) + chunk * sm90::box_row_bytes + key % 8 * 16
+                 : chunk / 8 * box_bytes + sm90::box_offset(key, chunk % 8);
+  }
+  /// Of element d of eight values, in the split layout.
+  static AW_DEVICE int element_offset(int d, int chunk, bool permuted) {
+    return (32 * d + 16 * chunk) ^ (d / 4 & (permuted ? 7 : 1)) * 16;
+  }
+
+ private:
+  AW_DEVICE int boxes(bool values) const { return split_ ? (values ? 1 : 2) : head / 64; }
+  AW_DEVICE sm90::Box box(const VectorMaps& maps, bool values, int index) const {
+    const int column = !split_ ? 64 * index : values ? +at_.slot : 8 * at_.slot + 64 * index;
+    return {cached_ ? maps.cached : maps.fresh, split_ ? 0 : +at_.slot, column, head_};
+  }
+
+  Slot at_;
+  int head_;
+  bool cached_, split_;
+};
+
 /// One warp's copies of a block. Lanes 2g and 2g + 1 look after group g.
 template <int head, bool values>
 class BlockCopy : HopperTile<head> {
@@ -79,13 +129,10 @@ class BlockCopy : HopperTile<head> {
                        sm90::Barrier landed, sm90::CachePolicy policy) const {
     const int group = tile::lane_index() / 2;
     const int second = tile::lane_index() % 2;
-    if (group < first_group() || group >= end_group() || second >= (split_ ? (values ? 1 : 2) : Tile::stacks)) return;
-    const Slot at = slot_of(p, unit, block_, block_.first + first_key(), page);
-    const int offset = split_ ? group * Tile::group_bytes + second * (Tile::group_bytes / 2)
-                              : second * Tile::stack_bytes + first_key() * sm90::box_row_bytes;
-    const int column = !split_ ? 64 * second : values ? at.slot : 8 * at.slot + 64 * second;
-    sm90::load_box(tile + offset, {block_.cached ? maps.cached : maps.fresh, split_ ? 0 : at.slot, column, unit.head},
-                   at.page, landed, policy);
+    if (group < first_group() || group >= end_group()) return;
+    GroupCopy<head>(p, unit, block_, block_.first + first_key(), page)
+        .start(maps, values, second, tile + group * (split_ ? Tile::group_bytes : GroupCopy<head>::box_bytes),
+               Tile::stack_bytes, landed, policy);
   }
 
   // Dead values become zeros: they may hold NaN, and 0 · NaN is NaN.

@@ -119,12 +119,17 @@ struct Schedule {
   Divisor parts;
   float* partials;
 
+  static Schedule unsplit(const Problem& p, int tile_rows, int block_keys, void* workspace) {
+    const i64 earlier_tiles = p.sequences * (ceil_div<i64>(i64{p.max_tokens} * p.group, tile_rows) - 1);
+    const i64 tiles =
+        p.sequences + (p.encoder ? earlier_tiles : lesser(earlier_tiles, i64{p.tokens} * p.group / tile_rows));
+    return {tile_rows, block_keys, static_cast<int>(tiles), 1, static_cast<float*>(workspace)};
+  }
+
   /// `resident` is how many units the device runs at once. A kernel that `merges_pairs` needs no second for two parts.
   static Schedule of(const Problem& p, int tile_rows, int block_keys, int resident, void* workspace,
                      bool merges_pairs = false) {
     const i64 rows = i64{p.tokens} * p.group;
-    const i64 earlier_tiles = p.sequences * (ceil_div<i64>(i64{p.max_tokens} * p.group, tile_rows) - 1);
-    const i64 tiles = p.sequences + (p.encoder ? earlier_tiles : lesser(earlier_tiles, rows / tile_rows));
     const i64 likely_units = greater<i64>(p.sequences, ceil_div<i64>(rows, tile_rows)) * p.kv_heads;
     const int blocks = ceil_div(lesser(p.expected_keys, p.behind + ceil_div(tile_rows, p.group)), block_keys);
     // In blocks of keys: a unit takes about two to start and end, and the merge one, and more with its parts and rows.
@@ -140,16 +145,20 @@ struct Schedule {
         least = own;
       }
     }
-    return {tile_rows, block_keys, static_cast<int>(tiles), best, static_cast<float*>(workspace)};
+    Schedule split = unsplit(p, tile_rows, block_keys, workspace);
+    split.parts = best;
+    return split;
   }
 
   /// A row of the workspace holds its peak and its sum, and from 16 bytes on its weighted values.
   static AW_SHARED_CODE int partial_floats(const Problem& p) { return 4 + p.head_size; }
 
+  static i64 partial_rows(const Problem& p) { return lesser<i64>(max_parts * output_rows(p), max_partial_rows); }
+
   /// Also enough for any smaller problem.
   static std::size_t workspace_bytes(const Problem& p) {
     if (p.encoder) return sizeof(Chunk);  // See `always_loads`.
-    return sizeof(float) * partial_floats(p) * lesser<i64>(max_parts * output_rows(p), max_partial_rows);
+    return sizeof(float) * partial_floats(p) * partial_rows(p);
   }
 
   AW_SHARED_CODE i64 units(const Problem& p) const { return i64{tiles} * parts * p.kv_heads; }

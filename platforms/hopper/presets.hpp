@@ -94,6 +94,9 @@ inline constexpr AttentionTile attention_native[] = {
     {64, 128, 4, 64, 128, 1, any_m, any_grid},
 };
 
+// Columns: warps, stages, blocks a multiprocessor.
+inline constexpr DecodeTile decode_native = {4, 3, 2};
+
 // Columns: rows, stages, blocks a multiprocessor, grid.
 inline constexpr EncoderTile encoder_native[] = {
     // Two consumers halve the reads of keys.

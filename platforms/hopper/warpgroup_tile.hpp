@@ -45,6 +45,15 @@ struct EncoderTile {
   GemmTile::Grid grid;
 };
 
+/// A block of the native decoding attention.
+struct DecodeTile {
+  static constexpr int rows = 16, most_parts = 8;
+
+  int warps;   // Each has a ring of its own.
+  int stages;  // Of 16 keys.
+  int blocks_per_multiprocessor;
+};
+
 namespace presets {
 
 inline constexpr auto alone = ScaledTile::Sharing::nothing;

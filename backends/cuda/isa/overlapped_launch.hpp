@@ -20,6 +20,14 @@ __device__ __forceinline__ void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// May come before the wait, and so may be out of date: it serves only to choose what to prefetch. It passes the L1
+/// by, where later loads would find it.
+__device__ __forceinline__ int peek(const void* address) {
+  int value;
+  asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(address));
+  return value;
+}
+
 /// States, for the emulator to check, that the last kernel waited before it let this one start. What that kernel does
 /// not write may then be read before the wait.
 __device__ __forceinline__ void follows_only_the_last_kernel() {}

@@ -75,6 +75,11 @@ AW_DEVICE void prefetch_box(const Box& box, CachePolicy policy) {
                "r"(box.col), "r"(box.row), "r"(box.group), "l"(policy.bits));
 }
 
+AW_DEVICE void prefetch_box(const Box& box, int stack) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&box.map), "r"(box.col),
+               "r"(box.row), "r"(box.group), "r"(stack));
+}
+
 /// Copies a box out from `offset`.
 AW_DEVICE void store_box(const Box& box, int offset) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&box.map),

@@ -89,6 +89,18 @@ inline void send_floats(u32 address, const float* values, u32 barrier) {
   Barrier{barrier}.deliver(address, values, 16);
 }
 
+// No other lane runs between a load and a store.
+inline std::uint64_t exchange_if(void* word, std::uint64_t expected, std::uint64_t desired) {
+  const auto found = simt::load_global<std::uint64_t>(word);
+  if (found == expected) simt::store_global(word, desired);
+  return found;
+}
+inline std::uint64_t count_up(void* word) {
+  const auto before = simt::load_global<std::uint64_t>(word);
+  simt::store_global(word, before + 1);
+  return before;
+}
+
 struct CachePolicy {
   static CachePolicy of(Eviction /*eviction*/) { return {}; }
   static CachePolicy of(bool /*used_once*/) { return {}; }
@@ -104,6 +116,12 @@ void load_box(int offset, const Box& box, int stack, Barrier filled, CachePolicy
 void load_box_for_pair(int offset, const Box& box, Barrier filled, CachePolicy policy);
 void load_bytes(int offset, const void* address, int bytes, Barrier filled, CachePolicy policy);
 inline void prefetch_box(const Box& /*box*/, CachePolicy /*policy*/) {}
+inline void prefetch_box(const Box& /*box*/, int /*stack*/) {}
+/// Its address is checked, though not its time.
+inline int peek(const void* address) {
+  const emulator::overlap::Unchecked early;
+  return simt::load_global<int>(address);
+}
 inline void prefetch_line(const void* /*address*/) {}
 void store_box(const Box& box, int offset);
 void commit_stores();

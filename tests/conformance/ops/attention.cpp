@@ -188,6 +188,19 @@ std::vector<Case> shape_checks() {
     s.kv_heads = 1;
     s.sinks = true;
   }));
+  // Decoding over keys enough for clusters to share them, and for more of those than are merged at a time.
+  cases.push_back(named("decode_in_clusters", {{4700, 1}}, [](Setup& s) {
+    s.heads = 48;
+    s.kv_heads = 4;
+    s.alibi = s.sinks = true;
+  }));
+  cases.push_back(named("decode_in_clusters_of_ragged_lengths", {{9000, 1}, {40, 2}},
+                        [](Setup& s) {
+                          s.layout = "nhd";
+                          s.heads = 3;
+                          s.kv_heads = 1;
+                        },
+                        {1, 2}));
   // Few units over many keys, which a native kernel shares out within pairs of blocks.
   cases.push_back(named("two_parts", {{170, 40}, {20, 3}}, [](Setup& s) {
     s.heads = 3;
@@ -294,6 +307,7 @@ std::vector<Case> full_checks() {
                     s.pages = 131072 + 4;
                   })),
       large(named("pipeline_races", Sequences(6, {700, 60}), [](Setup& s) { use_model(s, "split"); }, {2, race_runs})),
+      large(named("decode_races", {{5000, 1}}, [](Setup& s) { use_model(s, "nhd"); }, {2, race_runs})),
   };
   for (int seed = 12; seed < 100; ++seed) {
     cases.push_back(random_case(seed));

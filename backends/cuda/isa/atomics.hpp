@@ -1,0 +1,21 @@
+#pragma once
+
+// Words of global memory that several blocks share.
+
+#include "isa/simt.hpp"
+
+namespace anywarp::sm90 {
+
+/// Returns what the word held, and sets it to `desired` if that was `expected`.
+AW_DEVICE std::uint64_t exchange_if(void* word, std::uint64_t expected, std::uint64_t desired) {
+  return atomicCAS(static_cast<unsigned long long*>(word), expected, desired);
+}
+
+/// Adds one, and returns what the word held. It orders the accesses before and after it, for the whole device.
+AW_DEVICE std::uint64_t count_up(void* word) {
+  std::uint64_t before;
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(word) : "memory");
+  return before;
+}
+
+}  // namespace anywarp::sm90
