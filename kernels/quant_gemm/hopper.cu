@@ -43,7 +43,10 @@ Variant hopper_variant() {
                : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
   };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
-    return preset_suits(config, op.x.shape(0), op.w.shape(0), device);
+    // On a third of the card, the last preset still beats the tile tier on all of it.
+    DeviceInfo enough = device;
+    if (preset + 1 == std::size(presets::quant_gemm_native)) enough.multiprocessors /= 3;
+    return preset_suits(config, op.x.shape(0), op.w.shape(0), enough);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
     const i64 tiles = tile_count(config.block, op.x.shape(0), op.w.shape(0));
