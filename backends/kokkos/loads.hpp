@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <utility>
 
 #include "backends/kokkos/space.hpp"
@@ -23,6 +24,18 @@ inline constexpr int pack_width = sizeof(Pack) / sizeof(float);
 /// Float `index` of some packs.
 AW_SHARED_CODE float& float_at(Pack* packs, int index) { return reinterpret_cast<float*>(packs)[index]; }
 
+/// The sum of a pack's floats, in a tree.
+template <int half = pack_width / 2>
+AW_SHARED_CODE float total_of(Pack pack) {
+  if constexpr (half == 0) {
+    return float_at(&pack, 0);
+  } else {
+    AW_UNROLL_EVERYWHERE
+    for (int i = 0; i < half; ++i) float_at(&pack, i) += float_at(&pack, half + i);
+    return total_of<half / 2>(pack);
+  }
+}
+
 /// Successive elements of a row, as floats.
 struct Run {
   static constexpr int length = 16, packs = length / pack_width;
@@ -32,6 +45,12 @@ struct Run {
   AW_SHARED_CODE float& operator[](int index) { return float_at(pack, index); }
 };
 
+/// What successive runs of a row keep of their group's scale. On the CPU, reading it costs more than a run's products.
+struct HeldScale {
+  int group = -1;
+  float scale = 0, zero = 0;
+};
+
 AW_SHARED_CODE float widen(std::int8_t value) { return value; }
 template <class T>
 AW_SHARED_CODE float widen(T value) {
@@ -39,14 +58,23 @@ AW_SHARED_CODE float widen(T value) {
 }
 
 #if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+using Words = int __attribute__((vector_size(sizeof(Pack))));
+
 /// Spelled as a list of elements, which compilers turn into one widening load.
 template <class T, int... i>
 inline Pack load_pack(const T* elements, std::integer_sequence<int, i...> /*lanes*/) {
-  using Words = int __attribute__((vector_size(sizeof(Pack))));
   if constexpr (std::is_same_v<T, std::int8_t>) {
     return __builtin_convertvector((Words{elements[i]...}), Pack);
   } else if constexpr (std::is_same_v<T, BF16>) {
     return bit_cast<Pack>(Words{elements[i].bits...} << 16);
+  } else if constexpr (std::is_same_v<T, Fp8>) {
+    // As `to_float`, whose branches compilers do not vectorise.
+    const Words bytes{elements[i].bits...};
+    const Words magnitudes = bytes & 0x7f;
+    const Words small = bit_cast<Words>(__builtin_convertvector(magnitudes, Pack) * 0x1p-9F);
+    const Words normal = magnitudes == 0x7f ? Words{} + 0x7fc00000 : (magnitudes << 20) + 0x3c000000;
+    const Pack sizes = bit_cast<Pack>(magnitudes < 8 ? small : normal);
+    return bytes < 0x80 ? sizes : -sizes;
   } else {
     Pack values;
     AW_VECTORISE
@@ -60,6 +88,19 @@ inline void load_whole(const T* elements, Run& run) {
   AW_UNROLL_EVERYWHERE
   for (int p = 0; p < Run::packs; ++p) {
     run.pack[p] = load_pack(elements + p * pack_width, std::make_integer_sequence<int, pack_width>{});
+  }
+}
+
+/// Each lane takes a copy of the word that holds its nibble, and shifts it by its own count.
+template <int... i>
+inline void load_whole_nibbles(const u8* bytes, Run& run, std::integer_sequence<int, i...> /*lanes*/) {
+  int words[2];
+  std::memcpy(words, bytes, sizeof words);
+  AW_UNROLL_EVERYWHERE
+  for (int p = 0; p < Run::packs; ++p) {
+    const int first = p * pack_width;
+    const Words copies = Words{first + i...} < 8 ? Words{} + words[0] : Words{} + words[1];
+    run.pack[p] = __builtin_convertvector(copies >> Words{(first + i) % 8 * 4 ...} & 15, Pack);
   }
 }
 #else
@@ -96,6 +137,22 @@ AW_SHARED_CODE void load_run(const char* row, int first, int length, Run& run, s
   } else {
     AW_UNROLL
     for (int i = 0; i < Run::length; ++i) run[i] = first + i < length ? widen(elements[i]) : 0.0F;
+  }
+}
+
+/// The same of a row of 4-bit elements, the low one of each byte first. `length` is even.
+template <bool whole>
+AW_SHARED_CODE void load_nibble_run(const char* row, int first, int length, Run& run,
+                                    std::bool_constant<whole> /*tag*/) {
+  const auto* bytes = reinterpret_cast<const u8*>(row) + first / 2;
+#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+  if (whole) return load_whole_nibbles(bytes, run, std::make_integer_sequence<int, pack_width>{});
+#endif
+  AW_VECTORISE
+  for (int i = 0; i < Run::length; i += 2) {
+    const int pair = whole || first + i < length ? bytes[i / 2] : 0;
+    run[i] = static_cast<float>(pair & 15);
+    run[i + 1] = static_cast<float>(pair >> 4);
   }
 }
 

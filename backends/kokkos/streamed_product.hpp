@@ -50,11 +50,17 @@ struct StreamedProduct {
   KOKKOS_INLINE_FUNCTION void accumulate(const Segment& segment, int first_m, int end_m, int first_n, int lane,
                                          Sums& sums) const {
     Pack partial[tokens][rows] = {};
+    HeldScale held[rows];
     const auto multiply_run = [&](int k, auto whole) {
       // Dead rows repeat the last live one; their sums are never stored.
       Run b[rows];
       AW_UNROLL_EVERYWHERE
-      for (int r = 0; r < rows; ++r) segment.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole);
+      for (int r = 0; r < rows; ++r) segment.load_b(lesser(first_n + r, operands.n() - 1), k, b[r], whole, held[r]);
+#if !defined(KOKKOS_ENABLE_CUDA) && !defined(KOKKOS_ENABLE_HIP)
+      // A processor's own prefetcher starts afresh on every page, and a row is about one.
+      AW_UNROLL_EVERYWHERE
+      for (int r = 0; r < rows; ++r) __builtin_prefetch(segment.b_at(lesser(first_n + rows + r, operands.n() - 1), k));
+#endif
       AW_UNROLL_EVERYWHERE
       for (int t = 0; t < tokens; ++t) {
         Run a;
@@ -73,13 +79,7 @@ struct StreamedProduct {
     }
     for (; k < operands.k(); k += lanes * run) multiply_run(k, std::false_type{});
     AW_UNROLL_EVERYWHERE
-    for (int i = 0; i < rows * tokens; ++i) {
-      Pack total = partial[i / rows][i % rows];
-      for (int half = pack_width / 2; half > 0; half /= 2) {
-        for (int j = 0; j < half; ++j) float_at(&total, j) += float_at(&total, half + j);
-      }
-      sums.value[i] += float_at(&total, 0);
-    }
+    for (int i = 0; i < rows * tokens; ++i) sums.value[i] += total_of(partial[i / rows][i % rows]);
   }
 };
 

@@ -9,8 +9,9 @@ namespace anywarp::generic {
 ///
 /// Operands has `batches()`, `m()`, `n()`, `k()` and `aligned()`, and `for_each_segment(batch, first, count,
 /// function)`, which calls `function(segment, first, end)` for each stretch of those rows that shares its b. A segment
-/// has `load_a` and `load_b(row, k, run, whole)`, which work as `load_run` does, and `store(m, n, sums)`, which
-/// takes the sums of `stored_together` columns, 1, 2 or 4, of which the first is live.
+/// has `load_a(row, k, run, whole)` and `load_b(row, k, run, whole, held_scale)`, which work as `load_run` does;
+/// `b_at(row, k)`, an address; and `store(m, n, sums)`, which takes the sums of `stored_together` columns, 1, 2 or 4,
+/// of which the first is live.
 template <class Operands>
 struct TiledProduct {
   static constexpr int side = 128, depth = 32;
@@ -61,8 +62,10 @@ struct TiledProduct {
       const auto stage_both = [&](auto whole) {
         stage(team, scratch.a, end_m - first_m,
               [&](int row, int at, Run& values) { segment.load_a(first_m + row, k + at, values, whole); });
-        stage(team, scratch.b, operands.n() - first_n,
-              [&](int row, int at, Run& values) { segment.load_b(first_n + row, k + at, values, whole); });
+        stage(team, scratch.b, operands.n() - first_n, [&](int row, int at, Run& values) {
+          HeldScale none;
+          segment.load_b(first_n + row, k + at, values, whole, none);
+        });
       };
       if (k < whole_steps_end(operands.k(), depth, operands.aligned())) {
         stage_both(std::true_type{});

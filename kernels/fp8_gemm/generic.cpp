@@ -16,10 +16,11 @@ struct GenericSegment {
     load(p.a.at(segment.batch, row), p.a_is_fnuz, p.a_scale.at(segment.batch, row, block(k)), k, values, whole);
   }
   template <class Whole>
-  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
+  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole, generic::HeldScale& /*held*/) const {
     load(p.b.at(segment.group, row), p.b_is_fnuz, p.b_scale.at(segment.group, row / scale_block, block(k)), k, values,
          whole);
   }
+  AW_SHARED_CODE const char* b_at(int row, int k) const { return p.b.at(segment.group, row) + k; }
   AW_SHARED_CODE void store(int m, int n, const float* sum) const {
     store_as<PlainMemory>(p.out_type, p.out.at(segment.batch, m, n), *sum);
   }

@@ -27,8 +27,11 @@ struct GenericOperands {
     generic::load_run<T>(p.x.row(row), k, p.k, values, whole);
   }
   template <class Whole>
-  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
-    generic::load_run<T>(p.w.row(p.gated ? row % 2 * p.n + row / 2 : row), k, p.k, values, whole);
+  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole, generic::HeldScale& /*held*/) const {
+    generic::load_run<T>(b_at(row, 0), k, p.k, values, whole);
+  }
+  AW_SHARED_CODE const char* b_at(int row, int k) const {
+    return p.w.row(p.gated ? row % 2 * p.n + row / 2 : row) + k * sizeof(T);
   }
 
   AW_SHARED_CODE void store(int m, int n, const float* sums) const {

@@ -19,6 +19,7 @@ struct GenericOperands {
   AW_SHARED_CODE int n() const { return p.n(); }
   AW_SHARED_CODE int k() const { return p.k; }
   AW_SHARED_CODE bool aligned() const { return p.aligned; }
+  AW_SHARED_CODE bool has_nibbles() const { return grouped && __builtin_expect(p.nibbles, 1) != 0; }
 
   template <class Function>
   AW_SHARED_CODE void for_each_segment(int /*batch*/, int first, int count, Function function) const {
@@ -30,25 +31,23 @@ struct GenericOperands {
     generic::load_run<T>(p.x.row(row), k, p.k, values, whole);
   }
   template <class Whole>
-  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole) const {
-    if (grouped && p.nibbles) {
-      const auto* bytes = reinterpret_cast<const u8*>(p.w.row(row)) + k / 2;
-      AW_VECTORISE
-      for (int i = 0; i < generic::Run::length; i += 2) {
-        const int pair = Whole::value || k + i < p.k ? bytes[i / 2] : 0;
-        values[i] = static_cast<float>(pair & 15);
-        values[i + 1] = static_cast<float>(pair >> 4);
-      }
+  AW_SHARED_CODE void load_b(int row, int k, generic::Run& values, Whole whole, generic::HeldScale& held) const {
+    if (has_nibbles()) {
+      generic::load_nibble_run(p.w.row(row), k, p.k, values, whole);
     } else {
       generic::load_run<std::int8_t>(p.w.row(row), k, p.k, values, whole);
     }
     if constexpr (grouped) {
-      const GroupScale group = p.group<PlainMemory>(row, lesser(k, p.k - 1) >> p.group_shift);
+      const int index = (Whole::value ? k : lesser(k, p.k - 1)) >> p.group_shift;
+      if (generic::on_gpu || __builtin_expect(index != held.group, 0) != 0) {
+        const GroupScale group = p.group<PlainMemory>(row, index);
+        held = {index, group.scale, static_cast<float>(group.zero)};
+      }
       AW_UNROLL_EVERYWHERE
-      for (int i = 0; i < generic::Run::packs; ++i)
-        values.pack[i] = (values.pack[i] - static_cast<float>(group.zero)) * group.scale;
+      for (int i = 0; i < generic::Run::packs; ++i) values.pack[i] = (values.pack[i] - held.zero) * held.scale;
     }
   }
+  AW_SHARED_CODE const char* b_at(int row, int k) const { return p.w.row(row) + (has_nibbles() ? k / 2 : k); }
   AW_SHARED_CODE void store(int m, int first, const float* sums) const {
     u32 peak = 0;
     AW_UNROLL
