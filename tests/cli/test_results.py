@@ -47,6 +47,22 @@ class Suites(CommandTest):
         self.assertIn((selected["variant"], "passed"), [(c["variant"], c["status"]) for c in written["checks"]])
         self.assert_refused("out of memory", "bench", "--shape", "m=1,n=2000000000,k=2000000000")
 
+    def test_a_shape_may_give_optional_sizes(self):
+        self.assert_refused("bits is 3; it must be 4 or 8", "bench", "--shape", "m=1,n=64,k=256,bits=3")
+        self.assert_refused('"k=0" must be a name and a size', "bench", "--shape", "m=1,n=64,k=0")
+        self.assert_refused('"ctx=" must be a name and a size', "bench", "--shape", "b=1,q=1,ctx=")
+        self.assert_refused("takes m, n, k and optionally bits", "bench", "--shape", "m=1,n=64,k=256,window=8")
+        if "(emulated)" in self.anywarp("info").stdout:
+            return
+        for shape, case in {
+            "m=1,n=64,k=256,bits=4": "int4.m1.n64.k256",
+            "b=1,q=4": "paged.b1.ctx0.q4.split",
+            "b=1,q=1,ctx=32,window=8,split=0": "paged.b1.ctx32.q1.w8.nhd",
+        }.items():
+            with self.subTest(shape):
+                self.anywarp("bench", "--shape", shape, "--json", "r.json")
+                self.assertEqual({t["case"] for t in self.read_json("r.json")["timings"]}, {case})
+
     def test_bench_with_constant_weights(self):
         self.assert_refused("none of these cases", "bench", "--op", "rope", "--constant-weights")
         if "(emulated)" not in self.anywarp("info").stdout:

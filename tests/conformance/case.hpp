@@ -108,6 +108,8 @@ struct Family {
   /// The benchmark case for a user's own shape, which has these keys. The tuner and the near suite give others too.
   std::vector<std::string> shape_keys;
   std::function<Case(const std::map<std::string, i64>&)> benchmark;
+  /// What a user's shape may add. Only these may be 0.
+  std::vector<std::string> optional_shape_keys;
 };
 
 /// Of a key that `Family::benchmark` may not be given.

@@ -34,16 +34,33 @@ std::vector<Case> cases_where(std::string_view operation, Wanted wanted) {
   return cases;
 }
 
+[[noreturn]] void refuse_size(std::string_view item) {
+  fail("shape: \"{}\" must be a name and a size from 1 to {}, as in m=1,n=4096,k=4096", item, Tensor::max_extent);
+}
+
+bool contains(const std::vector<std::string>& keys, const std::string& key) {
+  return std::find(keys.begin(), keys.end(), key) != keys.end();
+}
+
+bool has_keys_of(const Family& family, const std::map<std::string, i64>& sizes) {
+  const auto is_given = [&](const std::string& key) { return sizes.count(key) > 0; };
+  const auto is_known = [&](const auto& size) {
+    return contains(family.shape_keys, size.first) || contains(family.optional_shape_keys, size.first);
+  };
+  return std::all_of(family.shape_keys.begin(), family.shape_keys.end(), is_given) &&
+         std::all_of(sizes.begin(), sizes.end(), is_known);
+}
+
 std::map<std::string, i64> parse_shape(std::string_view text) {
   std::map<std::string, i64> sizes;
   for (std::size_t start = 0; start <= text.size();) {
     const std::string_view item = text.substr(start, text.find(',', start) - start);
     const std::size_t equals = item.find('=');
     const char* end = item.data() + item.size();
-    i64 size = 0;
+    i64 size = -1;
     if (equals == std::string_view::npos || std::from_chars(item.data() + equals + 1, end, size).ptr != end ||
-        size < 1 || size > Tensor::max_extent) {
-      fail("shape: \"{}\" must be a name and a size from 1 to {}, as in m=1,n=4096,k=4096", item, Tensor::max_extent);
+        size < 0 || size > Tensor::max_extent) {
+      refuse_size(item);
     }
     if (!sizes.emplace(item.substr(0, equals), size).second) fail("shape: {} is given twice", item.substr(0, equals));
     start += item.size() + 1;
@@ -75,14 +92,18 @@ Case case_of_shape(std::string_view operation, std::string_view shape) {
   const std::map<std::string, i64> sizes = parse_shape(shape);
   std::string accepted;
   for (const Family& family : families(operation)) {
-    const auto& keys = family.shape_keys;
-    if (keys.empty()) continue;
-    if (keys.size() == sizes.size() &&
-        std::all_of(keys.begin(), keys.end(), [&](const std::string& key) { return sizes.count(key) > 0; })) {
+    if (family.shape_keys.empty()) continue;
+    if (has_keys_of(family, sizes)) {
+      for (const std::string& key : family.shape_keys) {
+        if (sizes.at(key) == 0) refuse_size(key + "=0");
+      }
       return family.benchmark(sizes);
     }
-    accepted += fmt::format("; {} takes {}", family.cases.front().operation->name,
-                            list_names(keys, [](const std::string& key) { return key; }));
+    const auto itself = [](const std::string& key) { return key; };
+    accepted +=
+        fmt::format("; {} takes {}", family.cases.front().operation->name, list_names(family.shape_keys, itself));
+    if (!family.optional_shape_keys.empty())
+      accepted += fmt::format(" and optionally {}", list_names(family.optional_shape_keys, itself));
   }
   fail("shape: \"{}\" has the wrong names{}", shape, accepted);
 }

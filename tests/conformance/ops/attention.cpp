@@ -72,10 +72,11 @@ Case own_model(const std::map<std::string, i64>& size) {
   if (size.at("b") > 1000000 || size.at("b") * size.at("q") > 30000000) {
     fail("shape: b may be 1000000 at most, and b x q 30000000");
   }
-  Case timed = benchmark(size.at("b"), size.at("ctx"), size.at("q"), size_or(size, "split", 1) != 0 ? "split" : "nhd",
+  const i64 prefix = size_or(size, "ctx", 0);
+  Case timed = benchmark(size.at("b"), prefix, size.at("q"), size_or(size, "split", 1) != 0 ? "split" : "nhd",
                          Suite::full, size_or(size, "window", 0));
   if (size.count("heads") == 0) return timed;
-  Setup setup{Sequences(size.at("b"), {size.at("ctx"), size.at("q")})};
+  Setup setup{Sequences(size.at("b"), {prefix, size.at("q")})};
   use_model(setup, "split");
   setup.heads = size.at("heads");
   setup.kv_heads = size.at("kv_heads");
@@ -335,7 +336,8 @@ Family paged_attention_family() {
   // How time grows with the prefix, with and without a window.
   cases.push_back(benchmark(1, 131072, 1, "nhd"));
   for (const i64 prefix : {8192, 131072}) cases.push_back(benchmark(1, prefix, 1, "nhd", Suite::full, 4096));
-  family.shape_keys = {"b", "ctx", "q"};
+  family.shape_keys = {"b", "q"};
+  family.optional_shape_keys = {"ctx", "window", "split"};
   family.benchmark = own_model;
   return family;
 }

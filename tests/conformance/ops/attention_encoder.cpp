@@ -147,6 +147,7 @@ Family encoder_attention_family() {
     for (const i64 window : {0, 64}) family.cases.push_back(benchmark(length, window, Suite::full));
   }
   family.shape_keys = {"l"};
+  family.optional_shape_keys = {"window"};
   family.benchmark = [](const auto& size) {
     if (size.at("l") > 1 << 24) fail("shape: l may be {} at most", 1 << 24);
     return benchmark(size.at("l"), size_or(size, "window", 0), Suite::full);

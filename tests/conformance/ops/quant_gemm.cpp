@@ -174,8 +174,11 @@ Family quant_gemm_family() {
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
   for (const Case& grouped : grouped_quant_gemm_cases()) cases.push_back(grouped);
   family.shape_keys = {"m", "n", "k"};
+  family.optional_shape_keys = {"bits"};
   family.benchmark = [](const auto& size) {
-    const auto make = size_or(size, "bits", 8) == 4 ? nibble_benchmark : benchmark;
+    const i64 bits = size_or(size, "bits", 8);
+    if (bits != 4 && bits != 8) fail("shape: bits is {}; it must be 4 or 8", bits);
+    const auto make = bits == 4 ? nibble_benchmark : benchmark;
     return make(size.at("m"), size.at("n"), size.at("k"), Suite::full);
   };
   return family;

@@ -135,6 +135,7 @@ Family quant_gemm_topk_family() {
     family.cases.push_back(best_of(*product, wanted.second));
   }
   family.shape_keys = {"m", "n", "k", "top_k"};
+  family.optional_shape_keys = products.optional_shape_keys;
   family.benchmark = [product = products.benchmark](const auto& size) {
     return best_of(product(size), size.at("top_k"));
   };
