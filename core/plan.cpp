@@ -37,6 +37,16 @@ bool writes_nothing(const Operation& operation, const void* op) {
   });
 }
 
+bool takes(const Variant& variant, const void* op, const DeviceInfo& device) {
+  // The card may be another than the planned one.
+  return variant.shared_bytes_of(op) <= device.shared_bytes &&
+         (!variant.declines || variant.declines(OpRef{op}) == nullptr);
+}
+
+[[noreturn]] void refuse_all(const Operation& operation) {
+  fail("{}: no variant of this plan can take these pointers and strides", operation.name);
+}
+
 }  // namespace
 
 struct AnyPlan::State {
@@ -44,6 +54,7 @@ struct AnyPlan::State {
   std::shared_ptr<void> planned;
   std::vector<const Variant*> variants;
   std::size_t workspace_bytes = 0;
+  bool is_narrowed = false;  // Then its variant is known to take whatever is as planned.
 };
 
 AnyPlan::AnyPlan(const Operation& operation, const void* op, const PlanOptions& options) {
@@ -68,8 +79,8 @@ AnyPlan AnyPlan::narrowed() const {
   const bool uses_workspace = chosen.workspace_bytes && !writes_nothing(*state_->operation, op) &&
                               (!chosen.uses_workspace || chosen.uses_workspace(OpRef{op}, device));
   AnyPlan narrow = *this;
-  narrow.state_ = std::make_shared<const State>(
-      State{state_->operation, state_->planned, {&chosen}, uses_workspace ? chosen.workspace_bytes(OpRef{op}) : 0});
+  narrow.state_ = std::make_shared<const State>(State{
+      state_->operation, state_->planned, {&chosen}, uses_workspace ? chosen.workspace_bytes(OpRef{op}) : 0, true});
   return narrow;
 }
 
@@ -80,6 +91,8 @@ std::size_t AnyPlan::workspace_bytes() const { return state_->workspace_bytes; }
 void AnyPlan::run(const void* op, const Stream& stream, Workspace workspace) const {
   check_arguments(*state_->operation, op);
   check_within_plan(*state_->operation, state_->planned.get(), op);
+  if (state_->is_narrowed && !takes(*state_->variants.front(), op, usable_device(stream.device())))
+    refuse_all(*state_->operation);
   run_as_planned(op, stream, workspace);
 }
 
@@ -101,12 +114,11 @@ void AnyPlan::run_as_planned(const void* op, const Stream& stream, Workspace wor
   const DeviceInfo& info = usable_device(device);
   const runtime::DeviceScope scope(device);
   for (const Variant* variant : state_->variants) {
-    if (variant->shared_bytes_of(op) > info.shared_bytes) continue;  // Another card than the planned one.
-    if (variant->declines && variant->declines(OpRef{op}) != nullptr) continue;
+    if (!state_->is_narrowed && !takes(*variant, op, info)) continue;
     variant->launch(OpRef{op}, LaunchContext{stream, info, workspace});
     return;
   }
-  fail("{}: no variant of this plan can take these pointers and strides", operation.name);
+  refuse_all(operation);
 }
 
 void validate(const Operation& operation, const void* op) {

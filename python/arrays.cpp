@@ -7,6 +7,7 @@
 
 #include "capi/foreign_tensor.hpp"
 #include "core/fail.hpp"
+#include "core/runtime.hpp"
 #include "python/exchange.hpp"
 
 namespace anywarp::python {
@@ -39,10 +40,8 @@ class Torch {
 
   Tensor view(nb::handle tensor, const char* operation, const char* name) const {
     DLTensor own{};
-    const auto is_own = [&](const Type& type) { return own.dtype.code == type.code && own.dtype.bits == type.bits; };
     if (exchange_ == nullptr || exchange_->view(tensor.ptr(), &own) != 0 || own.ndim > Dims::max_rank ||
-        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) ||
-        std::none_of(std::begin(types_), std::end(types_), is_own)) {
+        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) || type_of(own) == nullptr) {
       // The slow way also names what is wrong, in PyTorch's terms.
       PyErr_Clear();
       return view_by_attributes(tensor, operation, name);
@@ -59,7 +58,75 @@ class Torch {
         .view(operation, name);
   }
 
+  nb::object quick_empty(nb::handle like, nb::handle shape) const {
+    DLTensor own{};
+    if (!view_plain(like, own)) return refuse();
+    if (shape.is_none()) return allocate(own);
+    if (!PyTuple_Check(shape.ptr()) || PyTuple_Size(shape.ptr()) > Dims::max_rank) return refuse();
+    std::int64_t sizes[Dims::max_rank];
+    own.ndim = static_cast<int>(PyTuple_Size(shape.ptr()));
+    own.shape = sizes;
+    for (int axis = 0; axis < own.ndim; ++axis) sizes[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape.ptr(), axis));
+    return allocate(own);
+  }
+
+  nb::object quick_product(nb::handle x, nb::handle w) const {
+    DLTensor own{};
+    DLTensor weights{};
+    if (!view_plain(x, own) || !owns(w) || exchange_->view(w.ptr(), &weights) != 0) return refuse();
+    if (own.ndim != 2 || weights.ndim != 2) return refuse();
+    std::int64_t sizes[] = {own.shape[0], weights.shape[0]};
+    own.shape = sizes;
+    return allocate(own);
+  }
+
  private:
+  struct Type {
+    const char* name;
+    int code, bits;
+    nb::handle dtype;
+  };
+
+  /// Null for a type that anywarp does not take.
+  const Type* type_of(const DLTensor& tensor) const {
+    for (const Type& type : types_) {
+      if (tensor.dtype.code == type.code && tensor.dtype.bits == type.bits) return &type;
+    }
+    return nullptr;
+  }
+
+  /// A subclass makes its own outputs.
+  bool view_plain(nb::handle tensor, DLTensor& own) const {
+    return exchange_ != nullptr && tensor.type().is(tensor_type_) && exchange_->view(tensor.ptr(), &own) == 0;
+  }
+
+  nb::object allocate(const DLTensor& like) const {
+    const bool on_gpu = like.device.device_type == gpu_type_;
+    const nb::handle allocator = on_gpu ? gpu_allocator_ : host_allocator_;
+    const Type* type = type_of(like);
+    if ((!on_gpu && like.device.device_type != kDLCPU) || allocator.is_none() || type == nullptr) return refuse();
+    const nb::object sizes = nb::steal(PyTuple_New(like.ndim));
+    const nb::object strides = nb::steal(PyTuple_New(like.ndim));
+    if (!sizes.is_valid() || !strides.is_valid()) return refuse();
+    std::int64_t stride = 1;
+    for (int axis = like.ndim - 1; axis >= 0; --axis) {
+      const std::int64_t size = like.shape[axis];
+      PyTuple_SetItem(sizes.ptr(), axis, nb::int_(size).release().ptr());
+      PyTuple_SetItem(strides.ptr(), axis, nb::int_(stride).release().ptr());
+      if (size < 0 || __builtin_mul_overflow(stride, std::max<std::int64_t>(size, 1), &stride)) return refuse();
+    }
+    const runtime::DeviceScope scope(on_gpu ? Device::gpu(like.device.device_id) : Device::host());
+    PyObject* made =
+        PyObject_CallFunctionObjArgs(allocator.ptr(), sizes.ptr(), strides.ptr(), type->dtype.ptr(), nullptr);
+    return made != nullptr ? nb::steal(made) : refuse();
+  }
+
+  /// The usual way then raises whatever there is to raise.
+  static nb::object refuse() {
+    PyErr_Clear();
+    return nb::none();
+  }
+
   Tensor view_by_attributes(nb::handle tensor, const char* operation, const char* name) const {
     const nb::object dtype = tensor.attr(dtype_);
     const Type* type =
@@ -93,17 +160,15 @@ class Torch {
         .view(operation, name);
   }
 
-  struct Type {
-    const char* name;
-    int code, bits;
-    nb::handle dtype;
-  };
-
   explicit Torch(nb::handle module)
       : tensor_type_(nb::getattr(module, "Tensor").release()),
         strided_(nb::getattr(module, "strided").release()),
         gpu_type_(module.attr("version").attr("hip").is_none() ? kDLCUDA : kDLROCM) {
     for (Type& type : types_) type.dtype = nb::getattr(module, type.name, nb::none()).release();
+    const nb::object guards = nb::getattr(nb::getattr(module.attr("_C"), "_dynamo", nb::none()), "guards", nb::none());
+    host_allocator_ = nb::getattr(guards, "_empty_strided_cpu", nb::none()).release();
+    gpu_allocator_ =
+        build().platform.has_gpu() ? nb::getattr(guards, "_empty_strided_cuda", nb::none()).release() : Py_None;
     const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
     exchange_ = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
@@ -111,7 +176,7 @@ class Torch {
     if (exchange_ != nullptr && exchange_->view == nullptr) exchange_ = nullptr;
   }
 
-  nb::handle tensor_type_, strided_;
+  nb::handle tensor_type_, strided_, host_allocator_, gpu_allocator_;
   int gpu_type_;
   const Exchange* exchange_ = nullptr;
   Type types_[8] = {{"bfloat16", kDLBfloat, 16},
@@ -135,6 +200,16 @@ const Torch* torch_of(nb::handle array) {
 }  // namespace
 
 std::string text_of(nb::handle value) { return nb::cast<std::string>(nb::str(value)); }
+
+nb::object quick_empty(nb::handle like, nb::handle shape) {
+  const Torch* torch = Torch::loaded();
+  return torch != nullptr ? torch->quick_empty(like, shape) : nb::none();
+}
+
+nb::object quick_product(nb::handle x, nb::handle w) {
+  const Torch* torch = Torch::loaded();
+  return torch != nullptr ? torch->quick_product(x, w) : nb::none();
+}
 
 Tensor Views::of(nb::handle array, const char* operation, const char* name) {
   if (array.is_none()) return {};

@@ -15,6 +15,13 @@ namespace nb = nanobind;
 /// As Python's `str` gives it.
 std::string text_of(nb::handle value);
 
+/// A contiguous tensor of the type and on the device of `like`, in `shape` or else in its own. It comes from the
+/// allocator that PyTorch's compiled code calls, in half the usual time. None where that does not serve.
+nb::object quick_empty(nb::handle like, nb::handle shape);
+
+/// The same for the product of matrices x · wᵀ, since asking for their shapes from Python takes as long again.
+nb::object quick_product(nb::handle x, nb::handle w);
+
 /// Views of Python's arrays, which stay valid while this lives. Nothing is copied or converted.
 class Views {
  public:

@@ -9,6 +9,7 @@
 
 #include "core/call.hpp"
 #include "core/fail.hpp"
+#include "core/runtime.hpp"
 #include "kernels/registry.hpp"
 #include "python/arrays.hpp"
 #include "python/plan_cache.hpp"
@@ -28,6 +29,20 @@ Stream stream_for(Device device, void* native) {
   if (found != streams.end()) return found->second;
   if (streams.size() == most_streams) streams.clear();
   return streams.try_emplace(key, device, key.second).first->second;
+}
+
+/// Memory that calls on a card's default stream share, since allocating it takes a quarter of a call's time. That
+/// stream is never captured or destroyed, and runs them in turn. Null for any other call.
+void* kept_workspace(const Stream& stream, std::size_t bytes) {
+  constexpr std::size_t kept_bytes = 20 * MiB;
+  if (bytes == 0 || bytes > kept_bytes || !stream.device().is_gpu() || stream.native() != nullptr) return nullptr;
+  static std::map<int, void*> kept;  // Never released, as above.
+  const auto [place, is_new] = kept.try_emplace(stream.device().index, nullptr);
+  if (is_new) {
+    const runtime::DeviceScope scope(stream.device());
+    place->second = runtime::allocate(kept_bytes);
+  }
+  return place->second;
 }
 
 std::string attribute_text(nb::handle value) {
@@ -66,8 +81,8 @@ class Binding {
     const detail::AnyPlan plan = plans_.plan_for(call, variant);
     const Device device = tensors_.front()->of(call.op()).device();
     const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of) : nullptr);
-    const Workspace workspace{views.scratch(tensors[0], device, plan.workspace_bytes(), bytes_like),
-                              plan.workspace_bytes()};
+    Workspace workspace{kept_workspace(stream, plan.workspace_bytes()), plan.workspace_bytes()};
+    if (workspace.data == nullptr) workspace.data = views.scratch(tensors[0], device, workspace.bytes, bytes_like);
     std::optional<nb::gil_scoped_release> others_may_run;
     if (!device.is_gpu()) others_may_run.emplace();
     plan.run_as_planned(call.op(), stream, workspace);
@@ -131,6 +146,8 @@ NB_MODULE(_core, module) {
   const nb::exception<anywarp::Error> error(module, "Error", PyExc_ValueError);
   module.attr("platform") = anywarp::build().platform.name;
   module.attr("version") = anywarp::build().version;
+  module.def("quick_empty", &anywarp::python::quick_empty, nb::arg().none(), nb::arg().none());
+  module.def("quick_product", &anywarp::python::quick_product, nb::arg().none(), nb::arg().none());
   nb::class_<Binding>(module, "Binding")
       .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>>())
       .def("run", &Binding::run)

@@ -45,7 +45,7 @@ def paged_attention(
     variant: str = "",
 ) -> Array:
     """Causal attention over a paged prefix. Rows of no sequence are not written."""
-    out = empty(q, shape_of(q)) if out is None else out
+    out = empty(q) if out is None else out
     _paged_attention(
         (q, k, v, k_cache, v_cache, block_table, q_start, seq_len, ctx_len, alibi_slopes, sinks, out, lse),
         (layout, scale, window, softcap, k_scale, v_scale, max_q_len, max_seq_len),
@@ -103,7 +103,7 @@ def add_norm(
         for like in (x, residual, weight, bias, x):
             if getattr(getattr(like, "dtype", None), "itemsize", 0) == 2:
                 break
-        out = empty(like, shape_of(x))
+        out = empty(like, None if like is x else shape_of(x))
     _add_norm((x, residual, weight, bias, out), (kind, eps), variant)
     return out
 

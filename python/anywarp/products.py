@@ -2,7 +2,7 @@
 
 from typing import Literal, Optional
 
-from ._frameworks import Array, empty, shape_of
+from ._frameworks import Array, empty, empty_product, shape_of
 from ._operation import Operation
 
 Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
@@ -23,15 +23,6 @@ _fp8_gemm_masked = Operation("fp8_gemm_masked", "a a_scale b b_scale masked_m ou
 _fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!")
 
 
-def _product(out: Optional[Array], x: Array, w: Array, dtype: Optional[str] = None) -> Array:
-    if out is not None:
-        return out
-    # The usual case saves a microsecond by asking nothing else.
-    if dtype is None and hasattr(x, "new_empty") and x.ndim == getattr(w, "ndim", 0) == 2:
-        return x.new_empty(x.shape[0], w.shape[0])
-    return empty(x, shape_of(x)[:-1] + shape_of(w)[-2:-1], dtype)
-
-
 def linear(
     x: Array,
     w: Array,
@@ -43,7 +34,7 @@ def linear(
     variant: str = "",
 ) -> Array:
     """activation(x · wᵀ + bias)."""
-    out = _product(out, x, w)
+    out = empty_product(x, w) if out is None else out
     _linear((x, w, bias, out), (activation, constant_weights), variant)
     return out
 
@@ -77,7 +68,7 @@ def quant_gemm(
     variant: str = "",
 ) -> Array:
     """x · ((w - zero) · scale)ᵀ + bias."""
-    out = _product(out, x, w)
+    out = empty_product(x, w) if out is None else out
     _quant_gemm((x, w, scale, zero, bias, out), (group_size, constant_weights), variant)
     return out
 
@@ -134,7 +125,7 @@ def fp8_gemm(
     variant: str = "",
 ) -> Array:
     """a · bᵀ with block scales, in bf16 unless `out` says otherwise."""
-    out = _product(out, a, b, "bfloat16")
+    out = empty_product(a, b, "bfloat16") if out is None else out
     _fp8_gemm((a, a_scale, b, b_scale, out), (constant_weights,), variant)
     return out
 
@@ -151,7 +142,7 @@ def fp8_gemm_contiguous(
     variant: str = "",
 ) -> Array:
     """Row i by group m_indices[i]. Padding rows are not written."""
-    out = _product(out, a, b, "bfloat16")
+    out = empty_product(a, b, "bfloat16") if out is None else out
     _fp8_gemm_contiguous((a, a_scale, b, b_scale, m_indices, out), (alignment,), variant)
     return out
 
@@ -168,7 +159,7 @@ def fp8_gemm_masked(
     variant: str = "",
 ) -> Array:
     """The first masked_m[g] rows of each group. The others are not written."""
-    out = _product(out, a, b, "bfloat16")
+    out = empty_product(a, b, "bfloat16") if out is None else out
     _fp8_gemm_masked((a, a_scale, b, b_scale, masked_m, out), (expected_m,), variant)
     return out
 

@@ -22,6 +22,19 @@ class Functions(unittest.TestCase):
         self.assertEqual(anywarp.linear(x, x).dtype, numpy.float16)
         self.assertEqual(anywarp.add_norm(wide, wide[0].astype(numpy.float16)).dtype, numpy.float16)
 
+    def test_outputs_are_ordinary_contiguous_tensors(self):
+        for x in (normal(6, 32)[::2, :16], torch.nn.Parameter(normal(3, 16), requires_grad=False), normal(0, 16)):
+            for out in (anywarp.add_norm(x, normal(16)), anywarp.linear(x, normal(16, 16))):
+                self.assertIs(type(out), torch.Tensor)
+                self.assertEqual((out.shape, out.stride()), (x.shape, (16, 1)))
+                self.assertEqual((out.dtype, out.device), (x.dtype, x.device))
+                self.assertEqual(out.resize_(100).numel(), 100)
+
+    def test_a_product_has_a_row_a_token_and_a_column_a_row_of_weights(self):
+        for w in (normal(24, 16), torch.nn.Parameter(normal(24, 16), requires_grad=False)):
+            for tokens in (0, 1, 5):
+                self.assertEqual(anywarp.linear(normal(tokens, 16), w).shape, (tokens, 24))
+
     def test_bad_input_raises_the_librarys_message(self):
         x = normal(4, 8)
         frozen = numpy.zeros((4, 4), numpy.float16)
