@@ -24,6 +24,7 @@ class Checkpoint:
         wanted = ["*.json", "*.txt", "model*.safetensors"]
         self.folder = Path(name) if Path(name).is_dir() else Path(snapshot_download(name, allow_patterns=wanted))
         self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_text())
+        self.config.update(self.config.get("rope_parameters") or {})  # Where transformers 5 saves RoPE's settings.
         self.require("model_type", model_type)
         self.weights = {
             key: value

@@ -33,12 +33,14 @@ class Decoder:
         for key, supported in {
             "hidden_act": "silu",
             "rope_scaling": None,
+            "rope_type": "default",
             "attention_bias": False,
             "mlp_bias": False,
         }.items():
             checkpoint.require(key, supported)
         config, get = checkpoint.config, partial(checkpoint.get, dtype=HALF)
-        self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
+        self.heads = config["num_attention_heads"]
+        self.kv_heads = config.get("num_key_value_heads") or self.heads
         self.size = config.get("head_dim") or config["hidden_size"] // self.heads
         self.norm = partial(anywarp.add_norm, kind="rms", eps=config["rms_norm_eps"])
         self.words, self.last_norm = get("model.embed_tokens.weight"), get("model.norm.weight")
@@ -52,7 +54,7 @@ class Decoder:
         self.caches = torch.full(
             (len(layers), 2, pages, PAGE, self.kv_heads, self.size), torch.nan, dtype=HALF, device=DEVICE
         )
-        rates = config["rope_theta"] ** (-torch.arange(0, self.size, 2, dtype=torch.float64) / self.size)
+        rates = config.get("rope_theta", 10000.0) ** (-torch.arange(0, self.size, 2, dtype=torch.float64) / self.size)
         angles = torch.arange(pages * PAGE)[:, None] * rates
         self.cos, self.sin = (own.to(DEVICE, torch.float32) for own in (angles.cos(), angles.sin()))
 
