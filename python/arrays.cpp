@@ -5,9 +5,8 @@
 
 #include <algorithm>
 
-#include "capi/foreign_tensor.hpp"
 #include "core/fail.hpp"
-#include "core/runtime.hpp"
+#include "core/platform.hpp"
 #include "python/exchange.hpp"
 
 namespace anywarp::python {
@@ -23,13 +22,15 @@ class Torch {
   static const Torch* loaded() {
     static const Torch* torch = nullptr;
     if (torch != nullptr) return torch;
-    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    static const nb::handle name = interned("torch");
+    const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
     if (module.is_valid() && nb::hasattr(module, "Tensor")) torch = new Torch(module);
     return torch;
   }
 
   bool owns(nb::handle array) const {
-    return PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+    return is_plain(array) ||
+           PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
   }
 
   /// Null if this PyTorch has none.
@@ -38,96 +39,38 @@ class Torch {
     return own.is_gpu() ? DLDevice{static_cast<DLDeviceType>(gpu_type_), own.index} : DLDevice{kDLCPU, 0};
   }
 
-  Tensor view(nb::handle tensor, const char* operation, const char* name) const {
-    DLTensor own{};
+  bool is_plain(nb::handle array) const { return array.type().is(tensor_type_) || array.type().is(parameter_type_); }
+
+  /// False if it takes the slow way, which also names what is wrong in PyTorch's terms.
+  bool describe_quickly(nb::handle tensor, ForeignTensor& foreign) const {
+    DLTensor own;
     if (exchange_ == nullptr || exchange_->view(tensor.ptr(), &own) != 0 || own.ndim > Dims::max_rank ||
-        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) || type_of(own) == nullptr) {
-      // The slow way also names what is wrong, in PyTorch's terms.
+        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) ||
+        type_of(own.dtype.code, own.dtype.bits) == nullptr) {
       PyErr_Clear();
-      return view_by_attributes(tensor, operation, name);
+      return false;
     }
-    return ForeignTensor{static_cast<char*>(own.data) + own.byte_offset,
-                         own.device.device_type,
-                         own.device.device_id,
-                         own.dtype.code,
-                         own.dtype.bits,
-                         own.dtype.lanes,
-                         own.ndim,
-                         own.shape,
-                         own.strides}
-        .view(operation, name);
+    foreign = {static_cast<char*>(own.data) + own.byte_offset,
+               own.device.device_type,
+               own.device.device_id,
+               own.dtype.code,
+               own.dtype.bits,
+               own.dtype.lanes,
+               own.ndim,
+               own.shape,
+               own.strides};
+    return true;
   }
 
-  nb::object quick_empty(nb::handle like, nb::handle shape) const {
-    DLTensor own{};
-    if (!view_plain(like, own)) return refuse();
-    if (shape.is_none()) return allocate(own);
-    if (!PyTuple_Check(shape.ptr()) || PyTuple_Size(shape.ptr()) > Dims::max_rank) return refuse();
-    std::int64_t sizes[Dims::max_rank];
-    own.ndim = static_cast<int>(PyTuple_Size(shape.ptr()));
-    own.shape = sizes;
-    for (int axis = 0; axis < own.ndim; ++axis) sizes[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape.ptr(), axis));
-    return allocate(own);
+  /// Of a tensor that was described here.
+  nb::handle dtype_of(const ForeignTensor& tensor) const { return type_of(tensor.code, tensor.bits)->dtype; }
+
+  /// Of (sizes, strides, type). None if this PyTorch has none.
+  nb::handle allocator_for(const ForeignTensor& like) const {
+    return exchange_ == nullptr ? Py_None : like.device_type == kDLCPU ? host_allocator_ : gpu_allocator_;
   }
 
-  nb::object quick_product(nb::handle x, nb::handle w) const {
-    DLTensor own{};
-    DLTensor weights{};
-    if (!view_plain(x, own) || !owns(w) || exchange_->view(w.ptr(), &weights) != 0) return refuse();
-    if (own.ndim != 2 || weights.ndim != 2) return refuse();
-    std::int64_t sizes[] = {own.shape[0], weights.shape[0]};
-    own.shape = sizes;
-    return allocate(own);
-  }
-
- private:
-  struct Type {
-    const char* name;
-    int code, bits;
-    nb::handle dtype;
-  };
-
-  /// Null for a type that anywarp does not take.
-  const Type* type_of(const DLTensor& tensor) const {
-    for (const Type& type : types_) {
-      if (tensor.dtype.code == type.code && tensor.dtype.bits == type.bits) return &type;
-    }
-    return nullptr;
-  }
-
-  /// A subclass makes its own outputs.
-  bool view_plain(nb::handle tensor, DLTensor& own) const {
-    return exchange_ != nullptr && tensor.type().is(tensor_type_) && exchange_->view(tensor.ptr(), &own) == 0;
-  }
-
-  nb::object allocate(const DLTensor& like) const {
-    const bool on_gpu = like.device.device_type == gpu_type_;
-    const nb::handle allocator = on_gpu ? gpu_allocator_ : host_allocator_;
-    const Type* type = type_of(like);
-    if ((!on_gpu && like.device.device_type != kDLCPU) || allocator.is_none() || type == nullptr) return refuse();
-    const nb::object sizes = nb::steal(PyTuple_New(like.ndim));
-    const nb::object strides = nb::steal(PyTuple_New(like.ndim));
-    if (!sizes.is_valid() || !strides.is_valid()) return refuse();
-    std::int64_t stride = 1;
-    for (int axis = like.ndim - 1; axis >= 0; --axis) {
-      const std::int64_t size = like.shape[axis];
-      PyTuple_SetItem(sizes.ptr(), axis, nb::int_(size).release().ptr());
-      PyTuple_SetItem(strides.ptr(), axis, nb::int_(stride).release().ptr());
-      if (size < 0 || __builtin_mul_overflow(stride, std::max<std::int64_t>(size, 1), &stride)) return refuse();
-    }
-    const runtime::DeviceScope scope(on_gpu ? Device::gpu(like.device.device_id) : Device::host());
-    PyObject* made =
-        PyObject_CallFunctionObjArgs(allocator.ptr(), sizes.ptr(), strides.ptr(), type->dtype.ptr(), nullptr);
-    return made != nullptr ? nb::steal(made) : refuse();
-  }
-
-  /// The usual way then raises whatever there is to raise.
-  static nb::object refuse() {
-    PyErr_Clear();
-    return nb::none();
-  }
-
-  Tensor view_by_attributes(nb::handle tensor, const char* operation, const char* name) const {
+  ForeignTensor describe(nb::handle tensor, const char* operation, const char* name, Layout& kept) const {
     const nb::object dtype = tensor.attr(dtype_);
     const Type* type =
         std::find_if(std::begin(types_), std::end(types_), [&](const Type& own) { return dtype.is(own.dtype); });
@@ -142,26 +85,39 @@ class Torch {
     const auto steps = nb::borrow<nb::tuple>(tensor.attr(stride_)());
     if (sizes.size() > Dims::max_rank)
       fail("{}: {} has {} dimensions; it may have {}", operation, name, sizes.size(), Dims::max_rank);
-    std::int64_t shape[Dims::max_rank];
-    std::int64_t strides[Dims::max_rank];
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-      shape[axis] = nb::cast<std::int64_t>(sizes[axis]);
-      strides[axis] = nb::cast<std::int64_t>(steps[axis]);
+      kept.shape[axis] = nb::cast<std::int64_t>(sizes[axis]);
+      kept.strides[axis] = nb::cast<std::int64_t>(steps[axis]);
     }
-    return ForeignTensor{PyLong_AsVoidPtr(tensor.attr(data_ptr_)().ptr()),
-                         on_host ? kDLCPU : gpu_type_,
-                         on_host ? 0 : nb::cast<int>(tensor.attr(get_device_)()),
-                         type->code,
-                         type->bits,
-                         1,
-                         static_cast<int>(sizes.size()),
-                         shape,
-                         strides}
-        .view(operation, name);
+    return {PyLong_AsVoidPtr(tensor.attr(data_ptr_)().ptr()),
+            on_host ? kDLCPU : gpu_type_,
+            on_host ? 0 : nb::cast<int>(tensor.attr(get_device_)()),
+            type->code,
+            type->bits,
+            1,
+            static_cast<int>(sizes.size()),
+            kept.shape,
+            kept.strides};
+  }
+
+ private:
+  struct Type {
+    const char* name;
+    int code, bits;
+    nb::handle dtype;
+  };
+
+  /// Null for a type that anywarp does not take.
+  const Type* type_of(int code, int bits) const {
+    for (const Type& type : types_) {
+      if (code == type.code && bits == type.bits) return &type;
+    }
+    return nullptr;
   }
 
   explicit Torch(nb::handle module)
       : tensor_type_(nb::getattr(module, "Tensor").release()),
+        parameter_type_(nb::getattr(nb::getattr(module, "nn", nb::none()), "Parameter", nb::none()).release()),
         strided_(nb::getattr(module, "strided").release()),
         gpu_type_(module.attr("version").attr("hip").is_none() ? kDLCUDA : kDLROCM) {
     for (Type& type : types_) type.dtype = nb::getattr(module, type.name, nb::none()).release();
@@ -176,7 +132,7 @@ class Torch {
     if (exchange_ != nullptr && exchange_->view == nullptr) exchange_ = nullptr;
   }
 
-  nb::handle tensor_type_, strided_, host_allocator_, gpu_allocator_;
+  nb::handle tensor_type_, parameter_type_, strided_, host_allocator_, gpu_allocator_;
   int gpu_type_;
   const Exchange* exchange_ = nullptr;
   Type types_[8] = {{"bfloat16", kDLBfloat, 16},
@@ -192,6 +148,15 @@ class Torch {
              is_cuda_ = interned("is_cuda"), get_device_ = interned("get_device");
 };
 
+nb::object tuple_of(const std::int64_t* values, int count) {
+  nb::object tuple = nb::steal(PyTuple_New(count));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int i = 0; i < count; ++i) PyTuple_SetItem(tuple.ptr(), i, nb::int_(values[i]).release().ptr());
+  return tuple;
+}
+
+bool is_aligned(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 == 0; }
+
 const Torch* torch_of(nb::handle array) {
   const Torch* torch = Torch::loaded();
   return torch != nullptr && torch->owns(array) ? torch : nullptr;
@@ -201,36 +166,42 @@ const Torch* torch_of(nb::handle array) {
 
 std::string text_of(nb::handle value) { return nb::cast<std::string>(nb::str(value)); }
 
-nb::object quick_empty(nb::handle like, nb::handle shape) {
-  const Torch* torch = Torch::loaded();
-  return torch != nullptr ? torch->quick_empty(like, shape) : nb::none();
+Views::Views(const nb::tuple& arrays, const char* operation, const std::vector<const TensorParameter*>& parameters)
+    : count_(parameters.size()) {
+  for (std::size_t i = 0; i < count_; ++i) describe(arrays[i], operation, parameters[i]->name, arrays_[i]);
 }
 
-nb::object quick_product(nb::handle x, nb::handle w) {
-  const Torch* torch = Torch::loaded();
-  return torch != nullptr ? torch->quick_product(x, w) : nb::none();
-}
-
-Tensor Views::of(nb::handle array, const char* operation, const char* name) {
-  if (array.is_none()) return {};
-  if (const Torch* torch = torch_of(array)) return torch->view(array, operation, name);
+void Views::describe(nb::handle given, const char* operation, const char* name, Array& array) {
+  array.present = !given.is_none();
+  array.is_plain = false;
+  if (!array.present) return;
+  if (const Torch* torch = torch_of(given)) {
+    array.is_plain = torch->is_plain(given);
+    if (!torch->describe_quickly(given, array.foreign))
+      array.foreign = torch->describe(given, operation, name, layouts_.emplace_front());
+    return;
+  }
   nb::ndarray<nb::ro>& own = held_.emplace_back();
-  if (!nb::try_cast(array, own, /*convert=*/false)) {
+  if (!nb::try_cast(given, own, /*convert=*/false)) {
     fail(
         "{}: {} is a {} that cannot be read in place; it must be a PyTorch, NumPy or CuPy array of a type that anywarp "
         "takes",
-        operation, name, nb::inst_name(array).c_str());
+        operation, name, nb::inst_name(given).c_str());
   }
-  return ForeignTensor{own.data(),
-                       own.device_type(),
-                       own.device_id(),
-                       own.dtype().code,
-                       own.dtype().bits,
-                       own.dtype().lanes,
-                       static_cast<int>(own.ndim()),
-                       own.shape_ptr(),
-                       own.stride_ptr()}
-      .view(operation, name);
+  array.foreign = {own.data(),
+                   own.device_type(),
+                   own.device_id(),
+                   own.dtype().code,
+                   own.dtype().bits,
+                   own.dtype().lanes,
+                   static_cast<int>(own.ndim()),
+                   own.shape_ptr(),
+                   own.stride_ptr()};
+}
+
+bool Views::is_plain(nb::handle array) {
+  const Torch* torch = Torch::loaded();
+  return torch != nullptr && torch->is_plain(array);
 }
 
 void* Views::stream(nb::handle array, Device device, nb::handle stream_of) {
@@ -246,7 +217,6 @@ void* Views::stream(nb::handle array, Device device, nb::handle stream_of) {
 }
 
 void* Views::scratch(nb::handle array, Device device, std::size_t bytes, nb::handle bytes_like) {
-  if (bytes == 0) return nullptr;
   if (const Torch* torch = torch_of(array); torch != nullptr && torch->exchange() != nullptr) {
     auto count = static_cast<std::int64_t>(bytes);
     DLTensor like{nullptr, torch->device_of(device), 1, {kDLUInt, 8, 1}, &count, nullptr, 0};
@@ -258,7 +228,9 @@ void* Views::scratch(nb::handle array, Device device, std::size_t bytes, nb::han
     }
   }
   slow_scratch_ = bytes_like(array, bytes);
-  return of(slow_scratch_, "anywarp", "the workspace").data();
+  Array made{};
+  describe(slow_scratch_, "anywarp", "the workspace", made);
+  return const_cast<void*>(made.foreign.data);
 }
 
 void Views::require_writable(nb::handle array, const char* operation, const char* name) {
@@ -266,6 +238,30 @@ void Views::require_writable(nb::handle array, const char* operation, const char
   nb::ndarray<> writable;
   if (!nb::try_cast(array, writable, /*convert=*/false))
     fail("{}: {} is read-only, and the operation writes it", operation, name);
+}
+
+std::optional<OutputRecipe> OutputRecipe::like(const Array& output, std::size_t place) {
+  const ForeignTensor& own = output.foreign;
+  if (!output.is_plain || own.strides == nullptr || !is_aligned(own.data)) return {};
+  const Torch& torch = *Torch::loaded();
+  OutputRecipe recipe;
+  recipe.place_ = place;
+  recipe.allocator_ = torch.allocator_for(own);
+  if (recipe.allocator_.is_none()) return {};
+  recipe.arguments_ =
+      nb::make_tuple(tuple_of(own.shape, own.rank), tuple_of(own.strides, own.rank), torch.dtype_of(own));
+  return recipe;
+}
+
+nb::object OutputRecipe::make(void*& data) const {
+  nb::object made = nb::steal(PyObject_Call(allocator_.ptr(), arguments_.ptr(), nullptr));
+  ForeignTensor foreign{};
+  if (!made.is_valid() || !Torch::loaded()->describe_quickly(made, foreign) || !is_aligned(foreign.data)) {
+    PyErr_Clear();
+    return {};
+  }
+  data = const_cast<void*>(foreign.data);
+  return made;
 }
 
 }  // namespace anywarp::python

@@ -4,9 +4,14 @@
 #include <nanobind/ndarray.h>
 
 #include <anywarp/tensor.hpp>
+#include <forward_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "capi/foreign_tensor.hpp"
+#include "core/parameters.hpp"
 
 namespace anywarp::python {
 
@@ -15,18 +20,32 @@ namespace nb = nanobind;
 /// As Python's `str` gives it.
 std::string text_of(nb::handle value);
 
-/// A contiguous tensor of the type and on the device of `like`, in `shape` or else in its own. It comes from the
-/// allocator that PyTorch's compiled code calls, in half the usual time. None where that does not serve.
-nb::object quick_empty(nb::handle like, nb::handle shape);
+/// An argument as its framework describes it.
+struct Array {
+  bool present;
+  bool is_plain;  // A PyTorch tensor or parameter. A subclass may make its outputs in its own way.
+  ForeignTensor foreign;
+};
 
-/// The same for the product of matrices x · wᵀ, since asking for their shapes from Python takes as long again.
-nb::object quick_product(nb::handle x, nb::handle w);
+/// Where an array's sizes and strides are kept, if its framework does not keep them.
+struct Layout {
+  std::int64_t shape[Dims::max_rank], strides[Dims::max_rank];
+};
 
-/// Views of Python's arrays, which stay valid while this lives. Nothing is copied or converted.
+/// A call's arrays, which stay valid while this lives. Nothing is copied or converted.
 class Views {
  public:
-  /// None gives an absent tensor. Throws, in these names, for anything that is not a usable array.
-  Tensor of(nb::handle array, const char* operation, const char* name);
+  static constexpr std::size_t most_arrays = 16;
+
+  /// Throws, in these names, for anything that is neither None nor an array that can be read in place.
+  Views(const nb::tuple& arrays, const char* operation, const std::vector<const TensorParameter*>& parameters);
+
+  const Array* begin() const { return arrays_; }
+  const Array* end() const { return arrays_ + count_; }
+  const Array& operator[](std::size_t index) const { return arrays_[index]; }
+  void leave_out(std::size_t index) { arrays_[index].present = false; }
+
+  static bool is_plain(nb::handle array);
 
   /// Throws if an array that was viewed is read-only.
   static void require_writable(nb::handle array, const char* operation, const char* name);
@@ -39,9 +58,30 @@ class Views {
   void* scratch(nb::handle array, Device device, std::size_t bytes, nb::handle bytes_like);
 
  private:
+  void describe(nb::handle given, const char* operation, const char* name, Array& array);
+
+  Array arrays_[most_arrays];
+  std::size_t count_;
   std::shared_ptr<void> quick_scratch_;
   nb::object slow_scratch_;
   std::vector<nb::ndarray<nb::ro>> held_;
+  std::forward_list<Layout> layouts_;
+};
+
+/// Makes tensors like an earlier output, with the allocator that PyTorch's compiled code calls: in half the usual time.
+class OutputRecipe {
+ public:
+  /// Nothing where that allocator does not serve. `place` is the output's among the call's arrays.
+  static std::optional<OutputRecipe> like(const Array& output, std::size_t place);
+
+  std::size_t place() const { return place_; }
+  /// On the current device. Null if it cannot; the usual way then raises whatever there is to raise.
+  nb::object make(void*& data) const;
+
+ private:
+  std::size_t place_ = 0;
+  nb::handle allocator_;
+  nb::object arguments_;
 };
 
 }  // namespace anywarp::python

@@ -12,14 +12,14 @@
 #include "core/runtime.hpp"
 #include "kernels/registry.hpp"
 #include "python/arrays.hpp"
+#include "python/call_key.hpp"
 #include "python/plan_cache.hpp"
 
 namespace anywarp::python {
 namespace {
 
-// Past these, a cache starts again, so that it does not grow.
+/// Past this many, their cache starts again, so that it does not grow.
 constexpr std::size_t most_streams = 512;
-constexpr std::size_t most_attribute_sets = 8;
 
 Stream stream_for(Device device, void* native) {
   // Never destroyed: by then the driver may be gone.
@@ -35,7 +35,7 @@ Stream stream_for(Device device, void* native) {
 /// stream is never captured or destroyed, and runs them in turn. Null for any other call.
 void* kept_workspace(const Stream& stream, std::size_t bytes) {
   constexpr std::size_t kept_bytes = 20 * MiB;
-  if (bytes == 0 || bytes > kept_bytes || !stream.device().is_gpu() || stream.native() != nullptr) return nullptr;
+  if (bytes > kept_bytes || !stream.device().is_gpu() || stream.native() != nullptr) return nullptr;
   static std::map<int, void*> kept;  // Never released, as above.
   const auto [place, is_new] = kept.try_emplace(stream.device().index, nullptr);
   if (is_new) {
@@ -50,88 +50,147 @@ std::string attribute_text(nb::handle value) {
   return text_of(value);
 }
 
-bool is_immutable(nb::handle value) {
-  PyObject* own = value.ptr();
-  return own == Py_None || PyBool_Check(own) || PyLong_CheckExact(own) || PyFloat_CheckExact(own) ||
-         PyUnicode_CheckExact(own);
-}
-
-bool same_values(const nb::tuple& given, const nb::tuple& known) {
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    const nb::handle a = given[i];
-    const nb::handle b = known[i];
-    if (!a.is(b) && !(a.type().is(b.type()) && a.equal(b))) return false;
-  }
-  return true;
+nb::tuple copy_of(const nb::tuple& items) {
+  auto copy = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
+  if (!copy.is_valid()) throw nb::python_error();
+  Py_ssize_t place = 0;
+  for (const nb::handle item : items) PyTuple_SET_ITEM(copy.ptr(), place++, item.inc_ref().ptr());
+  return copy;
 }
 
 /// An operation, with the order in which Python gives its arguments.
 class Binding {
  public:
-  Binding(std::string_view name, const std::vector<std::string>& tensors, std::vector<std::string> attributes)
-      : blank_(find_operation(name)), attributes_(std::move(attributes)) {
-    for (const std::string& tensor : tensors) tensors_.push_back(&blank_.parameter(tensor));
-  }
-
   /// `stream_of(array)` gives the current stream of its framework, and `bytes_like(array, count)` scratch memory.
-  void run(const nb::tuple& tensors, const nb::tuple& attributes, const std::string& variant, nb::handle stream_of,
-           nb::handle bytes_like) {
-    Views views;
-    const Call call = bind(views, tensors, attributes);
-    const detail::AnyPlan plan = plans_.plan_for(call, variant);
-    const Device device = tensors_.front()->of(call.op()).device();
-    const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of) : nullptr);
-    Workspace workspace{kept_workspace(stream, plan.workspace_bytes()), plan.workspace_bytes()};
-    if (workspace.data == nullptr) workspace.data = views.scratch(tensors[0], device, workspace.bytes, bytes_like);
-    std::optional<nb::gil_scoped_release> others_may_run;
-    if (!device.is_gpu()) others_may_run.emplace();
-    plan.run_as_planned(call.op(), stream, workspace);
+  Binding(std::string_view name, const std::vector<std::string>& tensors, std::vector<std::string> attributes,
+          nb::object stream_of, nb::object bytes_like)
+      : blank_(find_operation(name)),
+        attributes_(std::move(attributes)),
+        stream_of_(std::move(stream_of)),
+        bytes_like_(std::move(bytes_like)) {
+    if (tensors.size() > Views::most_arrays) fail("{}: a binding takes up to {} tensors", name, Views::most_arrays);
+    for (const std::string& tensor : tensors) tensors_.push_back(&blank_.parameter(tensor));
+    while (first_output_ < tensors_.size() && !tensors_[first_output_]->is_output()) ++first_output_;
   }
 
-  void validate(const nb::tuple& tensors, const nb::tuple& attributes) {
-    Views views;
-    const Call call = bind(views, tensors, attributes);
+  /// Returns the tensors, with any outputs that were left out. It makes those as they were for the last such call
+  /// that `run_completed` saw; if there was none, it runs nothing and returns None.
+  nb::object run(const nb::tuple& tensors, const nb::tuple& attributes, std::string_view variant) {
+    check_counts(tensors, attributes);
+    const bool lacks_outputs = first_output_ < tensors_.size() && tensors[first_output_].is_none();
+    if (lacks_outputs && !Views::is_plain(tensors[0])) return nb::none();
+    Views views(tensors, name(), tensors_);
+    const CallKey key(views, attributes, variant);
+    std::shared_ptr<PlannedCall> planned = plans_.find(key.bytes());
+    if (planned == nullptr) {
+      if (lacks_outputs) return nb::none();
+      planned = plan(views, attributes, variant);
+      plans_.keep(key.bytes(), planned);
+    }
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (views[i].present) planned->call.tensor(*tensors_[i]).set_data(views[i].foreign.data);
+    }
+    nb::object completed = lacks_outputs ? with_outputs(tensors, *planned) : nb::borrow(tensors);
+    if (!completed.is_none()) launch(*planned, tensors, views);
+    return completed;
+  }
+
+  /// `completed` is `given` with the outputs that it left out.
+  void run_completed(const nb::tuple& given, const nb::tuple& completed, const nb::tuple& attributes,
+                     std::string_view variant) {
+    check_counts(given, attributes);
+    check_counts(completed, attributes);
+    const auto run_without_recipes = [&] { run(completed, attributes, variant); };
+    for (const nb::handle array : completed) {
+      if (!array.is_none() && !Views::is_plain(array)) return run_without_recipes();
+    }
+    Views views(completed, name(), tensors_);
+    std::vector<OutputRecipe> outputs;
+    for (std::size_t i = first_output_; i < tensors_.size(); ++i) {
+      if (given[i].is(completed[i])) continue;
+      std::optional<OutputRecipe> recipe = OutputRecipe::like(views[i], i);
+      if (!recipe) return run_without_recipes();
+      outputs.push_back(*std::move(recipe));
+    }
+    const std::shared_ptr<PlannedCall> planned = plan(views, attributes, variant);
+    planned->outputs = std::move(outputs);
+    for (const OutputRecipe& recipe : planned->outputs) views.leave_out(recipe.place());
+    plans_.keep(CallKey(views, attributes, variant).bytes(), planned);
+    launch(*planned, completed, views);
+  }
+
+  void validate(const nb::tuple& tensors, const nb::tuple& attributes) const {
+    check_counts(tensors, attributes);
+    const Call call = bind(Views(tensors, name(), tensors_), attributes);
     detail::validate(call.operation(), call.op());
   }
 
+  std::size_t first_output() const { return first_output_; }
   std::size_t cached_plans() const { return plans_.size(); }
 
  private:
   const char* name() const { return blank_.operation().name; }
+  Device device_of(const Call& call) const { return tensors_.front()->of(call.op()).device(); }
 
-  Call bind(Views& views, const nb::tuple& tensors, const nb::tuple& attributes) {
-    if (tensors.size() != tensors_.size() || attributes.size() != attributes_.size()) {
+  void check_counts(const nb::tuple& tensors, const nb::tuple& attributes) const {
+    if (tensors.size() != tensors_.size() || attributes.size() != attributes_.size())
       fail("{}: it takes {} tensors and {} attributes", name(), tensors_.size(), attributes_.size());
+  }
+
+  Call bind(const Views& views, const nb::tuple& attributes) const {
+    Call call = blank_;
+    for (std::size_t i = 0; i < attributes_.size(); ++i) {
+      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], attribute_text(attributes[i]));
     }
-    Call call = with_attributes(attributes);
-    for (std::size_t i = 0; i < tensors_.size(); ++i)
-      call.tensor(*tensors_[i]) = views.of(tensors[i], name(), tensors_[i]->name);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (tensors_[i]->is_written(call.op())) Views::require_writable(tensors[i], name(), tensors_[i]->name);
+      if (views[i].present) call.tensor(*tensors_[i]) = views[i].foreign.view(name(), tensors_[i]->name);
     }
     return call;
   }
 
-  /// Attributes go through text, so the last few sets are kept: a model's layers take turns with them.
-  Call with_attributes(const nb::tuple& attributes) {
-    for (const auto& [known, call] : recent_) {
-      if (same_values(attributes, known)) return call;
+  std::shared_ptr<PlannedCall> plan(const Views& views, const nb::tuple& attributes, std::string_view variant) const {
+    Call call = bind(views, attributes);
+    detail::AnyPlan narrowed = call.plan({std::string(variant)}).narrowed();
+    return std::make_shared<PlannedCall>(PlannedCall{std::move(call), std::move(narrowed), {}});
+  }
+
+  /// None if they cannot be made.
+  nb::object with_outputs(const nb::tuple& tensors, PlannedCall& planned) const {
+    const runtime::DeviceScope scope(device_of(planned.call));
+    nb::tuple completed = copy_of(tensors);
+    for (const OutputRecipe& recipe : planned.outputs) {
+      void* data = nullptr;
+      nb::object made = recipe.make(data);
+      if (!made.is_valid()) return nb::none();
+      planned.call.tensor(*tensors_[recipe.place()]).set_data(data);
+      PyTuple_SetItem(completed.ptr(), static_cast<Py_ssize_t>(recipe.place()), made.release().ptr());
     }
-    Call call = blank_;
-    bool immutable = true;
-    for (std::size_t i = 0; i < attributes_.size(); ++i) {
-      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], attribute_text(attributes[i]));
-      immutable = immutable && is_immutable(attributes[i]);
+    return std::move(completed);
+  }
+
+  void launch(const PlannedCall& planned, const nb::tuple& tensors, Views& views) const {
+    const void* op = planned.call.op();
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (views[i].present && !views[i].is_plain && tensors_[i]->is_written(op))
+        Views::require_writable(tensors[i], name(), tensors_[i]->name);
     }
-    if (recent_.size() == most_attribute_sets) recent_.clear();
-    if (immutable) recent_.emplace_back(attributes, call);
-    return call;
+    const Device device = device_of(planned.call);
+    const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of_) : nullptr);
+    Workspace workspace{nullptr, planned.plan.workspace_bytes()};
+    if (workspace.bytes > 0) {
+      workspace.data = kept_workspace(stream, workspace.bytes);
+      if (workspace.data == nullptr) workspace.data = views.scratch(tensors[0], device, workspace.bytes, bytes_like_);
+    }
+    std::optional<nb::gil_scoped_release> others_may_run;
+    if (!device.is_gpu()) others_may_run.emplace();
+    planned.plan.run_as_planned(op, stream, workspace);
   }
 
   Call blank_;
-  std::vector<std::pair<nb::tuple, Call>> recent_;
   std::vector<const TensorParameter*> tensors_;
+  std::size_t first_output_ = 0;  // Past the last tensor if there is none.
   std::vector<std::string> attributes_;
+  nb::object stream_of_, bytes_like_;
   PlanCache plans_;
 };
 
@@ -146,11 +205,12 @@ NB_MODULE(_core, module) {
   const nb::exception<anywarp::Error> error(module, "Error", PyExc_ValueError);
   module.attr("platform") = anywarp::build().platform.name;
   module.attr("version") = anywarp::build().version;
-  module.def("quick_empty", &anywarp::python::quick_empty, nb::arg().none(), nb::arg().none());
-  module.def("quick_product", &anywarp::python::quick_product, nb::arg().none(), nb::arg().none());
   nb::class_<Binding>(module, "Binding")
-      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>>())
+      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>, nb::object,
+                    nb::object>())
       .def("run", &Binding::run)
+      .def("run_completed", &Binding::run_completed)
       .def("validate", &Binding::validate)
+      .def_prop_ro("first_output", &Binding::first_output)
       .def_prop_ro("cached_plans", &Binding::cached_plans);
 }

@@ -48,10 +48,12 @@ def main() -> None:
     argparse.ArgumentParser(prog="bench/calls", description=__doc__).parse_args()
     x, w, weight = zeros(TOKENS, 1024), zeros(1024, 1024), zeros(1024)
     q, scale = anywarp.quantize_weight(w)
+    fp8 = *anywarp.quantize_fp8(x), *anywarp.quantize_fp8(w, block_rows=128)
     calls: dict[str, Call] = {
         "PyTorch's x + x": lambda out: x + x if out is None else torch.add(x, x, out=out),
         "linear": lambda out: anywarp.linear(x, w, out=out),
         "quant_gemm": lambda out: anywarp.quant_gemm(x, q, scale, out=out),
+        "fp8_gemm": lambda out: anywarp.fp8_gemm(*fp8, out=out),
         "add_norm": lambda out: anywarp.add_norm(x, weight, out=out),
         "paged_attention, 128 keys": attention(8),
         "paged_attention, 4096 keys": attention(256),  # Long enough to need a workspace.

@@ -1,16 +1,12 @@
 """What is asked of an array's own framework. None is imported here unless the program already uses it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Optional
 
-from ._core import Error, quick_empty, quick_product
+from ._core import Error
 
 Array = Any
 """A PyTorch tensor, or a NumPy or CuPy array."""
-
-
-is_traced: Optional[Callable[[], bool]] = None
-"""Whether torch.compile is tracing. anywarp.torch sets it."""
 
 
 def is_torch(array: Array) -> bool:
@@ -24,10 +20,6 @@ def shape_of(array: Array) -> tuple[int, ...]:
 
 def empty(like: Array, shape: Optional[Sequence[int]] = None, dtype: Optional[str] = None) -> Array:
     """On the device of `like`, and in its shape and type unless others are given."""
-    if dtype is None and (is_traced is None or not is_traced()):
-        made = quick_empty(like, shape)
-        if made is not None:
-            return made
     shape = shape_of(like) if shape is None else shape
     if is_torch(like):
         sizes = shape or ((),)  # PyTorch parses separate sizes sooner than a tuple, but needs at least one argument.
@@ -43,15 +35,6 @@ def empty(like: Array, shape: Optional[Sequence[int]] = None, dtype: Optional[st
     if dtype is not None and not hasattr(numpy, dtype):
         raise Error(f"NumPy and CuPy have no {dtype}; pass the output, or use PyTorch")
     return numpy.empty_like(like, dtype, order="C", shape=shape)
-
-
-def empty_product(x: Array, w: Array, dtype: Optional[str] = None) -> Array:
-    """For x · wᵀ, where either may be a stack of matrices."""
-    if dtype is None and (is_traced is None or not is_traced()):
-        made = quick_product(x, w)
-        if made is not None:
-            return made
-    return empty(x, shape_of(x)[:-1] + shape_of(w)[-2:-1], dtype)
 
 
 def bytes_like(like: Array, count: int) -> Array:

@@ -2,7 +2,8 @@
 
 from typing import Literal, Optional
 
-from ._frameworks import Array, empty, shape_of
+from . import _outputs
+from ._frameworks import Array
 from ._operation import Operation
 
 Layout = Literal["split", "nhd", "hnd"]
@@ -12,10 +13,15 @@ _paged_attention = Operation(
     "q k? v? k_cache v_cache block_table q_start seq_len ctx_len alibi_slopes? sinks? out! lse?!",
     *("str layout", "float? scale", "int window", "float softcap", "float k_scale", "float v_scale"),
     *("SymInt max_q_len", "SymInt max_seq_len"),
+    outputs=_outputs.like_queries,
 )
 _kv_append = Operation("kv_append", "k v slots k_cache! v_cache!", "str layout", "float k_scale", "float v_scale")
-_encoder_attention = Operation("encoder_attention", "qkv lens out!", "float? scale", "int window")
-_add_norm = Operation("add_norm", "x! residual? weight bias? out!", "str kind", "float eps")
+_encoder_attention = Operation(
+    "encoder_attention", "qkv lens out!", "float? scale", "int window", outputs=_outputs.joined_heads
+)
+_add_norm = Operation(
+    "add_norm", "x! residual? weight bias? out!", "str kind", "float eps", outputs=_outputs.normalised
+)
 _rope = Operation("rope", "q! k! cos sin positions?", "str style")
 
 
@@ -45,13 +51,11 @@ def paged_attention(
     variant: str = "",
 ) -> Array:
     """Causal attention over a paged prefix. Rows of no sequence are not written."""
-    out = empty(q) if out is None else out
-    _paged_attention(
+    return _paged_attention.call(
         (q, k, v, k_cache, v_cache, block_table, q_start, seq_len, ctx_len, alibi_slopes, sinks, out, lse),
         (layout, scale, window, softcap, k_scale, v_scale, max_q_len, max_seq_len),
         variant,
-    )
-    return out
+    )[-2]
 
 
 def kv_append(
@@ -67,7 +71,7 @@ def kv_append(
     variant: str = "",
 ) -> None:
     """Writes new tokens into the caches."""
-    _kv_append((k, v, slots, k_cache, v_cache), (layout, k_scale, v_scale), variant)
+    _kv_append.call((k, v, slots, k_cache, v_cache), (layout, k_scale, v_scale), variant)
 
 
 def encoder_attention(
@@ -80,11 +84,7 @@ def encoder_attention(
     variant: str = "",
 ) -> Array:
     """Bidirectional attention over a padded batch: [B, L, 3, H, D] to [B, L, H · D]."""
-    if out is None:
-        shape = shape_of(qkv)
-        out = empty(qkv, (*shape[:2], shape[3] * shape[4]) if len(shape) == 5 else ())
-    _encoder_attention((qkv, lens, out), (scale, window), variant)
-    return out
+    return _encoder_attention.call((qkv, lens, out), (scale, window), variant)[-1]
 
 
 def add_norm(
@@ -99,13 +99,7 @@ def add_norm(
     variant: str = "",
 ) -> Array:
     """Adds `residual` into x, if there is one, and returns x normalised: in the call's half type, if it has one."""
-    if out is None:
-        for like in (x, residual, weight, bias, x):
-            if getattr(getattr(like, "dtype", None), "itemsize", 0) == 2:
-                break
-        out = empty(like, None if like is x else shape_of(x))
-    _add_norm((x, residual, weight, bias, out), (kind, eps), variant)
-    return out
+    return _add_norm.call((x, residual, weight, bias, out), (kind, eps), variant)[-1]
 
 
 def rope(
@@ -119,4 +113,4 @@ def rope(
     variant: str = "",
 ) -> None:
     """Rotates q and k in place."""
-    _rope((q, k, cos, sin, positions), (style,), variant)
+    _rope.call((q, k, cos, sin, positions), (style,), variant)

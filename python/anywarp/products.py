@@ -2,25 +2,39 @@
 
 from typing import Literal, Optional
 
-from ._frameworks import Array, empty, empty_product, shape_of
+from . import _outputs
+from ._frameworks import Array
 from ._operation import Operation
 
 Activation = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
 
 _CONSTANT = "bool constant_weights"
 
-_linear = Operation("linear", "x w bias? out!", "str activation", _CONSTANT)
-_gated_linear = Operation("gated_linear", "x w out!", "str activation", _CONSTANT)
-_quant_gemm = Operation("quant_gemm", "x w scale zero? bias? out!", "int group_size", _CONSTANT)
-_quant_gemm_topk = Operation(
-    "quant_gemm_topk", "x w scale zero? bias? values! indices!", "int group_size", "int top_k", _CONSTANT
+_linear = Operation("linear", "x w bias? out!", "str activation", _CONSTANT, outputs=_outputs.product)
+_gated_linear = Operation("gated_linear", "x w out!", "str activation", _CONSTANT, outputs=_outputs.gated_product)
+_quant_gemm = Operation(
+    "quant_gemm", "x w scale zero? bias? out!", "int group_size", _CONSTANT, outputs=_outputs.product
 )
-_quantize_weight = Operation("quantize_weight", "w q! scale! zero?!", "int bits", "int group_size")
-_quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows")
-_fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!", _CONSTANT)
-_fp8_gemm_contiguous = Operation("fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment")
-_fp8_gemm_masked = Operation("fp8_gemm_masked", "a a_scale b b_scale masked_m out!", "SymInt expected_m")
-_fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!")
+_quant_gemm_topk = Operation(
+    "quant_gemm_topk",
+    "x w scale zero? bias? values! indices!",
+    "int group_size",
+    "int top_k",
+    _CONSTANT,
+    outputs=_outputs.top_k,
+)
+_quantize_weight = Operation(
+    "quantize_weight", "w q! scale! zero?!", "int bits", "int group_size", outputs=_outputs.quantised_weight
+)
+_quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows", outputs=_outputs.fp8_blocks)
+_fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!", _CONSTANT, outputs=_outputs.fp8_product)
+_fp8_gemm_contiguous = Operation(
+    "fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment", outputs=_outputs.fp8_product
+)
+_fp8_gemm_masked = Operation(
+    "fp8_gemm_masked", "a a_scale b b_scale masked_m out!", "SymInt expected_m", outputs=_outputs.fp8_product
+)
+_fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!", outputs=_outputs.fnuz_blocks)
 
 
 def linear(
@@ -34,9 +48,7 @@ def linear(
     variant: str = "",
 ) -> Array:
     """activation(x · wᵀ + bias)."""
-    out = empty_product(x, w) if out is None else out
-    _linear((x, w, bias, out), (activation, constant_weights), variant)
-    return out
+    return _linear.call((x, w, bias, out), (activation, constant_weights), variant)[-1]
 
 
 def gated_linear(
@@ -49,10 +61,7 @@ def gated_linear(
     variant: str = "",
 ) -> Array:
     """activation(x · w[:F]ᵀ) ⊙ (x · w[F:]ᵀ)."""
-    if out is None:
-        out = empty(x, shape_of(x)[:-1] + tuple(rows // 2 for rows in shape_of(w)[:1]))
-    _gated_linear((x, w, out), (activation, constant_weights), variant)
-    return out
+    return _gated_linear.call((x, w, out), (activation, constant_weights), variant)[-1]
 
 
 def quant_gemm(
@@ -68,9 +77,7 @@ def quant_gemm(
     variant: str = "",
 ) -> Array:
     """x · ((w - zero) · scale)ᵀ + bias."""
-    out = empty_product(x, w) if out is None else out
-    _quant_gemm((x, w, scale, zero, bias, out), (group_size, constant_weights), variant)
-    return out
+    return _quant_gemm.call((x, w, scale, zero, bias, out), (group_size, constant_weights), variant)[-1]
 
 
 def quant_gemm_topk(
@@ -86,31 +93,21 @@ def quant_gemm_topk(
     variant: str = "",
 ) -> tuple[Array, Array]:
     """The values and indices of the top_k largest in each row of `quant_gemm`, largest first."""
-    shape = (*shape_of(x)[:-1], min(max(top_k, 0), 32))  # The library names a bad top_k.
-    values, indices = empty(x, shape, "float32"), empty(x, shape, "int32")
-    _quant_gemm_topk((x, w, scale, zero, bias, values, indices), (group_size, top_k, constant_weights), variant)
-    return values, indices
+    tensors = _quant_gemm_topk.call(
+        (x, w, scale, zero, bias, None, None), (group_size, top_k, constant_weights), variant
+    )
+    return tensors[-2], tensors[-1]
 
 
 def quantize_weight(w: Array, *, bits: int = 8, group_size: int = 0, variant: str = "") -> tuple[Array, ...]:
     """The w and scale of `quant_gemm`, and for 4 bits its zero."""
-    shape = shape_of(w)
-    made: tuple[Array, ...]
-    if bits == 4 and len(shape) == 2 and group_size > 0:
-        groups = shape[0], -(-shape[1] // group_size)
-        made = empty(w, (shape[0], shape[1] // 2), "uint8"), empty(w, groups, "float32"), empty(w, groups, "uint8")
-    else:
-        made = empty(w, shape, "int8"), empty(w, shape[:1], "float32")
-    _quantize_weight((w, *made, None)[:4], (bits, group_size), variant)
-    return made
+    _, q, scale, zero = _quantize_weight.call((w, None, None, None), (bits, group_size), variant)
+    return (q, scale) if zero is None else (q, scale, zero)
 
 
 def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = "") -> tuple[Array, Array]:
     """fp8 values, and one scale for each block_rows x 128 of them."""
-    shape = shape_of(x)
-    blocks = tuple(-(-size // block) for size, block in zip(shape[-2:], (max(block_rows, 1), 128)))
-    q, scale = empty(x, shape, "float8_e4m3fn"), empty(x, shape[:-2] + blocks, "float32")
-    _quantize_fp8((x, q, scale), (block_rows,), variant)
+    _, q, scale = _quantize_fp8.call((x, None, None), (block_rows,), variant)
     return q, scale
 
 
@@ -125,9 +122,7 @@ def fp8_gemm(
     variant: str = "",
 ) -> Array:
     """a · bᵀ with block scales, in bf16 unless `out` says otherwise."""
-    out = empty_product(a, b, "bfloat16") if out is None else out
-    _fp8_gemm((a, a_scale, b, b_scale, out), (constant_weights,), variant)
-    return out
+    return _fp8_gemm.call((a, a_scale, b, b_scale, out), (constant_weights,), variant)[-1]
 
 
 def fp8_gemm_contiguous(
@@ -142,9 +137,7 @@ def fp8_gemm_contiguous(
     variant: str = "",
 ) -> Array:
     """Row i by group m_indices[i]. Padding rows are not written."""
-    out = empty_product(a, b, "bfloat16") if out is None else out
-    _fp8_gemm_contiguous((a, a_scale, b, b_scale, m_indices, out), (alignment,), variant)
-    return out
+    return _fp8_gemm_contiguous.call((a, a_scale, b, b_scale, m_indices, out), (alignment,), variant)[-1]
 
 
 def fp8_gemm_masked(
@@ -159,13 +152,10 @@ def fp8_gemm_masked(
     variant: str = "",
 ) -> Array:
     """The first masked_m[g] rows of each group. The others are not written."""
-    out = empty_product(a, b, "bfloat16") if out is None else out
-    _fp8_gemm_masked((a, a_scale, b, b_scale, masked_m, out), (expected_m,), variant)
-    return out
+    return _fp8_gemm_masked.call((a, a_scale, b, b_scale, masked_m, out), (expected_m,), variant)[-1]
 
 
 def fp8_to_fnuz(b: Array, b_scale: Array, *, variant: str = "") -> tuple[Array, Array]:
     """The same weights in cdna3's own format."""
-    q, scale = empty(b, shape_of(b), "float8_e4m3fnuz"), empty(b_scale, shape_of(b_scale))
-    _fp8_to_fnuz((b, b_scale, q, scale), (), variant)
+    _, _, q, scale = _fp8_to_fnuz.call((b, b_scale, None, None), (), variant)
     return q, scale

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from . import _frameworks
 from ._operation import Operation
 
 _library = torch.library.Library("anywarp", "DEF")
@@ -30,6 +29,5 @@ def _register(operation: Operation) -> None:
     operation.is_traced = torch.compiler.is_compiling
 
 
-_frameworks.is_traced = torch.compiler.is_compiling
 for _operation in Operation.all:
     _register(_operation)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anywarp
@@ -12,7 +13,29 @@ from calls import assert_near, every_call, indices, normal
 class Functions(unittest.TestCase):
     def test_every_operation(self):
         for call, expected in every_call():
-            assert_near(call(), expected)
+            first = call()
+            assert_near(first, expected)
+            again = call()  # By its cached plan, into outputs of its own.
+            self.assertNotEqual(again.data_ptr(), first.data_ptr())
+            self.assertEqual((again.dtype, again.stride()), (first.dtype, first.stride()))
+            self.assertTrue(torch.equal(again, first))
+
+    def test_a_cached_plan_takes_each_calls_own_arrays(self):
+        def is_right(seed):
+            x, w = normal(8, 64).fill_(seed % 7), normal(8, 64).fill_(seed % 5)
+            return bool((anywarp.linear(x, w) == 64 * (seed % 7) * (seed % 5)).all())
+
+        with ThreadPoolExecutor(4) as threads:
+            self.assertTrue(all(threads.map(is_right, range(2000))))
+
+    def test_a_subclass_makes_its_own_outputs(self):
+        class Marked(torch.Tensor):
+            pass
+
+        x = normal(4, 8)
+        for given in (x, x, x.as_subclass(Marked), x.as_subclass(Marked), x):
+            self.assertIs(type(anywarp.linear(given, x)), type(given))
+            self.assertIs(type(anywarp.add_norm(x.float(), given[0])), type(given))
 
     def test_numpy_views_are_used_in_place(self):
         x = numpy.arange(12, dtype=numpy.float16).reshape(3, 4)
@@ -24,7 +47,8 @@ class Functions(unittest.TestCase):
 
     def test_outputs_are_ordinary_contiguous_tensors(self):
         for x in (normal(6, 32)[::2, :16], torch.nn.Parameter(normal(3, 16), requires_grad=False), normal(0, 16)):
-            for out in (anywarp.add_norm(x, normal(16)), anywarp.linear(x, normal(16, 16))):
+            twice = [(anywarp.add_norm(x, normal(16)), anywarp.linear(x, normal(16, 16))) for _ in range(2)]
+            for out in sum(twice, ()):
                 self.assertIs(type(out), torch.Tensor)
                 self.assertEqual((out.shape, out.stride()), (x.shape, (16, 1)))
                 self.assertEqual((out.dtype, out.device), (x.dtype, x.device))
@@ -69,6 +93,21 @@ class Functions(unittest.TestCase):
         for root in [*range(2, 22), *range(21, 1, -1)]:
             self.assertAlmostEqual(anywarp.add_norm(x, weight, kind="rms", eps=root**2 - 1.0)[0, 0], 1 / root, 3)
 
+    def test_attributes_that_only_look_alike_are_told_apart(self):
+        x, weight = normal(2, 8).fill_(1), normal(8).fill_(1)
+        for eps in (3, 3.0, numpy.float32(3), 15, numpy.float32(15)):
+            self.assertEqual(anywarp.add_norm(x, weight, kind="rms", eps=eps)[0, 0], (1 + eps) ** -0.5)
+        anywarp.linear(x, x, constant_weights=True)
+        for words, wrong in {
+            'constant_weights "1"': {"constant_weights": 1},
+            'constant_weights "1.0"': {"constant_weights": 1.0},
+            f'constant_weights "{2**70}"': {"constant_weights": 2**70},
+            "unknown activation": {"constant_weights": True, "activation": "none\0"},
+            "unknown variant": {"constant_weights": True, "variant": "x" * 5000},
+        }.items():
+            with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
+                anywarp.linear(x, x, **wrong)
+
     def test_a_cached_plan_lets_no_bad_call_through(self):
         x, w, out = normal(8, 8), normal(8, 8), normal(8, 8)
         for words, arguments in {
@@ -81,6 +120,13 @@ class Functions(unittest.TestCase):
             anywarp.linear(x, w, out=out)
             with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
                 anywarp.linear(*arguments[:2], out=arguments[2])
+
+    def test_a_cached_plan_does_not_write_a_read_only_array(self):
+        x, out = numpy.ones((2, 8), numpy.float16), numpy.zeros((2, 2), numpy.float16)
+        anywarp.linear(x, x, out=out)
+        out.flags.writeable = False
+        with self.assertRaisesRegex(anywarp.Error, "out is read-only"):
+            anywarp.linear(x, x, out=out)
 
     def test_validating_reads_the_indices(self):
         table = normal(2, 4, dtype=torch.float32)

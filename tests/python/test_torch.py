@@ -12,13 +12,14 @@ from calls import DEVICE, assert_near, causal, every_call, indices, normal
 class Operators(unittest.TestCase):
     def test_every_operator_passes_opcheck(self):
         calls = every_call()
-        seen = {}
+        seen, call_itself = {}, Operation.call
 
         def record(operation, tensors, attributes, variant):
-            operation.run(tensors, attributes, variant)
-            seen[operation] = (*tensors, *attributes, variant)
+            completed = call_itself(operation, tensors, attributes, variant)
+            seen[operation] = (*completed, *attributes, variant)
+            return completed
 
-        with mock.patch.object(Operation, "__call__", record):
+        with mock.patch.object(Operation, "call", record):
             for call, _ in calls:
                 call()
         self.assertEqual(set(seen), set(Operation.all))

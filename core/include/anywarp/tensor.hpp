@@ -63,6 +63,9 @@ class Tensor {
   std::int64_t stride(int axis) const { return strides_[axis]; }
   std::int64_t elements() const;
 
+  /// Points the view at other memory of the same layout, on the same device.
+  void set_data(const void* data) { data_ = const_cast<void*>(data); }
+
   /// The view of indices [begin, end) along one axis.
   Tensor slice(int axis, std::int64_t begin, std::int64_t end) const;
 
