@@ -55,17 +55,7 @@ Call call_of(const anywarp_call* given) {
     Tensor& tensor = call.tensor(required(entry.name, "a tensor's name"));
     if (tensor.present()) fail("{}: the tensor {} is given twice", given->op, entry.name);
     if (entry.tensor == nullptr) continue;
-    const DLTensor& own = *entry.tensor;
-    tensor = ForeignTensor{own.data != nullptr ? static_cast<char*>(own.data) + own.byte_offset : nullptr,
-                           own.device.device_type,
-                           own.device.device_id,
-                           own.dtype.code,
-                           own.dtype.bits,
-                           own.dtype.lanes,
-                           own.ndim,
-                           own.shape,
-                           own.strides}
-                 .view(given->op, entry.name);
+    tensor = ForeignTensor::of(*entry.tensor).view(given->op, entry.name);
   }
   for (std::size_t i = 0; i < given->attribute_count; ++i) {
     const anywarp_attribute& entry = required(given->attributes, "the call's list of attributes")[i];

@@ -50,15 +50,7 @@ class Torch {
       PyErr_Clear();
       return false;
     }
-    foreign = {static_cast<char*>(own.data) + own.byte_offset,
-               own.device.device_type,
-               own.device.device_id,
-               own.dtype.code,
-               own.dtype.bits,
-               own.dtype.lanes,
-               own.ndim,
-               own.shape,
-               own.strides};
+    foreign = ForeignTensor::of(own);
     return true;
   }
 
