@@ -13,6 +13,8 @@ struct Pieces {
   const int* slots;
   int tokens, heads, pieces, pages, page_size;
   float k_scale, v_scale;
+  // A run of items are the same pieces of successive tokens, which the split layout puts side by side.
+  int log2_run;
 
   static Pieces of(const KvAppend& op) {
     const PagedCache cache(op);
@@ -27,17 +29,21 @@ struct Pieces {
             cache.pages(),
             cache.page_size(),
             op.k_scale,
-            op.v_scale};
+            op.v_scale,
+            op.layout == CacheLayout::split ? 4 : 0};
   }
 
-  AW_SHARED_CODE i64 count() const { return i64{tokens} * heads * span(); }
+  AW_SHARED_CODE i64 count() const { return ceil_div<i64>(tokens, run()) * run() * heads * span(); }
+  AW_SHARED_CODE int run() const { return 1 << log2_run; }
   AW_SHARED_CODE int span() const { return ceil_div(pieces, 2); }
 
   template <class Memory>
   AW_SHARED_CODE void apply(i64 index) const {
-    const auto first = static_cast<int>(index % span());
-    const auto head = static_cast<int>(index / span() % heads);
-    const auto token = static_cast<int>(index / span() / heads);
+    const i64 place = index >> log2_run;
+    const auto first = static_cast<int>(place % span());
+    const auto head = static_cast<int>(place / span() % heads);
+    const auto token = static_cast<int>(place / span() / heads * run() + (index & (run() - 1)));
+    if (token >= tokens) return;
     const int slot = Memory::template load<int>(slots + token);
     // An odd last piece is simply written twice.
     const int own[2] = {first, first + span() < pieces ? first + span() : first};
