@@ -114,7 +114,7 @@ class Functions(unittest.TestCase):
             "overlaps x": (x, w, x),
             "last stride": (x, w.T, out),
             "must not overlap": (x, w, out[:1].expand(8, 8)),
-            "has type i32": (x, torch.zeros(8, 8, dtype=torch.int32), out),
+            "has type i32": (x, normal(8, 8, dtype=torch.int32), out),
             "has shape": (x, w, out[:4]),
         }.items():
             anywarp.linear(x, w, out=out)
