@@ -49,16 +49,16 @@ Variant hopper_variant() {
     return preset_suits(config, op.x.shape(0), op.w.shape(0), enough);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
-    const i64 tiles = tile_count(config.block, op.x.shape(0), op.w.shape(0));
     const HopperArguments arguments{
         sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(config.block.m, op.x.shape(0)))),
         sm90::map_matrices(op.w, config.block.n / config.consumers),
         Problem::of(op),
-        static_cast<int>(lesser<i64>(tiles, context.device.multiprocessors)),
+        Schedule::of(config, op, context.device),
         OutputHint::of(op, context.device, op.x.shape(0) <= config.block.m),
         op.constant_weights};
     with_half_type(op.x.dtype(), [&](auto half) {
-      sm90::launch<HopperKernel<decltype(half), preset, keeps_peaks>>(context.stream, arguments.blocks, arguments);
+      sm90::launch<HopperKernel<decltype(half), preset, keeps_peaks>>(context.stream, arguments.schedule.blocks(),
+                                                                      arguments);
     });
   };
   return variant;

@@ -6,6 +6,7 @@
 #include "backends/block_order.hpp"
 #include "backends/cuda/sm90/ring.hpp"
 #include "kernels/quant_gemm/hopper_output.hpp"
+#include "kernels/quant_gemm/hopper_schedule.hpp"
 #include "presets.hpp"
 #include "primitives.hpp"
 
@@ -15,7 +16,7 @@ struct HopperArguments {
   sm90::TensorMap x;
   sm90::TensorMap w;
   Problem problem;
-  int blocks;
+  Schedule schedule;
   OutputHint output;
   bool constant_weights;
 };
@@ -27,6 +28,7 @@ struct HopperKernel {
   static constexpr int consumers = config.consumers, stages = config.stages;
   static constexpr int consumer_rows = bn / consumers, atoms = consumer_rows / 64;
   using Roles = sm90::Roles<consumers, (atoms * bm > 64)>;
+  static constexpr bool has_late_blocks = Schedule::has_late_blocks(config);
   static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
 
   // A batch is the K of one box of tokens. A box of weights holds two.
@@ -55,20 +57,44 @@ struct HopperKernel {
     return thread / 4 * 2 + (slot ^ (thread >> 4 & 1));
   }
 
+  static AW_DEVICE bool is_late(const Schedule& schedule) {
+    return has_late_blocks && simt::block_index() >= schedule.lasting_blocks;
+  }
+  static AW_DEVICE int busy_consumers(const Schedule& schedule) {
+    return is_late(schedule) ? schedule.late_consumers : consumers;
+  }
+
   /// The first token and row of a tile. The copy engine is many times slower on rows outside a matrix, so the last
   /// tokens' tile moves back over its neighbour, and writes the same bits there.
   static AW_DEVICE TileIndex tile_at(const HopperArguments& arguments, int index) {
     const Problem& p = arguments.problem;
+    const Schedule& schedule = arguments.schedule;
+    if (is_late(schedule)) {
+      const int earlier_parts = (simt::block_index() - schedule.lasting_blocks) * schedule.late_consumers;
+      return {0, schedule.lasting_tiles * bn + earlier_parts * consumer_rows};
+    }
     const TileIndex tile = banded_tile(index, ceil_div(p.m(), +bm), ceil_div(p.n(), +bn));
     return {greater(lesser(tile.m * bm, p.m() - bm), 0), tile.n * bn};
   }
 
   template <class Function>
   static AW_DEVICE void for_each_tile(const HopperArguments& arguments, Function function) {
-    const int tiles = ceil_div(arguments.problem.m(), +bm) * ceil_div(arguments.problem.n(), +bn);
-    for (int index = simt::block_index(); index < tiles; index += arguments.blocks) {
+    int index = simt::block_index();
+    do {
       const TileIndex first = tile_at(arguments, index);
       function(first.m, first.n);
+      index += arguments.schedule.lasting_blocks;
+    } while (!is_late(arguments.schedule) && index < arguments.schedule.lasting_tiles);
+  }
+
+  /// Keeps the memory busy while the kernel before ends. The ring's own loads keep it busy just after.
+  static AW_DEVICE void prefetch(const HopperArguments& arguments, sm90::CachePolicy policy) {
+    const int end = lesser(stages * bk + arguments.schedule.prefetched_k, arguments.problem.k);
+    AW_ROLLED
+    for (int k = stages * bk; k < end; k += sm90::box_row_bytes) {
+      AW_UNROLL
+      for (int consumer = 0; consumer < consumers; ++consumer)
+        sm90::prefetch_box({arguments.w, simt::block_index() * bn + consumer * consumer_rows, k}, policy);
     }
   }
 
@@ -77,8 +103,10 @@ struct HopperKernel {
     const auto token_policy = sm90::CachePolicy::of(/*used_once=*/false);
     sm90::prefetch_map(arguments.x);
     sm90::prefetch_map(arguments.w);
+    if (!is_late(arguments.schedule)) prefetch(arguments, weight_policy);
 
-    const int bytes = weight_bytes + batches * lesser(+bm, arguments.problem.m()) * sm90::box_row_bytes;
+    const int busy = busy_consumers(arguments.schedule);
+    const int bytes = busy * consumer_rows * bk + batches * lesser(+bm, arguments.problem.m()) * sm90::box_row_bytes;
     int lead = arguments.constant_weights ? Ring::head_start : 0;
     for_each_tile(arguments, [&](int m, int n) {
       const auto weights = [&](int k, int stage, sm90::Barrier filled) {
@@ -86,6 +114,7 @@ struct HopperKernel {
         for (int i = 0; i < consumers * batches / 2; ++i) {
           const int consumer = i / (batches / 2);
           const int box = i % (batches / 2);
+          if (consumer >= busy) break;
           sm90::load_box(weight_box(stage, consumer, box),
                          {arguments.w, n + consumer * consumer_rows, k + box * sm90::box_row_bytes}, filled,
                          weight_policy);
@@ -224,7 +253,7 @@ struct HopperKernel {
 
   static AW_DEVICE void run(const HopperArguments& arguments) {
     const Ring ring(stages * stage_bytes);
-    if (simt::thread_index() == 0) ring.init(4 * consumers);
+    if (simt::thread_index() == 0) ring.init(4 * busy_consumers(arguments.schedule));
     simt::barrier();
     sm90::let_next_kernel_start();
     const int warpgroup = sm90::warpgroup_index();
@@ -234,7 +263,7 @@ struct HopperKernel {
     } else {
       Roles::become_consumer();
       sm90::wait_for_earlier_kernels();
-      consume(arguments, ring, warpgroup);
+      if (!has_late_blocks || warpgroup < busy_consumers(arguments.schedule)) consume(arguments, ring, warpgroup);
     }
   }
 };

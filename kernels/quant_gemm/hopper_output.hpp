@@ -13,17 +13,20 @@ inline constexpr int warp_rows = 16;
 
 struct OutputHint {
   bool paired;  // Whether `out` holds halves, in rows aligned to 4 bytes.
-  sm90::Eviction eviction;
+  int kept_columns;
+  sm90::Eviction eviction;  // Of the others.
 
   /// A write that reaches the memory interrupts its stream of weights, at five times the cost of a read. So a head's
-  /// logits are kept in the L2 for their reader if they fit, as summaries are. Others leave it first.
+  /// logits are kept in the L2 for their reader if they fit, as summaries are; and otherwise the first of them.
   static OutputHint of(const QuantGemm& op, const DeviceInfo& device, bool streams_weights) {
     const auto cache_bytes = static_cast<i64>(device.cache_bytes);
-    const bool kept = (op.out.dtype() == DType::i32 || op.w.elements() > 4 * cache_bytes) &&
-                      4 * op.out.elements() * size_of(op.out.dtype()) <= cache_bytes;
-    const sm90::Eviction eviction = kept ? sm90::Eviction::last : sm90::Eviction::first;
+    const i64 bytes = op.out.elements() * size_of(op.out.dtype());
+    i64 kept = 0;
+    if (streams_weights && (op.out.dtype() == DType::i32 || op.w.elements() > 4 * cache_bytes))
+      kept = 4 * bytes <= cache_bytes ? op.w.shape(0) : op.w.shape(0) * (cache_bytes / 8) / bytes;
     return {op.out.dtype() != DType::f32 && rows_aligned(op.out, 4),
-            streams_weights ? eviction : sm90::Eviction::normal};
+            static_cast<int>(ceil_div<i64>(kept, warp_rows) * warp_rows),
+            streams_weights ? sm90::Eviction::first : sm90::Eviction::normal};
   }
 };
 
@@ -77,7 +80,7 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, bool peaks, 
                                  LogitsOf logits_of) {
   using Memory = tile::GlobalMemory;
   const bool has_pair = n + 1 < p.n();
-  const auto policy = sm90::CachePolicy::of(hint.eviction);
+  const auto policy = sm90::CachePolicy::of(n < hint.kept_columns ? sm90::Eviction::last : hint.eviction);
   const auto token_of = [&](int index) { return first_token + index / 2 * 8 + tile::lane_index() % 4 * 2 + index % 2; };
   const auto for_each_token = [&](auto function) {
     AW_UNROLL

@@ -147,6 +147,9 @@ std::vector<Case> full_checks() {
       sized(f16, 70000, 24, 48, Suite::full),
       sized(f16, 1, 30000000, 16, Suite::full),
       sized(bf16, 1100, 4100, 1040, Suite::full),
+      // On 132 multiprocessors, Hopper's last wave has tiles of 64 and of 128 rows.
+      sized(f16, 19, 25411, 2064, Suite::full),
+      sized(bf16, 33, 33931, 2048, Suite::full),
       named(
           "weights_past_2_to_the_31", [] { return Data::random(bf16, 1, 140000, 16384, 9).problem(); }, Suite::full),
       named("pipeline_races", many_tiles, Suite::full, {2, race_runs}),
