@@ -43,6 +43,8 @@ Variant hopper_variant() {
                : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
   };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
+    // Its narrow tiles beat the tile tier's at any N, once the tokens are too many to stream.
+    if (Schedule::has_late_blocks(config) && op.x.shape(0) > 16) return op.x.shape(0) <= config.max_m;
     // On a third of the card, the last preset still beats the tile tier on all of it.
     DeviceInfo enough = device;
     if (preset + 1 == std::size(presets::quant_gemm_native)) enough.multiprocessors /= 3;
