@@ -13,10 +13,10 @@ i64 tiles_of(const HalfTile& tile, const Operands& op) {
 }
 
 /// In clocks for each 64 of K: waves of tiles, each held back by its products, or by what it reads from the L2 at about
-/// 56 bytes a clock.
+/// 53 bytes a clock.
 i64 estimated_clocks(const HalfTile& tile, const Operands& op, const DeviceInfo& device) {
   const int products = tile.rows * tile.width / 32;
-  const int loads = (tile.rows + tile.width / tile.cluster) * sm90::box_row_bytes / 56;
+  const int loads = (tile.rows + tile.width / tile.cluster) * sm90::box_row_bytes / 53;
   return ceil_div<i64>(tiles_of(tile, op), device.multiprocessors / tile.cluster) * greater(products, loads);
 }
 
