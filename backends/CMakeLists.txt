@@ -2,10 +2,15 @@ anywarp_add_part(anywarp_runtime)
 if(ANYWARP_TOOLCHAIN STREQUAL "none")
   target_sources(anywarp_runtime PRIVATE host/runtime.cpp)
 elseif(ANYWARP_TOOLCHAIN STREQUAL "emulator")
-  foreach(part block counters fibre global_memory ordered_memory overlap shared_memory stream
+  target_sources(anywarp_runtime PRIVATE emulator/fibre.cpp emulator/stream.cpp)
+  # The sanitizers are for the kernels. They would make the machine under those several times slower.
+  foreach(part block counters global_memory ordered_memory overlap shared_memory
                isa/simt isa/ptx isa/gcn isa/mbarrier isa/tma isa/wgmma)
-    target_sources(anywarp_runtime PRIVATE emulator/${part}.cpp)
+    list(APPEND machine_sources emulator/${part}.cpp)
   endforeach()
+  anywarp_add_unsanitized_part(anywarp_emulator ${machine_sources})
+  target_include_directories(anywarp_emulator PRIVATE emulator)
+  target_link_libraries(anywarp_emulator PRIVATE Boost::context)
   target_include_directories(anywarp_runtime PRIVATE emulator)
   target_link_libraries(anywarp_runtime PRIVATE Boost::context)
   set_source_files_properties(emulator/counters.cpp PROPERTIES

@@ -51,10 +51,14 @@ if(ANYWARP_SANITIZE)
 endif()
 
 # Adds sources to the library. Each part is a target of its own, so that it gets only the flags that it needs.
-function(anywarp_add_part name)
+function(anywarp_add_unsanitized_part name)
   add_library(${name} OBJECT ${ARGN})
-  target_link_libraries(${name} PRIVATE anywarp_settings anywarp_sanitizers)
+  target_link_libraries(${name} PRIVATE anywarp_settings)
   set_property(GLOBAL APPEND PROPERTY ANYWARP_PARTS ${name})
+endfunction()
+function(anywarp_add_part name)
+  anywarp_add_unsanitized_part(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE anywarp_sanitizers)
 endfunction()
 
 add_library(anywarp_headers INTERFACE)

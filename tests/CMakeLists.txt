@@ -55,6 +55,9 @@ foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND anywarp_tests --test-suite=${suite})
   set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+if("paged_attention" IN_LIST suites) # The longest starts first.
+  set_tests_properties(paged_attention PROPERTIES COST 1000)
+endif()
 
 if(NOT ANYWARP_OPS)
   add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/cli")

@@ -14,7 +14,8 @@ from pathlib import Path
 
 BUILDS = ["cpu", "hopper-emulated", "cdna3-emulated", "cdna2-emulated", "volta-emulated", "bi-v100-emulated"]
 PRIMITIVE_TESTS = "tests/gpu/primitives.cu"
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-w"]
+# Before 22 it also walks the system headers, which takes four times as long.
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-w"]
 
 
 def compiled_files(build: str) -> list[str]:
