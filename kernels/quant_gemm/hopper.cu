@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "kernels/gemm_presets.hpp"
 #include "kernels/quant_gemm/hopper_kernel.hpp"
 #include "kernels/quant_gemm/hopper_nibbles.hpp"
@@ -30,6 +32,26 @@ Variant nibble_variant() {
   return variant;
 }
 
+/// Of the first `count` presets, the one for many tokens whose waves of tiles end first.
+inline int quickest_tall_preset(int count, const QuantGemm& op, const DeviceInfo& device) {
+  constexpr int overhead_columns = 16;  // A tile takes as long as so many more would, fitted on an H100.
+  int quickest = 0;
+  i64 least = std::numeric_limits<i64>::max();
+  for (int preset = 0; preset < count; ++preset) {
+    const GemmTile::Extents block = presets::quant_gemm_native[preset].block;
+    const i64 waves = ceil_div<i64>(tile_count(block, op.x.shape(0), op.w.shape(0)), device.multiprocessors);
+    const i64 time = waves * (block.n + overhead_columns);
+    if (block.m > 64 && time < least) {
+      quickest = preset;
+      least = time;
+    }
+  }
+  return quickest;
+}
+
+constexpr int product_presets = std::size(presets::quant_gemm_native);
+constexpr int topk_presets = 3;  // Those for a head come first.
+
 template <int preset, bool keeps_peaks>
 Variant hopper_variant() {
   static constexpr const WarpgroupTile& config = presets::quant_gemm_native[preset];
@@ -45,9 +67,12 @@ Variant hopper_variant() {
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
     // Its narrow tiles beat the tile tier's at any N, once the tokens are too many to stream.
     if (Schedule::has_late_blocks(config) && op.x.shape(0) > 16) return op.x.shape(0) <= config.max_m;
-    // On a third of the card, the last preset still beats the tile tier on all of it.
     DeviceInfo enough = device;
-    if (preset + 1 == std::size(presets::quant_gemm_native)) enough.multiprocessors /= 3;
+    if (config.block.m > 64) {
+      if (preset != quickest_tall_preset(keeps_peaks ? topk_presets : product_presets, op, device)) return false;
+      // On a third of the card, it still beats the tile tier on all of it.
+      enough.multiprocessors /= 3;
+    }
     return preset_suits(config, op.x.shape(0), op.w.shape(0), enough);
   };
   variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
@@ -71,8 +96,8 @@ Variant hopper_variant() {
 template <>
 std::vector<Variant> native_variants<QuantGemm>() {
   using namespace quant_gemm;
-  std::vector<Variant> variants = variants_of<std::size(presets::quant_gemm_native)>(
-      [](auto preset) { return hopper_variant<decltype(preset)::value, false>(); });
+  std::vector<Variant> variants =
+      variants_of<product_presets>([](auto preset) { return hopper_variant<decltype(preset)::value, false>(); });
   variants.insert(variants.begin(), {nibble_variant<8>(), nibble_variant<16>()});
   return variants;
 }
@@ -80,10 +105,9 @@ std::vector<Variant> native_variants<QuantGemm>() {
 template <>
 std::vector<Variant> native_variants<QuantGemmTopk>() {
   using namespace quant_gemm;
-  constexpr int count = 2;  // The presets for a head's few tokens come first.
   static_assert(NibbleShape::rows == warp_rows);
   std::vector<Variant> variants =
-      variants_of<count>([](auto preset) { return hopper_variant<decltype(preset)::value, true>(); });
+      variants_of<topk_presets>([](auto preset) { return hopper_variant<decltype(preset)::value, true>(); });
   variants.insert(variants.begin(), {nibble_variant<8>(), nibble_variant<16>()});
   const LaunchSelection select = [](const Stream& stream, const Selection& selection, DType half) {
     with_half_type(half, [&](auto type) {

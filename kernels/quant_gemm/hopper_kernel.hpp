@@ -40,7 +40,10 @@ struct HopperKernel {
 
   using Ring = sm90::Ring<stages>;
   using Sums = float[atoms][bm / 2];
-  using Batch = u32[atoms][batch_k / 16][4];
+  // A group of products is widened while the one before runs. A step of 16 in K lasts long enough for that with 128
+  // tokens, if its loads start earlier.
+  static constexpr int group_steps = bm > 64 ? 1 : 4, groups_ahead = bm > 64 ? 2 : 0;
+  using Group = u32[group_steps * atoms][4];
   static constexpr int shared_bytes = stages * stage_bytes + Ring::shared_bytes;
 
   static AW_DEVICE int weight_box(int stage, int consumer, int box) {
@@ -131,55 +134,79 @@ struct HopperKernel {
   }
 
   /// Of each 16 weights a lane needs 2t, 2t + 1, 2t + 8 and 2t + 9, with t its place among four.
-  static AW_DEVICE void widen(Batch& operands, int box, int first_chunk) {
+  static AW_DEVICE void load_pairs(Group& pairs, int box, int group) {
     const int t = simt::thread_index() % 4;
     // Boxes are aligned, so the swizzle can be applied to the whole offset.
     const int rows[2] = {box + sm90::box_offset(lane_row(0), 0) + 2 * t,
                          box + sm90::box_offset(lane_row(1), 0) + 2 * t};
     AW_UNROLL
-    for (int atom = 0; atom < atoms; ++atom) {
+    for (int i = 0; i < group_steps * atoms; ++i) {
       AW_UNROLL
-      for (int step = 0; step < batch_k / 16; ++step) {
-        AW_UNROLL
-        for (int r = 0; r < 4; ++r) {
-          const int chunk = (rows[r % 2] ^ 16 * (first_chunk + step)) + atom * 64 * sm90::box_row_bytes;
-          operands[atom][step][r] = tile::int8_pair<T>(simt::load_shared<u16>(chunk + 8 * (r / 2)), 0);
-        }
-        sm90::pin(operands[atom][step]);
+      for (int r = 0; r < 4; ++r) {
+        const int chunk = (rows[r % 2] ^ 16 * (group * group_steps + i / atoms)) + i % atoms * 64 * sm90::box_row_bytes;
+        pairs[i][r] = simt::load_shared<u16>(chunk + 8 * (r / 2));
       }
     }
   }
 
-  static AW_DEVICE void multiply(Sums& sums, const Batch& operands, int tokens_offset) {
-    const auto tokens = sm90::SharedOperand::at(tokens_offset);
+  static AW_DEVICE void widen(Group& operands, const Group& pairs) {
+    AW_UNROLL
+    for (int i = 0; i < group_steps * atoms; ++i) {
+      AW_UNROLL
+      for (int r = 0; r < 4; ++r) operands[i][r] = tile::int8_pair<T>(pairs[i][r], 0);
+      sm90::pin(operands[i]);
+    }
+  }
+
+  static AW_DEVICE void multiply(Sums& sums, const Group& operands, sm90::SharedOperand tokens, int group) {
     sm90::begin_products();
     AW_UNROLL
-    for (int step = 0; step < batch_k / 16; ++step) {
-      AW_UNROLL
-      for (int atom = 0; atom < atoms; ++atom) {
-        sm90::multiply<T>(sums[atom], operands[atom][step], tokens.advanced(32 * step));
-      }
+    for (int i = 0; i < group_steps * atoms; ++i) {
+      const int k = 16 * (group * group_steps + i / atoms);
+      sm90::multiply<T>(sums[i % atoms], operands[i], tokens.advanced(k / batch_k * token_box_bytes + k % batch_k * 2));
     }
     sm90::commit_products();
   }
 
   static AW_DEVICE void multiply_by_warpgroups(Sums& sums, Ring& ring, int depth, int consumer) {
-    Batch operands[2];
+    static_assert(batches == 2);
+    constexpr int groups = bk / 16 / group_steps;
+    Group pairs[groups];
+    Group operands[2];
+    if (groups_ahead > 0) ring.wait_filled();
+    AW_UNROLL
+    for (int group = 0; group < groups_ahead; ++group)
+      load_pairs(pairs[group], weight_box(ring.stage(), consumer, 0), group);
+
     int previous_stage = 0;
-    for (int k = 0; k < depth; k += bk, ring.advance()) {
-      ring.wait_filled();
-      // Unrolled further, ptxas no longer sees that a batch is free again, and serialises the products.
-      AW_ROLLED
-      for (int box = 0; box < batches / 2; ++box) {
-        AW_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          widen(operands[half], weight_box(ring.stage(), consumer, box), half * batch_k / 16);
-          multiply(sums, operands[half], token_box(ring.stage(), 2 * box + half));
-          sm90::wait_products<1>();
-          if (half == 0 && box == 0 && k > 0) ring.release(previous_stage);
+    AW_ROLLED
+    for (int k = 0; k < depth; k += bk) {
+      if (groups_ahead == 0) ring.wait_filled();
+      const int stage = ring.stage();
+      const auto tokens = sm90::SharedOperand::at(token_box(stage, 0));
+      int loaded_stage = stage;
+      AW_UNROLL
+      for (int group = 0; group < groups; ++group) {
+        if (groups_ahead == 0) load_pairs(pairs[group], weight_box(stage, consumer, 0), group);
+        widen(operands[group % 2], pairs[group]);
+        if (groups_ahead > 0) {
+          if (group + groups_ahead == groups) {
+            ring.advance();
+            // After the last stage there is none to read, so that one is read again.
+            if (k + bk < depth) {
+              ring.wait_filled();
+              loaded_stage = ring.stage();
+            }
+          }
+          const int next = (group + groups_ahead) % groups;
+          load_pairs(pairs[next], weight_box(loaded_stage, consumer, 0), next);
         }
+        multiply(sums, operands[group % 2], tokens, group);
+        sm90::wait_products<1>();
+        if (group == 0 && k > 0) ring.release(previous_stage);
       }
-      previous_stage = ring.stage();
+      previous_stage = stage;
+      if (groups_ahead == 0) ring.advance();
     }
     sm90::wait_products<0>();
     ring.release(previous_stage);

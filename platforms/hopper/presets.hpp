@@ -39,7 +39,8 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
     {{16, 192, 256}, 3, 4, 16, fills_card},
     // Taller tiles re-read the tokens less, but lose more to their shorter rings.
     {{64, 192, 128}, 3, 5, 64, fills_card},
-    // Each widened weight serves 128 tokens.
+    // Each widened weight serves 128 tokens. The one whose waves of tiles end first is the default.
+    {{128, 192, 128}, 3, 4, any_m, fills_card},
     {{128, 256, 128}, 2, 3, any_m, fills_card},
     {{128, 128, 128}, 2, 4, any_m, fills_card},
 };

@@ -133,6 +133,7 @@ std::vector<Case> quick_checks() {
       sized(bf16, 1, 401, 512),
       sized(f16, 13, 48, 2352),
       sized(bf16, 131, 261, 336),
+      sized(f16, 131, 35, 32),
   };
   for (int seed = 0; seed < 8; ++seed) cases.push_back(random_case(seed));
   return cases;

@@ -111,6 +111,7 @@ Family quant_gemm_topk_family() {
       {"int8.m2.n5.k0.bf16", 5},
       {"int8.m1.n401.k512.bf16", 1},
       {"int8.m17.n70.k72.f16", 2},
+      {"int8.m131.n35.k32.f16", 3},
       {"random.0", 4},
       {"random.1", 1},
       {"grouped.random.0", 3},
