@@ -77,7 +77,7 @@ class Block {
   }
 
   void collective(Instruction instruction, void* operands) {
-    Gathering& warp = gatherings_[thread / lanes];
+    Gathering& warp = gatherings_[thread >> __builtin_ctz(lanes)];
     if (warp.arrived > 0 && instruction != warp.instruction) {
       abandon("the lanes of a warp are at different warp-wide instructions");
     }
