@@ -28,7 +28,7 @@ def peer_timings(results: dict[str, Any], without: list[str]) -> list[dict[str, 
                 continue
             try:
                 times = timer.check_and_time(peer, (op, case) in sustained)
-            except RuntimeError as error:  # PyTorch's backends take different sizes on different cards.
+            except (RuntimeError, AssertionError, ValueError) as error:  # How the peers refuse a size or a card.
                 print(f"leaving out {peer.name}: {error}", file=sys.stderr)
                 continue
             record = {"op": op, "case": case, "variant": f"peer.{peer.name}"}
