@@ -46,7 +46,9 @@ endif()
 add_library(anywarp_sanitizers INTERFACE)
 if(ANYWARP_SANITIZE)
   target_compile_definitions(anywarp_sanitizers INTERFACE ANYWARP_SANITIZE)
-  target_compile_options(anywarp_sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  # Without the build's folder in the line tables, ccache shares these objects too.
+  target_compile_options(anywarp_sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1
+                         "-fdebug-prefix-map=${PROJECT_BINARY_DIR}=.")
   target_link_options(anywarp_sanitizers INTERFACE -fsanitize=address,undefined)
 endif()
 

@@ -54,7 +54,7 @@ struct ReferenceFp8 {
 }  // namespace anywarp::conformance
 
 template <bool fnuz>
-struct std::numeric_limits<anywarp::conformance::ReferenceFp8<fnuz>> {
+struct std::numeric_limits<anywarp::conformance::ReferenceFp8<fnuz>> {  // NOLINT(bugprone-std-namespace-modification)
   using Type = anywarp::conformance::ReferenceFp8<fnuz>;
   static constexpr bool is_integer = false;
   static constexpr int digits = 4;

@@ -35,7 +35,9 @@ u32 shuffle(u32 value, int from_lane) {
   return operands.result;
 }
 
-u32 shuffle_xor(u32 value, int mask) { return shuffle(value, (emulator::cluster_thread() & (emulator::lanes() - 1)) ^ mask); }
+u32 shuffle_xor(u32 value, int mask) {
+  return shuffle(value, (emulator::cluster_thread() & (emulator::lanes() - 1)) ^ mask);
+}
 
 bool any_lane(bool vote) {
   emulator::collective(vote_in_warp, &vote);

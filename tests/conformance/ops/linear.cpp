@@ -9,7 +9,7 @@ namespace anywarp::conformance {
 namespace {
 
 constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
-const std::array<std::string, 5> activations{"none", "relu", "gelu", "gelu_tanh", "silu"};
+constexpr std::array activations{"none", "relu", "gelu", "gelu_tanh", "silu"};
 
 double activate(const std::string& activation, double x) {
   if (activation == "relu") return x < 0 ? 0 : x;
@@ -189,7 +189,7 @@ std::vector<Case> checks(bool gated) {
             {2, build().platform.has_gpu() ? 1000 : 2}, Suite::full),
   };
   // With K = 1 the sums are exact, so these hold each curve itself to the bound, from -16 to 16 and far beyond.
-  for (const std::string& activation : activations) {
+  for (const std::string activation : activations) {
     cases.push_back(
         named("curve." + activation,
               valued({gated, bf16, 3, 128, 1, activation}, [](char tensor, i64 row, i64 /*column*/, double /*drawn*/) {
