@@ -41,7 +41,8 @@ struct HopperKernel {
   using Ring = sm90::Ring<stages>;
   using Sums = float[atoms][bm / 2];
   // A group of products is widened while the one before runs. A step of 16 in K lasts long enough for that with 128
-  // tokens, if its loads start earlier.
+  // tokens, if its loads start earlier. With short groups and no early loads, or with over two groups in flight, ptxas
+  // serialises the products.
   static constexpr int group_steps = bm > 64 ? 1 : 4, groups_ahead = bm > 64 ? 2 : 0;
   using Group = u32[group_steps * atoms][4];
   static constexpr int shared_bytes = stages * stage_bytes + Ring::shared_bytes;
