@@ -8,6 +8,19 @@ from torch import Tensor
 from .. import Error, paged_attention
 
 
+def _as_fp8(cache: Tensor) -> Tensor:
+    """vLLM holds an fp8 cache as bytes: e4m3fn on CUDA, and e4m3fnuz on every ROCm card."""
+    if cache.dtype != torch.uint8:
+        return cache
+    # Halving the scales would not do: e4m3fnuz's ±240, which is where it saturates, is NaN in e4m3fn.
+    if torch.version.hip:
+        raise Error(
+            "context_attention_fwd: on ROCm vLLM's fp8 cache is e4m3fnuz, and paged_attention reads only e4m3fn; use "
+            'kv_cache_dtype "auto", or view the cache as torch.float8_e4m3fn if anywarp.kv_append wrote it'
+        )
+    return cache.view(torch.float8_e4m3fn)
+
+
 def context_attention_fwd(
     q: Tensor,
     k: Tensor,
@@ -28,15 +41,13 @@ def context_attention_fwd(
 ) -> None:
     """Writes `o`. As in vLLM, an fp8 cache may be bytes, and indices may be 64-bit; those are narrowed at each call."""
     if kv_cache_dtype in ("fp8", "fp8_e4m3"):
-        k_cache, v_cache = (
-            own.view(torch.float8_e4m3fn) if own.dtype == torch.uint8 else own for own in (k_cache, v_cache)
-        )
+        k_cache, v_cache = _as_fp8(k_cache), _as_fp8(v_cache)
     elif kv_cache_dtype != "auto":
         raise Error(
             f'context_attention_fwd: kv_cache_dtype is "{kv_cache_dtype}"; it must be one of auto, fp8, fp8_e4m3'
         )
-    else:
-        k_scale = v_scale = 1.0  # vLLM applies them to fp8 alone.
+    elif k_cache.dtype != torch.float8_e4m3fn:
+        k_scale = v_scale = 1.0  # vLLM applies them by the cache's type, to fp8 alone.
     # b_start_loc may also hold the last sequence's end.
     indices = (b_loc, b_start_loc[: len(b_seq_len)], b_seq_len, b_ctx_len)
     table, starts, lengths, prefixes = (own.int() if own.dtype == torch.int64 else own for own in indices)
