@@ -76,7 +76,12 @@ void Results::add_earlier(const Results& earlier, const std::string& path) {
   keep_unreplaced(checks, earlier.checks);
   keep_unreplaced(timings, earlier.timings);
   keep_unreplaced(counts, earlier.counts);
-  if (sweep.op.empty()) sweep = earlier.sweep;
+  sweep.add_earlier(earlier.sweep, path);
+  // The earlier records may be of operations or tiles that this build leaves out.
+  for (const BuiltVariant& built : earlier.variants) {
+    const auto is_same = [&](const BuiltVariant& own) { return own.op == built.op && own.variant == built.variant; };
+    if (std::none_of(variants.begin(), variants.end(), is_same)) variants.push_back(built);
+  }
 }
 
 std::string tier_of(const std::string& variant) { return variant.substr(0, variant.find('.')); }

@@ -104,12 +104,12 @@ Check check_of(const json& record) {
           record.at("case"),
           record.at("variant"),
           {named(record, "status", {Status::passed, Status::failed, Status::declined, Status::skipped}),
-           number_of(record.value("worst", json(0))), record.value("detail", "")}};
+           record.contains("worst") ? number_of(record.at("worst")) : 0, record.value("detail", "")}};
 }
 
 conformance::Shape shape_of(const json& record) {
   conformance::Shape shape;
-  for (const auto& [key, size] : record.value("shape", json::object_t())) shape.emplace_back(key, size);
+  for (const auto& [key, size] : members_of(record, "shape")) shape.emplace_back(key, integer_of(size, key));
   return shape;
 }
 
@@ -127,7 +127,7 @@ Timing timing_of(const json& record) {
   timing.alone_us = record.value("alone_us", 0.0);
   timing.sustained_us = record.value("sustained_us", 0.0);
   timing.work = {record.value("bytes", 0.0), record.value("flops", 0.0)};
-  for (const auto& [key, value] : record.value("measures", json::object_t())) {
+  for (const auto& [key, value] : members_of(record, "measures")) {
     timing.measures.emplace_back(key, number_of(value));
   }
   return timing;
@@ -138,9 +138,9 @@ Count count_of(const json& record) {
           record.at("case"),
           record.at("variant"),
           {record.at("bytes"), record.at("flops"), record.at("fp8")},
-          record.at("blocks"),
-          record.at("shared_bytes"),
-          record.at("bank_conflicts")};
+          integer_of(record.at("blocks"), "blocks"),
+          integer_of(record.at("shared_bytes"), "shared_bytes"),
+          integer_of(record.at("bank_conflicts"), "bank_conflicts")};
 }
 
 Sweep sweep_of(const json& object) {
@@ -212,7 +212,10 @@ void Results::save(const std::string& path) const {
         fmt::format(",\n \"sweep\": {{\"op\": {}, \"shared_memory_limit\": {},\n \"cases\": {},\n \"results\": {}}}",
                     text_of(sweep.op), sweep.shared_memory_limit, lines_of(sweep.cases), lines_of(sweep.points));
   }
-  write_file(path, text + "\n}\n");
+  text += "\n}\n";
+  if (text.size() > max_file_bytes)
+    fail("cannot write {}: it would have {} bytes; a result file may have {}", path, text.size(), max_file_bytes);
+  write_file(path, text);
 }
 
 }  // namespace anywarp::bench

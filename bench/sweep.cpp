@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/fail.hpp"
+
 namespace anywarp::bench {
 
 using Status = SweepPoint::Status;
@@ -47,6 +49,28 @@ double Sweep::speed_up(const SweepCase& tried, const std::string& variant) const
   const SweepPoint* own = find(tried.name, variant);
   const auto is_timed = [](const SweepPoint* point) { return point != nullptr && point->status == Status::timed; };
   return is_timed(base) && is_timed(own) ? base->time_us / own->time_us : 0;
+}
+
+void Sweep::add_earlier(const Sweep& earlier, const std::string& path) {
+  if (earlier.op.empty()) return;
+  if (!op.empty() && (op != earlier.op || shared_memory_limit != earlier.shared_memory_limit)) {
+    fail("cannot resume {}: it is a sweep of {} with a limit of {} bytes; name another file", path, earlier.op,
+         earlier.shared_memory_limit);
+  }
+  Sweep merged = earlier;
+  for (const SweepCase& tried : cases) {
+    const auto is_same = [&](const SweepCase& other) { return other.name == tried.name; };
+    if (std::none_of(merged.cases.begin(), merged.cases.end(), is_same)) merged.cases.push_back(tried);
+  }
+  for (const SweepPoint& point : points) {
+    const SweepPoint* old = earlier.find(point.name, point.variant);
+    if (old == nullptr) {
+      merged.points.push_back(point);
+    } else if (point.is_finished() || !old->is_finished()) {
+      merged.points[old - earlier.points.data()] = point;
+    }
+  }
+  *this = std::move(merged);
 }
 
 bool beyond_noise(double a_us, double a_spread, double b_us, double b_spread) {

@@ -19,6 +19,8 @@ struct SweepPoint {
   double time_us = 0;
   double spread = 0;
   std::string detail;
+
+  bool is_finished() const { return status != Status::started && status != Status::restarted; }
 };
 
 const char* to_string(SweepPoint::Status status);
@@ -43,6 +45,10 @@ struct Sweep {
   const SweepPoint* fastest(const std::string& name) const;
   /// Over a case's baseline; 0 unless both were timed.
   double speed_up(const SweepCase& tried, const std::string& variant) const;
+
+  /// Keeps the cases and points of `earlier` that these do not replace; an unfinished point replaces no finished one.
+  /// Throws, naming `path`, unless both are of one operation and limit.
+  void add_earlier(const Sweep& earlier, const std::string& path);
 };
 
 /// Whether two times differ by more than their spreads together, and by more than the 2% by which runs differ.

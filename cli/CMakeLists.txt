@@ -1,7 +1,7 @@
 find_package(CLI11 2 REQUIRED)
 
-add_executable(anywarp_command bench.cpp check.cpp count.cpp info.cpp main.cpp report.cpp run.cpp safetensors.cpp suite.cpp
-               tune.cpp)
+add_executable(anywarp_command bench.cpp check.cpp count.cpp info.cpp main.cpp outputs.cpp report.cpp run.cpp
+               safetensors.cpp suite.cpp tune.cpp)
 target_link_libraries(anywarp_command PRIVATE anywarp_bench CLI11::CLI11)
 target_compile_options(anywarp_command PRIVATE -O1)
 set_target_properties(anywarp_command PROPERTIES OUTPUT_NAME anywarp)

@@ -44,6 +44,7 @@ struct TuneOptions : SuiteOptions {
 struct ReportOptions {
   std::vector<std::string> files;
   std::string markdown, html, svg, against;
+  bool partial = false;
   std::vector<std::string> charted;
 };
 

@@ -3,6 +3,7 @@
 #include "bench/report/table.hpp"
 #include "bench/results.hpp"
 #include "cli/commands.hpp"
+#include "cli/outputs.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
 #include "core/runtime.hpp"
@@ -44,6 +45,20 @@ bench::Table variants(std::size_t shared_bytes) {
   return table;
 }
 
+/// A file with this build's results already shows that it compiled.
+void record_build(const std::string& path) {
+  require_safe({result_output(path)});
+  const FileLock lock(path);
+  const bench::Results own = bench::Results::of_build();
+  const bench::Results old = holds_data(path) ? bench::Results::load(path) : bench::Results();
+  if (old.checks.empty() && old.timings.empty() && old.counts.empty() && old.sweep.op.empty()) {
+    own.save(path);
+  } else if (std::tie(old.platform, old.compiler, old.commit) != std::tie(own.platform, own.compiler, own.commit)) {
+    fail("--json would overwrite the results of {} at commit {} in {}; name another file, or delete that one",
+         old.platform, old.commit, path);
+  }
+}
+
 }  // namespace
 
 int info(const std::string& json) {
@@ -51,7 +66,7 @@ int info(const std::string& json) {
   fmt::print("anywarp {} at commit {}\nPlatform: {} ({}), for {}; built with {}{}\n\n", build().version,
              bench::commit(), platform.name, to_string(build().target), platform.cards, build().compiler,
              build().stand_in_compiler ? ", a stand-in for its own compiler" : "");
-  if (!json.empty()) bench::Results::of_build().save(json);
+  if (!json.empty()) record_build(json);
 
   std::optional<DeviceInfo> found;
   try {

@@ -8,8 +8,15 @@
 namespace anywarp::cli {
 namespace {
 
+/// Where the name is forgotten, the parser takes the next option for it. An unset shell variable gives an empty one.
+CLI::Option* add_file(CLI::App& command, const char* name, std::string& path, const char* description) {
+  return command.add_option(name, path, description)->type_name("FILE")->check([](const std::string& given) {
+    return given.empty() || given[0] == '-' ? fmt::format("it needs a file's name, and got \"{}\"", given) : "";
+  });
+}
+
 void add_file_options(CLI::App& command, SuiteOptions& options) {
-  CLI::Option* json = command.add_option("--json", options.json, "Write a result file");
+  CLI::Option* json = add_file(command, "--json", options.json, "Write a result file");
   command.add_flag("--append", options.append, "Keep what that file already holds from this build")->needs(json);
 }
 
@@ -77,8 +84,8 @@ void add_tune_options(CLI::App& command, TuneOptions& options) {
       ->capture_default_str();
   command.add_option("--smem-limit", options.shared_memory_limit, "Another card's shared memory, as in 49152 or 48KiB")
       ->transform(CLI::AsSizeValue(false));
-  command.add_option("--json,--output", options.json, "Keep the sweep in this result file, and resume from it");
-  command.add_option("--write", options.write, "Put rules for the winners in this file, beside those that it has");
+  add_file(command, "--json,--output", options.json, "Keep the sweep in this result file, and resume from it");
+  add_file(command, "--write", options.write, "Put rules for the winners in this file, beside those that it has");
 }
 
 int dispatch(int argc, char** argv) {
@@ -89,7 +96,7 @@ int dispatch(int argc, char** argv) {
 
   std::string info_json;
   CLI::App* command = app.add_subcommand("info", "Show the platform, the device and the variants");
-  command->add_option("--json", info_json, "Write a result file that records this build");
+  add_file(*command, "--json", info_json, "Write a result file that records this build");
   command->callback([&] { status = info(info_json); });
 
   SuiteOptions check_options;
@@ -107,7 +114,7 @@ int dispatch(int argc, char** argv) {
   command = app.add_subcommand("run", "Run one operation on your own tensors");
   command->add_option("OP", run_options.op, "The operation")->required();
   command->add_option("IN", run_options.in, "A safetensors file with its inputs")->required();
-  command->add_option("OUT", run_options.out, "A safetensors file for its outputs")->required();
+  add_file(*command, "OUT", run_options.out, "A safetensors file for its outputs")->required();
   command->add_option("attributes", run_options.attributes, "name=value");
   command->add_option("--variant", run_options.variant, "A variant or a tier");
   command->callback([&] { status = run(run_options); });
@@ -120,14 +127,17 @@ int dispatch(int argc, char** argv) {
   ReportOptions report_options;
   command = app.add_subcommand("report", "Merge result files into the matrix and the comparison");
   command->add_option("FILE", report_options.files, "Result files")->required();
-  command->add_option("--markdown", report_options.markdown, "Also write the tables to this file");
-  command->add_option("--html", report_options.html, "Also write one page with the charts and every case");
-  command->add_option("--against", report_options.against,
-                      "Compare one FILE with this earlier one, and exit with 1 if it is worse");
+  add_file(*command, "--markdown", report_options.markdown, "Also write the tables to this file");
+  add_file(*command, "--html", report_options.html, "Also write one page with the charts and every case");
+  CLI::Option* against = add_file(*command, "--against", report_options.against,
+                                  "Compare one FILE with this earlier one, and exit with 1 if it is worse");
+  command
+      ->add_flag("--partial", report_options.partial, "FILE is from part of the earlier run: what it lacks is no loss")
+      ->needs(against);
   CLI::Option* charted = command->add_option("--case", report_options.charted, "A case for --svg; may be repeated")
                              ->allow_extra_args(false);
   charted->needs(
-      command->add_option("--svg", report_options.svg, "Also write a chart of some cases' times")->needs(charted));
+      add_file(*command, "--svg", report_options.svg, "Also write a chart of some cases' times")->needs(charted));
   command->callback([&] { status = report(report_options); });
 
   SuiteOptions count_options;

@@ -4,19 +4,24 @@
 #include <optional>
 
 #include "cli/commands.hpp"
+#include "cli/outputs.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
 
 namespace anywarp::cli {
 namespace {
 
-bench::Results load(const std::string& file, const ReportOptions& options) {
-  for (const auto& [flag, path] :
-       {std::pair{"--markdown", options.markdown}, {"--html", options.html}, {"--svg", options.svg}}) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(file, path, absent)) fail("{} would overwrite the result file {}", flag, file);
-  }
-  return bench::Results::load(file);
+constexpr std::string_view markdown_start = "# Results\n\nWritten by `anywarp report`.\n";
+
+/// A file is of a text format if its name says so, or if it starts as ours do.
+Output text_output(const char* option, const std::string& path, const char* kind, const char* extension,
+                   std::string_view start) {
+  return {option, path, kind, [=](const std::string& old) {
+            const InputFile file(old);
+            std::string first(std::min(start.size(), file.bytes()), '\0');
+            file.read(0, first.data(), first.size());
+            return first == start || std::filesystem::path(old).extension() == extension;
+          }};
 }
 
 std::vector<bench::Table> tables_of(const std::vector<bench::Results>& all) {
@@ -37,15 +42,21 @@ std::vector<bench::Table> tables_of(const std::vector<bench::Results>& all) {
 int report(const ReportOptions& options) {
   if (!options.against.empty() && options.files.size() != 1)
     fail("--against compares one file with an earlier one, and {} were given", options.files.size());
+  std::vector<std::string> inputs = options.files;
+  if (!options.against.empty()) inputs.push_back(options.against);
+  require_safe({text_output("--markdown", options.markdown, "Markdown", ".md", markdown_start),
+                text_output("--html", options.html, "HTML", ".html", "<!doctype html>"),
+                text_output("--svg", options.svg, "SVG", ".svg", "<svg ")},
+               inputs);
   std::vector<bench::Results> all;
   all.reserve(options.files.size());
-  for (const std::string& file : options.files) all.push_back(load(file, options));
+  for (const std::string& file : options.files) all.push_back(bench::Results::load(file));
   std::optional<bench::Changes> changed;
-  if (!options.against.empty()) changed = bench::changes(load(options.against, options), all.front());
+  if (!options.against.empty())
+    changed = bench::changes(bench::Results::load(options.against), all.front(), options.partial);
   const std::string chart = options.svg.empty() ? "" : bench::time_chart(all, options.charted);
-  for (const std::string& path : {options.markdown, options.html, options.svg}) require_writable(path);
 
-  std::string page = "# Results\n\nWritten by `anywarp report`.\n";
+  std::string page(markdown_start);
   for (const bench::Table& table : changed ? std::vector{changed->table} : tables_of(all)) {
     fmt::print("{}\n", table.text());
     page += "\n" + table.markdown();

@@ -1,6 +1,9 @@
+#include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "cli/commands.hpp"
+#include "cli/outputs.hpp"
 #include "cli/safetensors.hpp"
 #include "core/call.hpp"
 #include "core/fail.hpp"
@@ -21,6 +24,28 @@ void set_attributes(Call& call, const std::vector<std::string>& attributes) {
   }
 }
 
+/// With OUT forgotten, the first attribute takes its place.
+void refuse_attribute_as_out(const std::string& out) {
+  if (out.find('=') == std::string::npos || out.find('/') != std::string::npos ||
+      std::filesystem::path(out).extension() == ".safetensors")
+    return;
+  fail("OUT is missing: \"{0}\" is an attribute. For a file of that name, write ./{0}", out);
+}
+
+/// Whether its tensors are what some operation writes. Any others may be a model's weights, or another run's inputs.
+bool holds_outputs(const std::string& path) {
+  const std::map<std::string, StoredTensor> stored = read_header(InputFile(path));
+  return std::any_of(operations().begin(), operations().end(), [&](const Operation* operation) {
+    std::size_t written = 0;
+    for (const TensorParameter& parameter : operation->tensors) {
+      const std::size_t present = stored.count(parameter.name);
+      if (parameter.role == Role::output && present == 0) return false;
+      if (parameter.is_output() || parameter.role == Role::updated) written += present;
+    }
+    return written == stored.size();
+  });
+}
+
 /// Some operations leave parts of their output untouched.
 Buffer zeroed(const Tensor& tensor) {
   Buffer buffer(tensor.device(), tensor.elements() * size_of(tensor.dtype()));
@@ -36,6 +61,7 @@ Buffer zeroed(const Tensor& tensor) {
 int run(const RunOptions& options) {
   const Operation& operation = find_operation(options.op);
   const Device device{find_variants(operation, options.variant).front()->runs_on, 0};
+  refuse_attribute_as_out(options.out);
   Call call(operation);
   set_attributes(call, options.attributes);
 
@@ -45,7 +71,7 @@ int run(const RunOptions& options) {
   for (const auto& [name, entry] : stored) call.tensor(name) = Tensor(nullptr, entry.dtype, entry.shape, device);
   call.add_default_outputs();
   const detail::AnyPlan plan = call.plan({options.variant});
-  require_writable(options.out);
+  require_safe({{"OUT", options.out, "the output of a run", holds_outputs}}, {options.in});
 
   std::map<std::string, OwnedTensor> inputs;
   std::map<std::string, OwnedTensor> outputs;

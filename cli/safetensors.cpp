@@ -97,18 +97,19 @@ std::string header_text(const InputFile& file) {
 
 std::map<std::string, StoredTensor> read_header(const InputFile& file) {
   const std::string text = header_text(file);
-  const json header = parse_json(text, "the header of " + file.path());
-  if (!header.is_object()) fail("the header of {} is not a JSON object", file.path());
   const std::size_t data_start = length_bytes + text.size();
   std::map<std::string, StoredTensor> tensors;
-  for (const auto& entry : header.items()) {
-    if (entry.key() == "__metadata__") continue;
-    try {
-      tensors.emplace(entry.key(), stored_of(entry.value(), data_start, file.bytes() - data_start));
-    } catch (const Error& error) {
-      fail("{}: tensor \"{}\": {}", file.path(), entry.key(), error.what());
+  read_json(text, "the header of " + file.path(), [&](const json& header) {
+    if (!header.is_object()) fail("the header of {} is not a JSON object", file.path());
+    for (const auto& entry : header.items()) {
+      if (entry.key() == "__metadata__") continue;
+      try {
+        tensors.emplace(entry.key(), stored_of(entry.value(), data_start, file.bytes() - data_start));
+      } catch (const Error& error) {
+        fail("{}: tensor \"{}\": {}", file.path(), entry.key(), error.what());
+      }
     }
-  }
+  });
   check_coverage(file, tensors, data_start);
   return tensors;
 }

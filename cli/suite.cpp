@@ -1,8 +1,8 @@
 #include "cli/suite.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
+#include "cli/outputs.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
 #include "core/selection.hpp"
@@ -11,9 +11,7 @@ namespace anywarp::cli {
 namespace {
 
 void add_earlier(bench::Results& results, const SuiteOptions& options) {
-  if (options.append && std::filesystem::exists(options.json)) {
-    results.add_earlier(bench::Results::load(options.json), options.json);
-  }
+  if (options.append && holds_data(options.json)) results.add_earlier(bench::Results::load(options.json), options.json);
 }
 
 }  // namespace
@@ -53,15 +51,19 @@ void require_room(const conformance::Case& timed) {
 
 bench::Results begin_results(const SuiteOptions& options) {
   bench::Results results = bench::Results::of_device();
-  require_writable(options.json);
+  require_safe({result_output(options.json)});
+  if (!options.append && holds_data(options.json) && !bench::Results::load(options.json).sweep.op.empty())
+    fail("--json would overwrite the tuner's sweep in {}; add --append, or name another file", options.json);
   bench::Results rehearsal = results;
   add_earlier(rehearsal, options);
   return results;
 }
 
 void save_results(bench::Results results, const SuiteOptions& options) {
+  if (options.json.empty()) return;
+  const FileLock lock(options.json);
   add_earlier(results, options);
-  if (!options.json.empty()) results.save(options.json);
+  results.save(options.json);
 }
 
 int finish_results(bench::Results results, const SuiteOptions& options) {

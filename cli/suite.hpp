@@ -1,6 +1,6 @@
 #pragma once
 
-// What `check` and `bench` share.
+// What the commands that run cases share.
 
 #include "bench/results.hpp"
 #include "cli/commands.hpp"
@@ -18,6 +18,7 @@ bench::Results begin_results(const SuiteOptions& options);
 /// Saves them if asked to, and returns the exit status.
 int finish_results(bench::Results results, const SuiteOptions& options);
 
+/// With `append`, into what the file holds at that moment, which other runs may have added to.
 void save_results(bench::Results results, const SuiteOptions& options);
 
 /// Throws if a case is too large for this machine.

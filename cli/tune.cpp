@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <filesystem>
+#include <set>
 
 #include "bench/report/report.hpp"
 #include "bench/timer.hpp"
+#include "cli/outputs.hpp"
 #include "cli/progress.hpp"
 #include "cli/suite.hpp"
 #include "core/files.hpp"
@@ -44,23 +45,36 @@ bool has_one_of(const std::string& variant, const std::string& parameter, const 
          });
 }
 
+bool in_grid(const Variant& variant, const TuneOptions& options) {
+  const bool follows_rows = options.columns.empty() && options.op.find("attention") != std::string::npos;
+  return variant.runs_on == default_device().kind && variant.is_named(options.variant) &&
+         has_one_of(variant.name, "bm", options.rows) && has_one_of(variant.name, "w", options.warps) &&
+         has_one_of(variant.name, "bn", follows_rows ? options.rows : options.columns);
+}
+
+Rules rules_in(const std::string& path) { return holds_data(path) ? Rules::load(path) : Rules(); }
+
 class Tuner {
  public:
   explicit Tuner(const TuneOptions& options) : options_(options), results_(bench::Results::of_device()) {
     plan_options_.shared_memory_limit = options.shared_memory_limit;
     sweep() = {options.op, options.shared_memory_limit};
-    require_writable(options.json);
-    require_writable(options.write);
-    if (!options.write.empty() && std::filesystem::exists(options.write)) rules_ = Rules::load(options.write);
-    if (!options.json.empty() && std::filesystem::is_regular_file(options.json)) resume();
+    const auto is_rule_file = [&](const std::string& path) {
+      earlier_rules_ = Rules::load(path);
+      return true;
+    };
+    require_safe(
+        {result_output(options.json), {"--write", options.write, "a rule file of this platform", is_rule_file}});
+    if (holds_data(options.json)) resume();
   }
 
   void measure(const Case& timed, Progress& progress) {
     conformance::Trial trial(timed);
     const Call call = trial.instance(default_device().kind).call();
     const SweepCase tried = enter(timed, call);
+    const Sizes sizes = call.operation().sizes(OpRef{call.op()});
     std::optional<bench::ColdCall> cold;
-    for (const Variant* variant : candidates(call, tried)) {
+    for (const Variant* variant : candidates(call, tried, sizes)) {
       progress.show(fmt::format("{} {}", timed.name, variant->name));
       SweepPoint* point = begin(timed.name, variant->name);
       if (point == nullptr) continue;
@@ -85,15 +99,20 @@ class Tuner {
       *point = {timed.name, variant->name, Status::timed, time.us, time.spread};
     }
     save();
-    choose_rule(tried, call.operation().sizes(OpRef{call.op()}));
+    measured_.emplace_back(tried, sizes);
   }
 
   int finish() {
     for (const bench::Table& table : bench::sweep_tables(results_)) fmt::print("{}\n", table.text());
     fmt::print("{}", bench::sweep_lines(sweep()));
     if (!options_.write.empty()) {
-      write_file(options_.write, rules_.text());
-      fmt::print("\n{} rules beat the default by more than the noise, and are in {}\n", rules_made_, options_.write);
+      // Read again, since another run may have written its own rules meanwhile.
+      const FileLock lock(options_.write);
+      Rules rules = rules_in(options_.write);
+      int made = 0;
+      for (const auto& [tried, sizes] : measured_) made += revise(rules, tried, sizes) ? 1 : 0;
+      rules.save(options_.write);
+      fmt::print("\n{} rules beat the default by more than the noise, and are in {}\n", made, options_.write);
     }
     const auto is_wrong = [](const SweepPoint& point) {
       return point.status == Status::failed || point.status == Status::crashed;
@@ -105,20 +124,17 @@ class Tuner {
   bench::Sweep& sweep() { return results_.sweep; }
 
   void save() const {
-    if (!options_.json.empty()) results_.save(options_.json);
+    SuiteOptions file;
+    file.json = options_.json;
+    file.append = true;
+    save_results(results_, file);
   }
 
+  /// Takes only the sweep: saving older copies of the file's other records could undo another run's.
   void resume() {
-    const bench::Results earlier = bench::Results::load(options_.json);
-    if (!earlier.sweep.op.empty() &&
-        (earlier.sweep.op != options_.op || earlier.sweep.shared_memory_limit != options_.shared_memory_limit)) {
-      fail("cannot resume {}: it is a sweep of {} with a limit of {} bytes; name another file", options_.json,
-           earlier.sweep.op, earlier.sweep.shared_memory_limit);
-    }
-    const bench::Sweep fresh = sweep();
-    results_.sweep = {};
-    results_.add_earlier(earlier, options_.json);
-    if (sweep().op.empty()) sweep() = fresh;
+    bench::Results merged = results_;
+    merged.add_earlier(bench::Results::load(options_.json), options_.json);
+    sweep() = merged.sweep;
   }
 
   SweepCase enter(const Case& timed, const Call& call) {
@@ -134,18 +150,14 @@ class Tuner {
     return tried;
   }
 
-  /// The baseline first, and the default whatever the options leave out.
-  std::vector<const Variant*> candidates(const Call& call, const SweepCase& tried) const {
-    const bool follows_rows = options_.columns.empty() && options_.op.find("attention") != std::string::npos;
+  /// The baseline first, and whatever the options leave out, the default and those whose rules are at stake.
+  std::vector<const Variant*> candidates(const Call& call, const SweepCase& tried, const Sizes& sizes) const {
+    const std::set<std::string> ruled = earlier_rules_.variants_for(options_.op, results_.device, sizes);
     std::vector<const Variant*> chosen;
     for (const Variant& variant : call.operation().variants) {
-      const bool in_grid = variant.runs_on == default_device().kind && variant.is_named(options_.variant) &&
-                           has_one_of(variant.name, "bm", options_.rows) &&
-                           has_one_of(variant.name, "w", options_.warps) &&
-                           has_one_of(variant.name, "bn", follows_rows ? options_.rows : options_.columns);
       if (variant.name == tried.baseline) {
         chosen.insert(chosen.begin(), &variant);
-      } else if (in_grid || variant.name == tried.usual) {
+      } else if (in_grid(variant, options_) || variant.name == tried.usual || ruled.count(variant.name) > 0) {
         chosen.push_back(&variant);
       }
     }
@@ -163,23 +175,32 @@ class Tuner {
     return point;
   }
 
-  void choose_rule(const SweepCase& tried, const Sizes& sizes) {
+  /// Returns whether the case has a winner, and so a new rule.
+  bool revise(Rules& rules, const SweepCase& tried, const Sizes& sizes) {
     const SweepPoint* best = sweep().fastest(tried.name);
     const SweepPoint* usual = sweep().find(tried.name, tried.usual);
-    if (best == nullptr) return;
-    rules_.forget(options_.op, results_.device, sizes);
+    if (best == nullptr) return false;
     const bool comparable = usual->status == Status::timed;
-    if (comparable && !bench::beyond_noise(best->time_us, best->spread, usual->time_us, usual->spread)) return;
-    rules_.add({options_.op, results_.device, best->variant, Rule::around(sizes),
-                comparable ? usual->time_us / best->time_us : 0});
-    ++rules_made_;
+    const bool wins = !comparable || bench::beyond_noise(best->time_us, best->spread, usual->time_us, usual->spread);
+    // With no winner, the sweep says nothing against a variant that it could not run.
+    std::set<std::string> beaten;
+    for (const std::string& variant : rules.variants_for(options_.op, results_.device, sizes)) {
+      const SweepPoint* point = sweep().find(tried.name, variant);
+      if (wins || (point != nullptr && point->status != Status::declined)) beaten.insert(variant);
+    }
+    rules.narrow(options_.op, results_.device, sizes, beaten);
+    if (wins) {
+      rules.add({options_.op, results_.device, best->variant, Rule::around(sizes),
+                 comparable ? usual->time_us / best->time_us : 0});
+    }
+    return wins;
   }
 
   const TuneOptions& options_;
   PlanOptions plan_options_;
   bench::Results results_;
-  Rules rules_;
-  int rules_made_ = 0;
+  Rules earlier_rules_;
+  std::vector<std::pair<SweepCase, Sizes>> measured_;
 };
 
 }  // namespace
@@ -189,9 +210,12 @@ int tune(const TuneOptions& options) {
     fail("{} has no tile parameters; the attentions and the GEMMs have", options.op);
   if (options.names_model && options.op != "paged_attention")
     fail("the model's options are for paged_attention; give {} a --shape", options.op);
-  if (!options.json.empty() && options.json == options.write) fail("--json and --write name the same file");
   const std::vector<Case> cases = chosen_cases(cases_of(options), options);
   if (build().target == Target::emulated) fail("the emulator gives no times; `anywarp count` gives its counts");
+  const std::vector<Variant>& built = find_operation(options.op).variants;
+  if (std::none_of(built.begin(), built.end(), [&](const Variant& variant) { return in_grid(variant, options); }))
+    fail("no variant of {} for this device fits --variant, --block, --block-n and --warps; scripts/tune builds a grid",
+         options.op);
   for (const Case& timed : cases) require_room(timed);
   Tuner tuner(options);
   {

@@ -44,6 +44,25 @@ class OutputFile {
   File file_;
 };
 
+/// Makes the processes that read a file and then replace it take turns. The system releases it if its holder dies.
+class FileLock {
+ public:
+  explicit FileLock(const std::string& path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+ private:
+  std::string path_;  // Beside the file, since replacing that changes its inode.
+  File file_;         // Null for a pipe or a device.
+};
+
+/// Whether this is a regular file that is not empty.
+bool holds_data(const std::string& path);
+
+/// Whether two paths lead to one regular file, which need not exist yet.
+bool same_file(const std::string& a, const std::string& b);
+
 /// `kind` is for the message, as in "a rule file".
 std::string read_file(const std::string& path, std::size_t max_bytes, const char* kind);
 

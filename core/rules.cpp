@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <mutex>
-#include <set>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/files.hpp"
@@ -19,25 +19,78 @@ using nlohmann::ordered_json;
 constexpr const char* format_name = "anywarp-rules";
 constexpr int format_version = 1;
 constexpr std::size_t max_file_bytes = 1 * MiB;
+/// Ends a range that is open above: the largest whole number that JSON tools with only doubles keep.
+constexpr std::int64_t unbounded = (std::int64_t{1} << 53) - 1;
 
-Rule rule_of(const json& record) {
-  Rule rule{record.at("op"), record.at("device"), record.at("variant"), {}, record.value("speed_up", 0.0)};
-  if (!record.at("sizes").is_object()) fail("the sizes of a rule for {} must be an object", rule.op);
-  for (const auto& size : record.at("sizes").items()) {
-    const json& range = size.value();
-    if (!range.is_array() || range.size() != 2 || !range[0].is_number_integer() || !range[1].is_number_integer() ||
-        range[0] > range[1]) {
-      fail("{} of a rule for {} is {}; it must be [least, most]", size.key(), rule.op, range.dump());
-    }
-    rule.sizes.push_back({size.key(), range[0], range[1]});
+using Names = std::initializer_list<std::string_view>;
+
+/// With those that this build leaves out: one file serves every build of a platform.
+const Names all_operations = {
+#include "all_operations.inc"
+};
+
+void require_one_of(Names known, const std::string& name, const std::string& what) {
+  if (std::find(known.begin(), known.end(), name) != known.end()) return;
+  fail("{} \"{:.200}\"; it must be one of {}", what, name, list_names(known, [](std::string_view own) { return own; }));
+}
+
+/// A key that is passed over could be a condition that its author relies on.
+void require_keys(const json& object, Names known, const std::string& owner) {
+  if (!object.is_object()) fail("{} must be an object", owner);
+  for (const auto& member : object.items()) require_one_of(known, member.key(), owner + " has the key");
+}
+
+Rule rule_of(const json& record, const std::string& owner) {
+  require_keys(record, {"op", "device", "variant", "sizes", "speed_up", "comment"}, owner);
+  Rule rule{record.at("op"), record.at("device"), record.at("variant")};
+  rule.speed_up = record.value("speed_up", 0.0);
+  rule.comment = record.value("comment", "");
+  require_one_of(all_operations, rule.op, owner + " has the op");
+  if (!record.at("sizes").is_object()) fail("the sizes of {} must be an object", owner);
+  for (const auto& [name, range] : members_of(record, "sizes")) {
+    const std::string what = fmt::format("{} of {}", name, owner);
+    if (!range.is_array() || range.size() != 2 || integer_of(range[0], what) > integer_of(range[1], what))
+      fail("{} is {:.60}; it must be [least, most]", what, range.dump());
+    rule.sizes.push_back({name, range[0], range[1]});
   }
   return rule;
 }
 
-const Size* size_named(const Sizes& sizes, const std::string& name) {
-  const auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Size& size) { return size.name == name; });
-  return found != sizes.end() ? &*found : nullptr;
+/// A card's name as it is compared. Typed or pasted, it differs in case, spaces and dashes.
+std::string key_of(const std::string& device) {
+  std::string key;
+  for (const char letter : device) {
+    if (letter >= 'A' && letter <= 'Z') key += static_cast<char>(letter - 'A' + 'a');
+    if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9')) key += letter;
+  }
+  return key;
 }
+
+bool covers(const Rule& rule, const std::string& device_key, const std::vector<std::int64_t>& by_key) {
+  const auto holds = [&](const Rule::Range& range) {
+    return by_key[range.key] >= range.least && by_key[range.key] <= range.most;
+  };
+  return std::all_of(rule.sizes.begin(), rule.sizes.end(), holds) && rule.device_key == device_key;
+}
+
+/// What a rule covers outside `hole`, which it overlaps, as disjoint rules: one below and one above for each size.
+std::vector<Rule> outside(Rule rest, const std::vector<Rule::Range>& hole) {
+  std::vector<Rule> pieces;
+  for (const Rule::Range& cut : hole) {
+    auto own = std::find_if(rest.sizes.begin(), rest.sizes.end(),
+                            [&](const Rule::Range& range) { return range.name == cut.name; });
+    if (own == rest.sizes.end()) own = rest.sizes.insert(own, {cut.name, 0, unbounded});
+    const Rule::Range whole = *own;
+    for (const auto& [least, most] : {std::pair{whole.least, cut.least - 1}, {cut.most + 1, whole.most}}) {
+      *own = {cut.name, least, most};
+      if (least <= most) pieces.push_back(rest);
+    }
+    *own = {cut.name, std::max(whole.least, cut.least), std::min(whole.most, cut.most)};
+  }
+  return pieces;
+}
+
+std::string text_of(const ordered_json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
 
 }  // namespace
 
@@ -51,19 +104,15 @@ std::vector<Rule::Range> Rule::around(const Sizes& sizes) {
   return ranges;
 }
 
-bool Rule::covers(const Sizes& problem) const {
-  return std::all_of(sizes.begin(), sizes.end(), [&](const Range& range) {
-    const Size* size = size_named(problem, range.name);
-    return size != nullptr && size->value >= range.least && size->value <= range.most;
-  });
-}
-
 Rules::Rules(const std::string& text, std::string source) : source_(std::move(source)) {
   read_versioned(text, source_, {format_name, format_version, "rule file"}, [&](const json& file) {
+    require_keys(file, {"format", "version", "platform", "comment", "rules"}, "it");
+    comment_ = file.value("comment", "");
     const std::string platform = file.at("platform");
     if (platform != build().platform.name)
       fail("it is for {}, and this anywarp is built for {}", platform, build().platform.name);
-    for (const json& record : list_of(file, "rules")) add(rule_of(record));
+    int number = 0;
+    for (const json& record : list_of(file, "rules")) add(rule_of(record, fmt::format("rule {}", ++number)));
   });
 }
 
@@ -91,10 +140,11 @@ const Rules& Rules::in_force(const PlanOptions& options) {
 }
 
 void Rules::check_usable(const Operation& operation, const DeviceInfo& device) const {
+  const std::string device_key = key_of(device.name);
   std::set<std::string> others;
-  for (const auto& [op, rules] : by_op_) {
-    for (const Rule& rule : rules) {
-      if (rule.device == device.name) return;
+  for (const auto& [op, own] : by_op_) {
+    for (const Rule& rule : own.rules) {
+      if (rule.device_key == device_key) return;
       others.insert(rule.device);
     }
   }
@@ -103,55 +153,85 @@ void Rules::check_usable(const Operation& operation, const DeviceInfo& device) c
        list_names(others, [](const std::string& name) { return name; }), device.name);
 }
 
+std::vector<std::int64_t> Rules::keyed(std::string_view op, const OfOperation& own, const Sizes& sizes) const {
+  std::vector<std::int64_t> by_key(own.size_keys.size());
+  for (const auto& named : own.size_keys) {
+    const auto size =
+        std::find_if(sizes.begin(), sizes.end(), [&](const Size& one) { return one.name == named.first; });
+    if (size == sizes.end()) {
+      fail("{}: a rule of {} has the size \"{}\"; it must be one of {}", op, source_, named.first,
+           list_names(sizes, [](const Size& known) { return known.name; }));
+    }
+    by_key[named.second] = size->value;
+  }
+  return by_key;
+}
+
 const Rule* Rules::find(const Operation& operation, const void* op, const DeviceInfo& device) const {
   if (!built_in_) check_usable(operation, device);
   const auto own = by_op_.find(std::string_view(operation.name));
-  if (own == by_op_.end() || !operation.sizes) return nullptr;
-  const Sizes sizes = operation.sizes(OpRef{op});
-  std::vector<const Size*> by_key(size_keys_.size());
-  for (const Size& size : sizes) {
-    if (const auto key = size_keys_.find(size.name); key != size_keys_.end()) by_key[key->second] = &size;
-  }
-  for (const Rule& rule : own->second) {
-    bool covers = true;
-    for (const Rule::Range& range : rule.sizes) {
-      const Size* size = by_key[range.key];
-      if (size == nullptr && !built_in_ && rule.device == device.name) {
-        fail("{}: a rule of {} has the size \"{}\"; it must be one of {}", operation.name, source_, range.name,
-             list_names(sizes, [](const Size& known) { return known.name; }));
-      }
-      covers = covers && size != nullptr && size->value >= range.least && size->value <= range.most;
-    }
-    if (covers && rule.device == device.name) return &rule;
+  if (own == by_op_.end()) return nullptr;
+  if (!operation.sizes) fail("{}: {} has a rule for it, but it has no tile parameters", operation.name, source_);
+  const std::vector<std::int64_t> by_key = keyed(operation.name, own->second, operation.sizes(OpRef{op}));
+  const std::string device_key = key_of(device.name);
+  for (const Rule& rule : own->second.rules) {
+    if (covers(rule, device_key, by_key)) return &rule;
   }
   return nullptr;
 }
 
+std::set<std::string> Rules::variants_for(const std::string& op, const std::string& device, const Sizes& sizes) const {
+  const auto own = by_op_.find(op);
+  if (own == by_op_.end()) return {};
+  const std::vector<std::int64_t> by_key = keyed(op, own->second, sizes);
+  std::set<std::string> variants;
+  for (const Rule& rule : own->second.rules) {
+    if (covers(rule, key_of(device), by_key)) variants.insert(rule.variant);
+  }
+  return variants;
+}
+
+void Rules::narrow(const std::string& op, const std::string& device, const Sizes& sizes,
+                   const std::set<std::string>& variants) {
+  const auto own = by_op_.find(op);
+  if (own == by_op_.end()) return;
+  const std::vector<std::int64_t> by_key = keyed(op, own->second, sizes);
+  for (Rule& rule : std::exchange(own->second.rules, {})) {
+    if (variants.count(rule.variant) > 0 && covers(rule, key_of(device), by_key)) {
+      for (Rule& piece : outside(std::move(rule), Rule::around(sizes))) add(std::move(piece));
+    } else {
+      add(std::move(rule));
+    }
+  }
+}
+
 void Rules::add(Rule rule) {
-  for (Rule::Range& range : rule.sizes) range.key = size_keys_.try_emplace(range.name, size_keys_.size()).first->second;
-  by_op_[rule.op].push_back(std::move(rule));
+  rule.device_key = key_of(rule.device);
+  OfOperation& own = by_op_[rule.op];
+  for (Rule::Range& range : rule.sizes)
+    range.key = own.size_keys.try_emplace(range.name, own.size_keys.size()).first->second;
+  own.rules.push_back(std::move(rule));
 }
 
-void Rules::forget(const std::string& op, const std::string& device, const Sizes& sizes) {
-  std::vector<Rule>& rules = by_op_[op];
-  rules.erase(std::remove_if(rules.begin(), rules.end(),
-                             [&](const Rule& rule) { return rule.device == device && rule.covers(sizes); }),
-              rules.end());
-}
-
-std::string Rules::text() const {
+void Rules::save(const std::string& path) const {
   std::string lines;
-  for (const auto& [op, rules] : by_op_) {
-    for (const Rule& rule : rules) {
+  for (const auto& [op, own] : by_op_) {
+    for (const Rule& rule : own.rules) {
       ordered_json record{
           {"op", op}, {"device", rule.device}, {"variant", rule.variant}, {"sizes", ordered_json::object()}};
       for (const Rule::Range& range : rule.sizes) record["sizes"][range.name] = {range.least, range.most};
       record["speed_up"] = std::round(1000 * rule.speed_up) / 1000;
-      lines += (lines.empty() ? "\n  " : ",\n  ") + record.dump(-1, ' ', false, json::error_handler_t::replace);
+      if (!rule.comment.empty()) record["comment"] = rule.comment;
+      lines += (lines.empty() ? "\n  " : ",\n  ") + text_of(record);
     }
   }
-  return fmt::format("{{\n \"format\": \"{}\",\n \"version\": {},\n \"platform\": \"{}\",\n \"rules\": [{}]\n}}\n",
-                     format_name, format_version, build().platform.name, lines);
+  const std::string text =
+      fmt::format("{{\n \"format\": \"{}\",\n \"version\": {},\n \"platform\": \"{}\",\n{} \"rules\": [{}]\n}}\n",
+                  format_name, format_version, build().platform.name,
+                  comment_.empty() ? "" : fmt::format(" \"comment\": {},\n", text_of(comment_)), lines);
+  if (text.size() > max_file_bytes)
+    fail("cannot write {}: it would have {} bytes; a rule file may have {}", path, text.size(), max_file_bytes);
+  write_file(path, text);
 }
 
 }  // namespace anywarp

@@ -46,11 +46,12 @@ std::vector<Table> count_tables(const std::vector<Results>& files);
 
 struct Changes {
   Table table;
-  int regressions = 0;  // Times that are slower beyond the noise, and checks that newly fail.
+  /// Times that are slower beyond the noise, checks that newly fail, and passes and times that are lost.
+  int regressions = 0;
 };
 
-/// Throws if the two have nothing in common.
-Changes changes(const Results& before, const Results& now);
+/// With `partial`, a record that `now` lacks is no loss. Throws if there is nothing to compare.
+Changes changes(const Results& before, const Results& now, bool partial);
 
 /// `changed` may be null.
 std::string html_page(const std::vector<Results>& files, const Changes* changed);

@@ -6,10 +6,17 @@ import struct
 import subprocess
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 ANYWARP = os.environ["ANYWARP"]
 FORMATS = {"F16": "e", "F32": "f", "I8": "b", "U8": "B", "I32": "i", "F8_E4M3": "B"}
+
+
+@cache
+def is_emulated():
+    return "(emulated)" in subprocess.run([ANYWARP, "info"], capture_output=True, text=True).stdout
 
 
 def assemble(header, data=b""):
@@ -48,11 +55,20 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
         return result
 
+    def together(self, *commands):
+        """Runs them all at once."""
+        with ThreadPoolExecutor(len(commands)) as pool:
+            list(pool.map(lambda arguments: self.anywarp(*arguments), commands))
+
     def assert_refused(self, words, *arguments, **options):
         """Status 2, a message with these words, and no file made or changed."""
         before = {path: path.read_bytes() for path in self.folder.iterdir()}
         self.assertIn(words, self.anywarp(*arguments, status=2, **options).stderr)
         self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
+
+    def write_json(self, name, contents):
+        (self.folder / name).write_text(json.dumps(contents))
+        return name
 
     def read_json(self, name):
         return json.loads((self.folder / name).read_text())

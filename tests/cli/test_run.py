@@ -26,10 +26,25 @@ class Run(CommandTest):
         self.anywarp(*RUN)
         self.assertEqual(load(self.folder / "out"), {"out": ("F32", [2, 2], [3.25, 506, 0.25, 510])})
 
-    def test_every_output_is_written_even_over_the_input_file(self):
+    def test_every_output_is_written(self):
         self.given({"w": ("F32", [1, 3], [254, -127, 3])})
-        self.anywarp("run", "quantize_weight", "in", "in", "bits=8")
-        self.assertEqual(load(self.folder / "in"), {"q": ("I8", [1, 3], [127, -64, 2]), "scale": ("F32", [1], [2])})
+        self.anywarp("run", "quantize_weight", "in", "out", "bits=8")
+        self.assertEqual(load(self.folder / "out"), {"q": ("I8", [1, 3], [127, -64, 2]), "scale": ("F32", [1], [2])})
+
+    def test_out_replaces_only_an_earlier_output(self):
+        self.given(LAYER)
+        self.assert_refused("OUT would overwrite the input in", "run", "quant_gemm", "in", "./in")
+        for raw in (assemble(*parts(LAYER)), assemble(*parts({"x": LAYER["x"]})), b"precious"):
+            (self.folder / "out").write_bytes(raw)
+            self.assert_refused("which is not the output of a run", *RUN)
+
+    def test_an_attribute_is_not_taken_for_out(self):
+        self.given({"w": ("F32", [1, 1], [1])})
+        for word in ("bits=8", "bist=8"):
+            self.assert_refused("OUT is missing", "run", "quantize_weight", "in", word)
+        for name in ("./bits=8", "bits=8.safetensors"):
+            self.anywarp("run", "quantize_weight", "in", name)
+            self.assertEqual(set(load(self.folder / name)), {"q", "scale"})
 
     def test_no_rows_give_an_empty_output(self):
         self.given({**LAYER, "x": ("F16", [0, 3], [])})
@@ -113,6 +128,7 @@ class Run(CommandTest):
             ("not valid JSON", assemble(b"{\xff")),
             ("not a JSON object", assemble([])),
             ("nested more than 16 deep", assemble(b"[" * 10**5)),
+            ("more than 65536 keys", assemble(dict.fromkeys(range(2**16 + 1), 0))),
             ('the key "x" twice', assemble(b'{"x": {}, "x": {}}')),
             ("it has no dtype", assemble({"x": 5})),
             ('its dtype is "F64"', changed(dtype="F64")),
@@ -138,7 +154,7 @@ class Run(CommandTest):
 
     def test_a_failed_write_keeps_the_old_file(self):
         self.given(LAYER)
-        (self.folder / "out").write_text("precious")
+        (self.folder / "out").write_bytes(assemble(*parts({"out": ("F32", [1], [7])})))
         self.assert_refused(
             "cannot write out", *RUN, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))
         )

@@ -1,17 +1,11 @@
 import json
 import os
 import unittest
-from functools import cache
-from subprocess import run
+from itertools import product
 
-from support import ANYWARP, CommandTest, assemble, parts
+from support import CommandTest, assemble, is_emulated, parts
 
 SWEEP = ["tune", "--op", "linear", "--shape", "m=48,n=96,k=256", "--repeats", "3", "--warmup", "0"]
-
-
-@cache
-def is_emulated():
-    return "(emulated)" in run([ANYWARP, "info"], capture_output=True, text=True).stdout
 
 
 @unittest.skipIf(is_emulated(), "the emulator gives no times")
@@ -69,7 +63,85 @@ class Sweeps(CommandTest):
     def test_a_wrong_variant_never_wins(self):
         self.assertEqual(self.rules_after({"time_us": 1, "status": "failed"}, status=1), [])
 
+    def given_rule(self, variant=None, **fields):
+        """By default for the variant that `rules_after` rigs."""
+        self.sweep()
+        sweep = self.read_json("sweep.json")
+        rule = {"op": "linear", "device": sweep["device"], "variant": variant or self.results()[1]["variant"], **fields}
+        head = {"format": "anywarp-rules", "version": 1, "platform": sweep["platform"], "comment": "mine"}
+        self.write_json("rules.json", {**head, "rules": [rule]})
+        return rule
+
+    def test_a_wider_rule_keeps_all_that_was_not_tuned(self):
+        for old, time_us, tuned in [(None, 100, 0), ("generic.gone", 90, 1)]:
+            wide = self.given_rule(old, sizes={"m": [1, 4096], "k": [256, 512]}, comment="why")
+            rules = self.rules_after({"time_us": time_us})
+            for m, n, k in product([0, 1, 24, 25, 48, 49, 4096, 4097], [95, 96, 97, 2**40], [255, 256, 257, 513]):
+                sizes = {"m": m, "n": n, "k": k}
+                found = [
+                    (rule["variant"], rule.get("comment"))
+                    for rule in rules
+                    if all(least <= sizes[name] <= most for name, (least, most) in rule["sizes"].items())
+                ]
+                if 25 <= m <= 48 and (n, k) == (96, 256):
+                    self.assertEqual(found, [(self.results()[1]["variant"], None)] * tuned)
+                else:
+                    self.assertEqual(found, [(wide["variant"], "why")] * (1 <= m <= 4096 and 256 <= k <= 512), sizes)
+            self.assertEqual(self.rules_after({"time_us": time_us}), rules)
+            self.assertEqual(self.read_json("rules.json")["comment"], "mine")
+
+    def test_a_rule_is_not_withdrawn_unmeasured(self):
+        rule = self.given_rule("tile.bm_3", sizes={"m": [25, 48]}, speed_up=2)
+        self.assertEqual(self.rules_after({}), [rule])
+        rule = self.given_rule(sizes={})
+        default = self.read_json("sweep.json")["sweep"]["cases"][0]["default"]
+        (self.folder / "sweep.json").unlink()
+        self.sweep("--variant", default, "--write", "rules.json")
+        self.assertEqual({result["variant"] for result in self.results()}, {default, rule["variant"]})
+
+    def test_runs_at_the_same_time_keep_every_case_and_rule(self):
+        commands = [
+            ["tune", "--op", "linear", "--shape", f"m=48,n={n},k=64", *SWEEP[-4:], "--json", "sweep.json"]
+            for n in (32, 64, 96, 128)
+        ]
+        self.together(*commands)
+        file = self.read_json("sweep.json")
+        defaults = {case["case"]: case["default"] for case in file["sweep"]["cases"]}
+        self.assertEqual(len(defaults), 4)
+        for result in self.results():
+            self.assertIn(result["status"], ("timed", "declined"))
+        for result in file["sweep"]["results"]:
+            result.update(status="timed", time_us=100 if result["variant"] == defaults[result["case"]] else 1, spread=0)
+        self.write_json("sweep.json", file)
+        self.together(*[[*command, "--write", "rules.json"] for command in commands])
+        self.assertEqual(
+            sorted(rule["sizes"]["n"][0] for rule in self.read_json("rules.json")["rules"]), [32, 64, 96, 128]
+        )
+
+    def test_neither_file_replaces_the_other(self):
+        self.assert_refused("name the same file", *SWEEP, "--json", "u.json", "--write", "./u.json")
+        self.sweep("--write", "rules.json")
+        (self.folder / "link").symlink_to("sweep.json")
+        self.assert_refused("name the same file", *SWEEP, "--json", "sweep.json", "--write", "link")
+        self.assert_refused("not a rule file", *SWEEP, "--write", "sweep.json")
+        self.assert_refused("not a result file", *SWEEP, "--json", "rules.json")
+
+    def test_checks_and_a_sweep_share_a_file_only_by_appending(self):
+        self.sweep()
+        measured = self.results()
+        check = ("check", "--op", "linear", "--case", "curve.none", "--json", "sweep.json")
+        self.assert_refused("would overwrite the tuner's sweep", *check)
+        self.anywarp(*check, "--append")
+        checks = self.read_json("sweep.json")["checks"]
+        self.sweep()
+        self.assertTrue(checks)
+        self.assertEqual((self.results(), self.read_json("sweep.json")["checks"]), (measured, checks))
+
     def test_bad_options(self):
+        self.given_rule(sizes={"rows": [1, 2]})
+        tiled = next(result["variant"] for result in self.results() if ".bm_" in result["variant"])
+        self.assert_refused("no variant of linear", *SWEEP, "--variant", tiled, "--block", "7")
+        self.assert_refused('has the size "rows"', *SWEEP, "--write", "rules.json")
         self.assert_refused("has no tile parameters", "tune", "--op", "rope")
         self.assert_refused("are for paged_attention", "tune", "--op", "linear", "--head-dim", "64")
         self.assert_refused("7 heads over 8", "tune", "--op", "paged_attention", "--num-heads", "7")
@@ -102,8 +174,15 @@ class Rules(CommandTest):
         self.assertNotIn("by a rule", log)
 
     def test_a_hand_edited_file_reads_the_same(self):
+        self.rule.update(device=self.rule["device"].swapcase().replace(" ", "\xa0") + " ", sizes={"m": [1.0, 2.0]})
         text = "\ufeff" + json.dumps(self.file, indent=2, sort_keys=True).replace("\n", "\r\n")
         self.assertIn("by a rule", self.run_with(text))
+
+    def test_a_rule_for_an_operation_that_has_no_tiles_is_refused(self):
+        self.write_json("rules.json", {**self.file, "rules": [{**self.rule, "op": "quantize_weight"}]})
+        (self.folder / "in").write_bytes(assemble(*parts({"w": ("F32", [1, 1], [1])})))
+        environment = {**os.environ, "ANYWARP_RULES": "rules.json"}
+        self.assert_refused("no tile parameters", "run", "quantize_weight", "in", "out", env=environment)
 
     def test_unusable_rules_name_the_cause(self):
         def with_rule(**change):
@@ -117,6 +196,12 @@ class Rules(CommandTest):
             "tile.bm_3, which is not in this build": with_rule(variant="tile.bm_3"),
             "it must be [least, most]": with_rule(sizes={"m": [2, 1]}),
             "it must be one of m, n, k": with_rule(sizes={"rows": [1, 2]}),
+            'rule 1 has the op "lienar"; it must be one of quant_gemm': with_rule(op="lienar"),
+            'rule 1 has the key "n"': with_rule(n=[1, 1]),
+            'it has the key "rule"': json.dumps({**self.file, "rule": []}),
+            "m of rule 1 is 9223372036854775808": with_rule(sizes={"m": [2**63, 2**63]}),
+            "m of rule 1 is 1.5": with_rule(sizes={"m": [1.5, 2]}),
+            'has the size "M"': json.dumps({**self.file, "rules": [self.rule, {**self.rule, "sizes": {"M": [1, 2]}}]}),
             "a rule file may have 1048576": " " * 2**21,
         }.items():
             with self.subTest(words):
