@@ -4,6 +4,7 @@
 
 #include <Kokkos_Core.hpp>
 #include <mutex>
+#include <type_traits>
 
 #include "backends/numeric.hpp"
 #include "core/operation.hpp"
@@ -34,10 +35,30 @@ const Space& space_of(const Stream& stream);
 /// Kokkos's host backends keep their scratch memory in the one instance, so launches take turns.
 std::unique_lock<std::mutex> lock_host();
 
+/// The `T` that a team's threads share, uninitialised. On a GPU it is in scratch memory. A host team is one thread,
+/// which keeps it on its stack: the host's scratch holds only 32 KiB, alignment included.
+template <class T>
+class TeamShared {
+ public:
+  static constexpr int scratch_bytes = on_gpu ? sizeof(T) + alignof(T) : 0;
+
+  KOKKOS_INLINE_FUNCTION T& of([[maybe_unused]] const Team& team) {
+    if constexpr (on_gpu) {
+      return *static_cast<T*>(team.team_shmem().get_shmem_aligned(sizeof(T), alignof(T)));
+    } else {
+      return on_stack_;
+    }
+  }
+
+ private:
+  std::conditional_t<on_gpu, char, T> on_stack_;
+};
+
 /// A Kernel is a functor with `team_size`, `vector_length` and `scratch_bytes`.
 template <class Kernel>
 void launch(const Space& space, i64 teams, const Kernel& kernel) {
   static_assert(Kernel::team_size * Kernel::vector_length <= 1024, "no GPU starts a larger team");
+  static_assert(on_gpu || Kernel::team_size == 1, "a host team is one thread, as TeamShared assumes");
   if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
   const auto turn = lock_host();
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<Kernel::team_size * Kernel::vector_length>> policy(

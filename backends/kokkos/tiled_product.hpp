@@ -26,7 +26,7 @@ struct TiledProduct {
     float a[depth][side];
     float b[depth][side];
   };
-  static constexpr int scratch_bytes = sizeof(Scratch) + alignof(Scratch);
+  static constexpr int scratch_bytes = TeamShared<Scratch>::scratch_bytes;
 
   Operands operands;
 
@@ -38,7 +38,8 @@ struct TiledProduct {
     const int tiles_m = ceil_div(operands.m(), +side);
     const int tiles_n = ceil_div(operands.n(), +side);
     const TileIndex tile = banded_tile(team.league_rank() % (tiles_m * tiles_n), tiles_m, tiles_n);
-    auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
+    TeamShared<Scratch> shared;
+    Scratch& scratch = shared.of(team);
     operands.for_each_segment(team.league_rank() / (tiles_m * tiles_n), tile.m * side, side,
                               [&](const auto& segment, int first, int end) {
                                 multiply_tile(team, scratch, segment, first, end, tile.n * side);
