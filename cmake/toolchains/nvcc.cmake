@@ -38,3 +38,11 @@ endif()
 set(CMAKE_CUDA_COMPILER "${usable}" CACHE FILEPATH "nvcc")
 # Set for each target instead: CMake's own test of the compiler does not know sm_90a.
 set(CMAKE_CUDA_ARCHITECTURES 80)
+
+# CUDA's maths declarations clash with a newer glibc's. The remedy is in the language's own flags, so that CMake's test
+# of the compiler gets it too.
+execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE libc ERROR_QUIET)
+if(libc MATCHES "glibc ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 2.41)
+  set(CMAKE_CUDA_FLAGS "$ENV{CUDAFLAGS}" CACHE STRING "Flags for nvcc")
+  string(APPEND CMAKE_CUDA_FLAGS " -isystem \"${CMAKE_CURRENT_LIST_DIR}/glibc\"")
+endif()
