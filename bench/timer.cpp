@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "bench/probes/probes.hpp"
 #include "core/runtime.hpp"
 
 namespace anywarp::bench {
@@ -58,11 +59,23 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
   const int launches = round * std::clamp(static_cast<int>(rounds), 1, std::max(max_launches / round, 1));
   const std::function<void()> batch = batch_of(launches);
 
+  // About 1 ms of empty kernels, behind which the host submits the batch. On an idle card, the first event would
+  // count the time that the host takes to do so, and that differs between hosts and between C++ and Python.
+  std::function<void()> head_start = [] {};
+  if (graphs && repeats.load_seconds == 0) {
+    head_start = stream.capture([&] {
+      for (int i = 0; i < max_launches; ++i) probes::nothing(stream);
+    });
+    head_start();
+    stream.synchronize();
+  }
+
   for (int i = 0; i < repeats.warm_ups; ++i) seconds_of(stream, batch);
   for (double loaded = 0; loaded < repeats.load_seconds;) loaded += std::max(seconds_of(stream, batch), 1e-6);
   std::vector<double> samples(repeats.samples);
   for (double& sample : samples) {
     if (stream.device().is_gpu() && repeats.load_seconds == 0) std::this_thread::sleep_for(rest);
+    head_start();
     sample = seconds_of(stream, batch) / launches * 1e6;
   }
   if (repeats.load_seconds > 0) std::this_thread::sleep_for(rest_after_load);
@@ -74,16 +87,18 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
 
 ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream)) {
   const Device device = stream_.device();
-  std::vector<const TensorParameter*> inputs;
-  std::size_t input_bytes = 0;
+  std::vector<const TensorParameter*> present;
+  // Of the elements and not the spans: the gaps of a strided view never enter the cache.
+  std::size_t touched_bytes = 0;
   for (const TensorParameter& parameter : call.operation().tensors) {
-    if (parameter.is_output() || parameter.of(call.op()).elements() == 0) continue;
-    inputs.push_back(&parameter);
-    input_bytes += span_bytes(parameter.of(call.op()));
+    const Tensor& tensor = parameter.of(call.op());
+    if (tensor.elements() == 0) continue;
+    present.push_back(&parameter);
+    touched_bytes += tensor.elements() * size_of(tensor.dtype());
   }
-  calls_ = std::vector<Call>(cold_copies(device, input_bytes), call);
-  for (const TensorParameter* input : inputs) {
-    const Tensor& original = input->of(call.op());
+  calls_ = std::vector<Call>(cold_copies(device, touched_bytes), call);
+  for (const TensorParameter* parameter : present) {
+    const Tensor& original = parameter->of(call.op());
     const std::size_t bytes = span_bytes(original);
     const std::size_t pitch = (bytes + 511) / 512 * 512;
     Buffer& buffer = buffers_.emplace_back(device, pitch * (calls_.size() - 1));
@@ -94,7 +109,7 @@ ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream))
       } else {
         std::memcpy(data, original.data(), bytes);
       }
-      calls_[copy].tensor(input->name) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
+      calls_[copy].tensor(*parameter) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
     }
   }
 }

@@ -22,18 +22,19 @@ struct Repeats {
   double load_seconds = 0;
 };
 
-/// How many copies of inputs of this size it takes for each to have left the cache before its next turn.
+/// How many copies of tensors of this size it takes for each to have left the cache before its next turn.
 int cold_copies(Device device, std::size_t bytes);
 
 /// The time of one `launch(copy)` on `stream`, with `copy` going round from 0 to `copies` - 1.
 Time time_launches(const Stream& stream, int copies, const std::function<void(int copy)>& launch, Repeats repeats = {});
 
-/// A call with its inputs copied `cold_copies` times. The outputs are shared.
+/// A call with its inputs and outputs copied `cold_copies` times. Only the workspace is shared.
 class ColdCall {
  public:
   ColdCall(const Call& call, Stream stream);
 
   Time time(const std::string& variant, Repeats repeats = {}) const;
+  const std::vector<Call>& copies() const { return calls_; }
 
  private:
   Stream stream_;

@@ -39,7 +39,7 @@ std::vector<Case> with_constant_weights(const std::vector<Case>& plain) {
   return cases;
 }
 
-/// Without the overlap of one launch with the next. 0 where there is none.
+/// Without programmatic dependent launch (PDL). 0 on a platform that has none.
 double time_alone(const bench::ColdCall& cold, const std::string& variant) {
   if (!build().platform.overlaps_launches || !runtime::launches_overlap().exchange(false)) return 0;
   const double us = cold.time(variant).us;
