@@ -51,8 +51,9 @@ struct Timing {
   double floor_us = 0;
   conformance::Measures measures;
   // 0 if not measured.
-  double alone_us = 0;      // With no overlap of one launch and the next.
+  double alone_us = 0;      // Without programmatic dependent launch (PDL).
   double sustained_us = 0;  // Under lasting load.
+  bool yardstick = false;   // A peer that is given other inputs than ours, such as unquantised weights.
 };
 
 /// What the emulator counted of a default variant.

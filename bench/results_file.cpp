@@ -44,6 +44,7 @@ ordered_json record_of(const Timing& timing) {
                       {"flops", timing.work.flops}};
   if (timing.alone_us > 0) record["alone_us"] = rounded(timing.alone_us);
   if (timing.sustained_us > 0) record["sustained_us"] = rounded(timing.sustained_us);
+  if (timing.yardstick) record["yardstick"] = true;
   for (const auto& [key, size] : timing.shape) record["shape"][key] = size;
   for (const auto& [key, value] : timing.measures) record["measures"][key] = rounded(value);
   return record;
@@ -126,6 +127,7 @@ Timing timing_of(const json& record) {
   timing.floor_us = record.value("floor_us", 0.0);
   timing.alone_us = record.value("alone_us", 0.0);
   timing.sustained_us = record.value("sustained_us", 0.0);
+  timing.yardstick = record.value("yardstick", false);
   timing.work = {record.value("bytes", 0.0), record.value("flops", 0.0)};
   for (const auto& [key, value] : members_of(record, "measures")) {
     timing.measures.emplace_back(key, number_of(value));

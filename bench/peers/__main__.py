@@ -4,54 +4,36 @@ Arguments that are not listed here go to `anywarp bench`, as in: python3 bench/p
 """
 
 import argparse
+import contextlib
 import importlib.util
-import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+
+import results_file
+from results_file import Record
+
+MOST_JOBS = 16
+"""Each takes a few GB of the card's memory."""
 
 
-def peer_timings(results: dict[str, Any], without: list[str]) -> list[dict[str, Any]]:
-    import catalogue
-    import timer
+def add_peers(path: Path, ours: list[Record], without: list[str], jobs: int) -> None:
+    import survey
 
-    cases = {(timing["op"], timing["case"]): timing["shape"] for timing in results["timings"]}
-    sustained = {(timing["op"], timing["case"]) for timing in results["timings"] if "sustained_us" in timing}
-    timings = []
-    for index, ((op, case), shape) in enumerate(cases.items(), 1):
-        print(f"[{index}/{len(cases)}] timing the peers of {case}", file=sys.stderr)
-        for peer in catalogue.peers_of(op, shape):
-            if any(name in peer.name for name in without):
-                continue
-            try:
-                times = timer.check_and_time(peer, (op, case) in sustained)
-            except (RuntimeError, AssertionError, ValueError) as error:  # How the peers refuse a size or a card.
-                print(f"leaving out {peer.name}: {error}", file=sys.stderr)
-                continue
-            record = {"op": op, "case": case, "variant": f"peer.{peer.name}"}
-            timings.append({**record, **times, "selected": False, "shape": shape})
-    return timings
-
-
-def save(results: dict[str, Any], path: Path) -> None:
-    """One record a line, as anywarp writes them."""
-
-    def text_of(value: object) -> str:
-        if isinstance(value, list):
-            return "[" + ",".join("\n  " + text_of(record) for record in value) + "]"
-        return json.dumps(value, separators=(",", ":"))
-
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_text(
-            "{\n" + ",\n".join(f' "{key}": {text_of(value)}' for key, value in results.items()) + "\n}\n"
-        )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    cases = {(own["op"], own["case"]): survey.Case(own["op"], own["case"], own["shape"]) for own in ours}
+    for own in ours:
+        cases[own["op"], own["case"]].sustained |= "sustained_us" in own
+    # At once, so that a run that is cut short sets no earlier run's peers beside our new times.
+    for op, name in cases:
+        results_file.replace_peers(path, op, name, [])
+    if jobs > 1:
+        print(f"compiling the peers in {jobs} processes", file=sys.stderr)
+        survey.compile_ahead(list(cases.values()), without, jobs)
+    for index, case in enumerate(cases.values(), 1):
+        print(f"[{index}/{len(cases)}] timing the peers of {case.name}", file=sys.stderr)
+        results_file.replace_peers(path, case.op, case.name, list(survey.timings(case, without)))
 
 
 def main() -> int:
@@ -59,6 +41,8 @@ def main() -> int:
     parser.add_argument("--anywarp", type=Path, default=Path("build/hopper/anywarp"), help="the built command")
     parser.add_argument("--json", type=Path, help="write a result file with both sides")
     parser.add_argument("--without", action="append", default=[], help="leave out the peers whose names contain this")
+    jobs = min(len(os.sched_getaffinity(0)), MOST_JOBS)
+    parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile the peers before any is timed")
     options, bench_arguments = parser.parse_known_args()
     if not os.access(options.anywarp, os.X_OK):
         parser.error(f"there is no command at {options.anywarp}; run scripts/build, or give --anywarp")
@@ -72,13 +56,15 @@ def main() -> int:
     command = options.anywarp.resolve()
     with tempfile.TemporaryDirectory() as folder:
         path = (options.json or Path(folder, "results.json")).resolve()
+        earlier = []
+        if "--append" in bench_arguments:
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # The command judges the file.
+                earlier = results_file.own_timings(path)
         status = subprocess.run([command, "bench", "--json", path, *bench_arguments], check=False).returncode
         if status != 0:
             return status
-        results = json.loads(path.read_text())
-        ours = [timing for timing in results["timings"] if not timing["variant"].startswith("peer.")]
-        results["timings"] = ours + peer_timings(results, options.without)
-        save(results, path)
+        ours = [timing for timing in results_file.own_timings(path) if timing not in earlier]
+        add_peers(path, ours, options.without, options.jobs)
         return subprocess.run([command, "report", path], check=False).returncode
 
 

@@ -1,106 +1,135 @@
-"""The peers of attention. Only FlashAttention-3 reads pages; the others are given the same keys unpaged."""
+"""The peers of paged_attention. Only FlashAttention-3 reads pages; the yardsticks are given the same keys unpaged."""
 
 import importlib
 import importlib.util
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import torch
-from timer import Peer, compiled
+from masks import exact, sdpa
+from peer import DEVICE, Peer, Setting, Shape, compiled, indices, normal
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-HEADS, KV_HEADS, HEAD_SIZE, PAGE = 64, 8, 128, 16
-ENCODER_HEADS, ENCODER_HEAD_SIZE = 12, 64
-
-Sees = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-"""Whether a token sees a key, from (sequence, head, token, key)."""
-
-
-def dense_mask(sees: Sees, batch: int, tokens: int, keys: int) -> Tensor:
-    sequences = torch.arange(batch).view(-1, 1, 1, 1)
-    return sees(sequences, sequences, torch.arange(tokens).view(-1, 1), torch.arange(keys))
+MODEL = {"heads": 64, "kv_heads": 8, "head_size": 128, "page": 16, "bf16": 0, "fp8": 0}
+"""Where the shape does not say."""
+FP8 = torch.float8_e4m3fn
+FP8_TOLERANCE = 0.06
+"""With an fp8 cache, FlashAttention-3 rounds the queries and the probabilities to fp8 too."""
+MOST_TOKENS_TO_SPLIT = 1024
+"""More fill the card without split-KV, and their partial results would take gigabytes."""
 
 
-def exact(sees: Sees, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """In f32, on [B, H, L, D], a head at a time."""
-    mask = dense_mask(sees, q.shape[0], q.shape[2], k.shape[2]).view(-1, q.shape[2], k.shape[2])
-    group = q.shape[1] // k.shape[1]
+class Problem:
+    """`inputs` are q, k and v as [B, H, L, D]. Pages behind the window are left out, as they are of our cache."""
 
-    def head(index: int) -> Tensor:
-        scores = q[:, index].float() @ k[:, index // group].float().mT / q.shape[3] ** 0.5
-        return scores.masked_fill(~mask, -torch.inf).softmax(-1) @ v[:, index // group].float()
+    def __init__(self, shape: Shape) -> None:
+        self.tokens, self.window, self.page = shape["q"], shape["window"], shape["page"]
+        self.dropped_pages = max(shape["ctx"] - self.window + 1, 0) // self.page if self.window else 0
+        self.prefix = shape["ctx"] - self.dropped_pages * self.page
+        self.keys = self.prefix + self.tokens
+        half = torch.bfloat16 if shape["bf16"] else torch.float16
+        self.inputs = [normal(shape["b"], shape["heads"], self.tokens, shape["head_size"], dtype=half)]
+        kept = (shape["b"], shape["kv_heads"], self.keys, shape["head_size"])
+        self.inputs += [normal(*kept, dtype=FP8 if shape["fp8"] else half) for _ in "kv"]
+        prefix, reach = self.prefix, self.window or self.keys
 
-    return torch.stack([head(index) for index in range(q.shape[1])], 1)
+        def sees(_sequence: Tensor, _head: Tensor, token: Tensor, key: Tensor) -> Tensor:
+            return (key <= prefix + token) & (prefix + token - key < reach)
 
+        self.sees = sees
+        self.reference = cache(partial(exact, sees, *self.inputs))
 
-def sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, **mask: object) -> Tensor:
-    with sdpa_kernel(backend):
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=q.shape[1] > k.shape[1], **mask)
+    def paged(self) -> list[Tensor]:
+        """q [T, H, D], the caches in shuffled pages, and the block table."""
+        q, k, v = (tensor.transpose(1, 2) for tensor in self.inputs)
+        batch, count = len(q), -(-self.keys // self.page)
+        order = torch.randperm(batch * count, dtype=torch.int32, device=DEVICE)
 
+        def in_pages(vectors: Tensor) -> Tensor:
+            padded = torch.nn.functional.pad(vectors.view(torch.uint8), (0, 0, 0, 0, 0, -self.keys % self.page))
+            return padded.reshape(batch * count, self.page, *padded.shape[2:])[order.argsort()].view(vectors.dtype)
 
-def flash_attention_3(inputs: list[Tensor], window: int, reference: Callable[[], Tensor]) -> Iterator[Peer]:
-    if importlib.util.find_spec("flash_attn_interface") is None:
-        return
-    attend = importlib.import_module("flash_attn_interface").flash_attn_with_kvcache
-    q, k, v = (tensor.transpose(1, 2).contiguous() for tensor in inputs)
-    batch, length = k.shape[:2]
-    table = torch.randperm(batch * -(-length // PAGE), dtype=torch.int32).view(batch, -1)
-    lengths = torch.full((batch,), length, dtype=torch.int32)
-
-    def in_pages(vectors: Tensor) -> Tensor:
-        pages = torch.nn.functional.pad(vectors, (0, 0, 0, 0, 0, -length % PAGE)).view(-1, PAGE, KV_HEADS, HEAD_SIZE)
-        return pages[table.flatten().argsort()]
-
-    def run(*tensors: Tensor) -> Tensor:
-        reach = (window - 1, 0) if window else (-1, -1)
-        return attend(*tensors, cache_seqlens=lengths, page_table=table, causal=True, window_size=reach).transpose(1, 2)
-
-    yield Peer("fa3_paged", [q, in_pages(k), in_pages(v)], run, reference)
+        table = torch.nn.functional.pad(order.view(batch, count), (self.dropped_pages, 0))
+        return [q.flatten(0, 1).contiguous(), in_pages(k), in_pages(v), table]
 
 
-def paged(shape: dict[str, int]) -> Iterator[Peer]:
-    batch, prefix, tokens, window = shape["b"], shape["ctx"], shape["q"], shape["window"]
+def fa3_functions() -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """Its attention and its scheduler: from its own package if that is installed, and otherwise from vLLM's wheel."""
+    if importlib.util.find_spec("flash_attn_interface"):
+        library = importlib.import_module("flash_attn_interface")
+        return library.flash_attn_with_kvcache, library.get_scheduler_metadata
+    library = importlib.import_module("vllm.vllm_flash_attn")
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, page_table: Tensor, cache_seqlens: Tensor, **more: Any) -> Tensor:
+        paging = {
+            "block_table": page_table,
+            "seqused_k": cache_seqlens,
+            "max_seqlen_k": page_table.shape[1] * k.shape[1],
+        }
+        return library.flash_attn_varlen_func(q, k, v, fa_version=3, **paging, **more)
+
+    return attend, library.get_scheduler_metadata
+
+
+def fa3(shape: Shape) -> Iterator[Setting]:
+    """It always uses PDL between its own kernels, and always packs grouped queries on small pages.
+
+    A server makes its schedule once for all layers, so with `planned` that is not timed.
+    """
+    attend, schedule = fa3_functions()
+    problem = Problem(shape)
+    inputs = problem.paged()
+    batch, tokens, cache_type = shape["b"], shape["q"], inputs[1].dtype
+    sizes = (batch, tokens, inputs[3].shape[1] * shape["page"], shape["heads"], shape["kv_heads"], shape["head_size"])
+    common = {
+        "cache_seqlens": indices([shape["ctx"] + tokens] * batch),
+        "cu_seqlens_q": indices(range(0, (batch + 1) * tokens, tokens)),
+        "causal": True,
+        "window_size": (shape["window"] - 1, 0) if shape["window"] else (-1, -1),
+    }
+
+    def run(q: Tensor, k: Tensor, v: Tensor, table: Tensor, **setting: Any) -> Tensor:
+        out = attend(q.to(cache_type), k, v, page_table=table, max_seqlen_q=tokens, **common, **setting)
+        return out.unflatten(0, (batch, tokens)).transpose(1, 2)
+
+    tolerance = FP8_TOLERANCE if shape["fp8"] else Setting.tolerance
+    for splits in (0, 1, 2, 4, 8, 16, 32) if batch * tokens <= MOST_TOKENS_TO_SPLIT else (0, 1):
+        plan = schedule(*sizes, qkv_dtype=cache_type, page_size=shape["page"], num_splits=splits, **common)
+        for suffix, metadata in ((".planned", plan), ("", None)):
+            call = partial(run, num_splits=splits, scheduler_metadata=metadata)
+            yield Setting(f"splits{splits}{suffix}", inputs, call, problem.reference, tolerance)
+
+
+def flex(shape: Shape) -> Iterator[Setting]:
+    problem = Problem(shape)
+    blocks = create_block_mask(problem.sees, None, None, problem.tokens, problem.keys, device=DEVICE)
+    run = partial(compiled(flex_attention), block_mask=blocks, enable_gqa=True)
+    yield Setting("", problem.inputs, run, problem.reference)
+
+
+def fused(backend: SDPBackend, shape: Shape) -> Iterator[Setting]:
+    problem = Problem(shape)
+    if problem.tokens == 1 or problem.prefix == 0:
+        run = partial(sdpa, backend, is_causal=problem.tokens > 1)
+    else:
+        run = partial(sdpa, backend, attn_mask=causal_lower_right(problem.tokens, problem.keys))
+    yield Setting("", problem.inputs, run, problem.reference)
+
+
+def peers(given: Shape) -> Iterator[Peer]:
+    shape = {**MODEL, **given}
     if shape["split"]:
         return  # None reads that layout. Its twin in nhd has the peers.
-    keys = prefix + tokens
-    inputs = [torch.randn(batch, HEADS, tokens, HEAD_SIZE).half()]
-    inputs += [torch.randn(batch, KV_HEADS, keys, HEAD_SIZE).half() for _ in "kv"]
-    reach = window or keys
-
-    def sees(_sequence: Tensor, _head: Tensor, token: Tensor, key: Tensor) -> Tensor:
-        return (key <= prefix + token) & (prefix + token - key < reach)
-
-    reference = partial(exact, sees, *inputs)
-    yield from flash_attention_3(inputs, window, reference)
-    blocks = create_block_mask(sees, None, None, tokens, keys, device=inputs[0].device)
-    yield Peer("flex_unpaged", inputs, partial(compiled(flex_attention), block_mask=blocks, enable_gqa=True), reference)
-    if window:
+    yield Peer("fa3_paged", partial(fa3, shape))
+    if shape["fp8"]:
         return
-    # One token sees every key. Over a prefix, cuDNN would turn the mask into a dense one.
-    if tokens == 1 or prefix == 0:
-        for name, backend in (("cudnn", SDPBackend.CUDNN_ATTENTION), ("flash", SDPBackend.FLASH_ATTENTION)):
-            yield Peer(f"{name}_unpaged", inputs, partial(sdpa, backend, is_causal=tokens > 1), reference)
-    else:
-        flash = partial(sdpa, SDPBackend.FLASH_ATTENTION, attn_mask=causal_lower_right(tokens, keys))
-        yield Peer("flash_unpaged", inputs, flash, reference)
-
-
-def encoder(shape: dict[str, int]) -> Iterator[Peer]:
-    length, reach = shape["l"], shape["window"] or shape["l"]
-    lens = torch.tensor([length, length - 5, length // 2 + 3, 7]).clamp(0, length)
-    inputs = [torch.randn(len(lens), ENCODER_HEADS, length, ENCODER_HEAD_SIZE).bfloat16() for _ in "qkv"]
-
-    def sees(sequence: Tensor, _head: Tensor, token: Tensor, key: Tensor) -> Tensor:
-        # A padding token sees itself, since peers differ on a row with no keys.
-        live = (token < lens[sequence]) & (key < lens[sequence])
-        return live & ((token - key).abs() <= reach) | (token == key)
-
-    reference = partial(exact, sees, *inputs)
-    blocks = create_block_mask(sees, len(lens), None, length, length, device=lens.device, BLOCK_SIZE=64)
-    options = {"BLOCK_M": 64, "BLOCK_N": 64}
-    yield Peer("flex", inputs, partial(compiled(flex_attention), block_mask=blocks, kernel_options=options), reference)
-    mask = dense_mask(sees, len(lens), length, length)
-    yield Peer("cudnn", inputs, partial(sdpa, SDPBackend.CUDNN_ATTENTION, attn_mask=mask), reference)
+    yield Peer("flex_unpaged", partial(flex, shape), yardstick=True)
+    if shape["window"]:
+        return
+    yield Peer("flash_unpaged", partial(fused, SDPBackend.FLASH_ATTENTION, shape), yardstick=True)
+    if shape["q"] == 1 or shape["ctx"] == 0:  # Over a prefix, cuDNN would turn the mask into a dense one.
+        yield Peer("cudnn_unpaged", partial(fused, SDPBackend.CUDNN_ATTENTION, shape), yardstick=True)

@@ -1,76 +1,100 @@
-"""The peers of the block-scaled fp8 GEMMs: cuBLASLt through PyTorch, and DeepGEMM when it is installed."""
+"""The peers of the block-scaled fp8 GEMMs: DeepGEMM, and cuBLASLt through PyTorch."""
 
 import importlib
 import importlib.util
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
-from timer import Peer
+from peer import DEVICE, Peer, Setting, Shape, indices, normal
+from torch import Tensor
 
 BLOCK = 128
 
 
-def operands(groups: int, m: int, n: int, k: int) -> list[torch.Tensor]:
-    """a, a_scale (column-major), b and b_scale, each with a leading G."""
-
-    def values(rows: int) -> torch.Tensor:
-        return (150 * torch.randn(groups, rows, k, device="cuda")).clamp(-448, 448).to(torch.float8_e4m3fn)
-
-    def scales(*shape: int) -> torch.Tensor:
-        return (1 + torch.rand(groups, *shape, device="cuda")) / 200
-
-    return [values(m), scales(k // BLOCK, m).transpose(1, 2), values(n), scales(-(-n // BLOCK), k // BLOCK)]
+def column_major(scales: Tensor) -> Tensor:
+    """With the rows padded to a multiple of 4, as TMA needs."""
+    *groups, rows, columns = scales.shape
+    return scales.new_empty(*groups, columns, -(-rows // 4) * 4).mT[..., :rows, :].copy_(scales)
 
 
-def product(a: torch.Tensor, a_scale: torch.Tensor, b: torch.Tensor, b_scale: torch.Tensor) -> torch.Tensor:
+def operands(shape: Shape) -> list[Tensor]:
+    """a, a_scale, b and b_scale, each with a leading G."""
+    groups, m, n, k = shape.get("g", 1), shape["m"], shape["n"], shape["k"]
+    if k % BLOCK:
+        raise ValueError(f"K must be a multiple of {BLOCK}")
+
+    def values(rows: int) -> Tensor:
+        return normal(groups, rows, k, deviation=150).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+    def scales(rows: int) -> Tensor:
+        return (1 + torch.rand(groups, rows, k // BLOCK, device=DEVICE)) / 200
+
+    return [values(m), column_major(scales(m)), values(n), scales(-(-n // BLOCK))]
+
+
+def product(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
     row_scales = b_scale.repeat_interleave(BLOCK, 1)[:, : b.shape[1]]
     return (a.float() * a_scale.repeat_interleave(BLOCK, 2)) @ (b.float() * row_scales.repeat_interleave(BLOCK, 2)).mT
 
 
-def deep_gemm_function(*names: str) -> Any:
-    """Its functions were renamed between releases."""
-    if importlib.util.find_spec("deep_gemm") is None:
-        return None
-    module = importlib.import_module("deep_gemm")
-    return next((getattr(module, name) for name in names if hasattr(module, name)), None)
+def new_output(shape: Shape) -> Tensor:
+    return torch.empty(shape.get("g", 1), shape["m"], shape["n"], dtype=torch.bfloat16, device=DEVICE)
 
 
-def peers(form: str, shape: dict[str, int]) -> Iterator[Peer]:
-    groups, m, n, k = shape.get("g", 1), shape["m"], shape["n"], shape["k"]
-    if m % 4 or n % 16 or k % (4 * BLOCK) or "live_groups" in shape:
-        return  # Neither takes every size.
-    inputs = operands(groups, m, n, k)
-    out = torch.empty(groups, m, n, dtype=torch.bfloat16, device="cuda")
+def cublaslt(shape: Shape) -> Iterator[Setting]:
+    """It has no grouped form with block scales, so it is called for each group."""
+    inputs = operands(shape)
 
-    def cublaslt(*tensors: torch.Tensor) -> torch.Tensor:
-        # It has no grouped form with block scales.
+    def run(*tensors: Tensor) -> Tensor:
+        out = new_output(shape)
         for a, a_scale, b, b_scale, group_out in zip(*tensors, out):
             torch._scaled_mm(a, b.t(), a_scale, b_scale.t(), out_dtype=torch.bfloat16, out=group_out)
         return out
 
-    def reference() -> torch.Tensor:
-        return product(*inputs)
+    yield Setting("", inputs, run, partial(product, *inputs))
 
-    yield Peer("cublaslt", inputs, cublaslt, reference)
 
+def deep_gemm(form: str, shape: Shape) -> Iterator[Setting]:
+    """From its own package if that is installed, as vLLM chooses; otherwise from vLLM's wheel."""
+    library = importlib.import_module(
+        "deep_gemm" if importlib.util.find_spec("deep_gemm") else "vllm.third_party.deep_gemm"
+    )
+    groups, m = shape.get("g", 1), shape["m"]
+    a, a_scale, b, b_scale = inputs = operands(shape)
+    reference = cache(partial(product, *inputs))
+    arguments: list[Any] = []
     if form == "dense":
-        function = deep_gemm_function("fp8_gemm_nt", "gemm_fp8_fp8_bf16_nt")
+        function, inputs = library.fp8_gemm_nt, [tensor[0] for tensor in inputs]
+    elif form == "masked":
+        function, arguments = library.m_grouped_fp8_gemm_nt_masked, [indices([m] * groups), m]
     else:
-        function = deep_gemm_function(f"m_grouped_fp8_gemm_nt_{form}", f"m_grouped_gemm_fp8_fp8_bf16_nt_{form}")
-    if function is None or (form == "contiguous" and m % BLOCK):
-        return
-    a, a_scale, b, b_scale = inputs
-    arguments: list[Any] = [out, torch.full((groups,), m, dtype=torch.int32, device="cuda"), m]
-    if form != "masked":
-        a, a_scale = a.flatten(0, 1), a_scale.flatten(0, 1).t().contiguous().t()
-        arguments = [out.flatten(0, 1), torch.arange(groups, dtype=torch.int32, device="cuda").repeat_interleave(m)]
-    if form == "dense":
-        b, b_scale, arguments = b[0], b_scale[0], arguments[:1]
+        if m % BLOCK:
+            raise ValueError(f"each group must have a multiple of {BLOCK} rows")
+        function, arguments = library.m_grouped_fp8_gemm_nt_contiguous, [indices(range(groups)).repeat_interleave(m)]
+        inputs = [a.flatten(0, 1), column_major(a_scale.flatten(0, 1)), b, b_scale]
 
-    def deep_gemm(*tensors: torch.Tensor) -> torch.Tensor:
-        function(tensors[:2], tensors[2:], *arguments)
+    def run(pdl: bool, *tensors: Tensor) -> Tensor:
+        out = new_output(shape)
+        library.set_pdl(pdl)
+        rows = out if form == "masked" else out.flatten(0, 1)
+        function(tensors[:2], tensors[2:], rows, *arguments, disable_ue8m0_cast=True)
         return out
 
-    out.zero_()
-    yield Peer("deep_gemm", [a, a_scale, b, b_scale], deep_gemm, reference)
+    yield Setting("pdl", inputs, partial(run, True), reference)
+    yield Setting("", inputs, partial(run, False), reference)
+
+
+def peers(form: str, shape: Shape) -> Iterator[Peer]:
+    if "live_groups" not in shape:
+        yield Peer("deep_gemm", partial(deep_gemm, form, shape))
+        yield Peer("cublaslt", partial(cublaslt, shape))
+
+
+def quantiser_peers(shape: Shape) -> Iterator[Peer]:
+    def copy() -> Iterator[Setting]:
+        x = normal(shape["r"] * shape["c"] * 3 // 4)
+        yield Setting("", [x], torch.clone, x.float)
+
+    yield Peer("copy_of_equal_bytes", copy, yardstick=True)

@@ -1,87 +1,88 @@
 """The method of bench/timer.cpp, for PyTorch."""
 
-import itertools
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
+from peer import Setting
+from torch import Tensor
 
 BATCH_US = 2000
 MAX_LAUNCHES = 2000
 REST_SECONDS = 0.01
+HEAD_START_CLOCKS = 2_000_000
+"""About 1 ms, in which the host submits the graph. On an idle card, the first event would count that time."""
 LOAD_US = 1.5e6
 REST_AFTER_LOAD_SECONDS = 0.5
 
 
-@dataclass
-class Peer:
-    name: str
-    inputs: list[torch.Tensor]
-    run: Callable[..., torch.Tensor]
-    """Takes the inputs, and gives the output."""
-    reference: Callable[[], torch.Tensor]
-    """The output in f32. A peer that does other work must not be timed."""
+def cold_copies(inputs: list[Tensor], output: Tensor, cache_bytes: int) -> list[list[Tensor]]:
+    """Enough for the inputs and the outputs together to cover four times the cache."""
+    touched = sum({tensor.data_ptr(): tensor.nbytes for tensor in [output, *inputs]}.values())
+    count = min(-(-4 * cache_bytes // touched), MAX_LAUNCHES)
 
-
-def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """For one shape. Earlier shapes are forgotten, since past a few PyTorch falls back to eager without a word."""
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
-
-
-def replay_us(graph: torch.cuda.CUDAGraph) -> float:
-    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    start.record()
-    graph.replay()
-    stop.record()
-    stop.synchronize()
-    return float(start.elapsed_time(stop)) * 1e3
-
-
-def cold_copies(inputs: list[torch.Tensor]) -> list[list[torch.Tensor]]:
-    cold_bytes = 4 * torch.cuda.get_device_properties().L2_cache_size
-    count = min(-(-cold_bytes // sum(tensor.nbytes for tensor in inputs)), MAX_LAUNCHES)
-
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
-        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda").copy_(tensor)
+    def copy(tensor: Tensor) -> Tensor:
+        return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
     return [inputs] + [[copy(tensor) for tensor in inputs] for _ in range(count - 1)]
 
 
-def check_and_time(peer: Peer, sustained: bool) -> dict[str, float]:
-    """The times, as a result file names them."""
-    expected = peer.reference()
-    error = float((peer.run(*peer.inputs).float() - expected).norm() / expected.norm())
-    if not error < 0.01:
-        raise RuntimeError(f"the peer {peer.name} is off by {error:.3g} of the reference's norm")
-    del expected
-    copies = cold_copies(peer.inputs)
+def run_round(setting: Setting, copies: list[list[Tensor]]) -> list[Tensor]:
+    """Every output lives until the round ends. Otherwise the allocator would give each launch the same one."""
+    return [setting.run(*inputs) for inputs in copies]
 
-    def capture(rounds: int) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _, inputs in itertools.product(range(rounds), copies):
-                peer.run(*inputs)
-        replay_us(graph)
-        return graph
 
-    rounds = max(1, min(round(BATCH_US / replay_us(capture(1))), MAX_LAUNCHES // len(copies)))
-    graph = capture(rounds)
+class Batch:
+    """A graph of launches with a cold cache. Raises if the setting's output is wrong."""
 
-    def samples(rest: float) -> list[float]:
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        expected = setting.reference()
+        output = setting.run(*setting.inputs)
+        error = float((output.float() - expected).norm() / expected.norm())
+        if not error < setting.tolerance:
+            raise ValueError(f"it is off by {error:.3g} of the reference's norm")
+        self.copies = cold_copies(setting.inputs, output, torch.cuda.get_device_properties().L2_cache_size)
+        self.capture(1)
+        rounds = min(round(BATCH_US / self.replay_us()), MAX_LAUNCHES // len(self.copies))
+        if rounds > 1:
+            self.capture(rounds)
+
+    def capture(self, rounds: int) -> None:
+        self.graph, self.launches = torch.cuda.CUDAGraph(), rounds * len(self.copies)
+        with torch.cuda.graph(self.graph):
+            for _ in range(rounds):
+                run_round(self.setting, self.copies)
+        self.replay_us()
+
+    def replay_us(self) -> float:
+        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        self.graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) * 1e3
+
+    def samples(self, count: int, rested: bool = True) -> list[float]:
         times = []
-        for _ in range(11):
-            time.sleep(rest)
-            times.append(replay_us(graph) / (rounds * len(copies)))
+        for _ in range(count):
+            if rested:
+                time.sleep(REST_SECONDS)
+                torch.cuda._sleep(HEAD_START_CLOCKS)
+            times.append(self.replay_us() / self.launches)
         return sorted(times)
 
-    burst = samples(REST_SECONDS)
-    times = {"time_us": round(burst[5], 3), "spread": round((burst[8] - burst[2]) / burst[5], 5)}
-    if sustained:
-        loaded = 0.0
-        while loaded < LOAD_US:
-            loaded += replay_us(graph)
-        times["sustained_us"] = round(samples(0)[5], 3)
-        time.sleep(REST_AFTER_LOAD_SECONDS)
-    return times
+    def estimate_us(self) -> float:
+        """Good enough to choose between settings."""
+        return self.samples(3)[1]
+
+    def times(self, sustained: bool) -> dict[str, float]:
+        """As a result file names them."""
+        burst = self.samples(11)
+        times = {"time_us": round(burst[5], 3), "spread": round((burst[8] - burst[2]) / burst[5], 5)}
+        if sustained:
+            loaded = 0.0
+            while loaded < LOAD_US:
+                loaded += self.replay_us()
+            times["sustained_us"] = round(self.samples(11, rested=False)[5], 3)
+            time.sleep(REST_AFTER_LOAD_SECONDS)
+        return times

@@ -17,13 +17,20 @@ CorrectnessMatrix correctness_matrix(const std::vector<Results>& files);
 /// The timings of each case, in the order in which the cases first appear.
 std::vector<std::vector<const Timing*>> by_case(const Results& results);
 
-/// What `plan` picks if that is of this tier, else the tier's fastest. Null if it has none.
+/// What `plan` picks. Null if it was not timed.
+const Timing* selected_of(const std::vector<const Timing*>& timings);
+
+/// Of the yardsticks, or of the peers that take our inputs. Null if there is none.
+const Timing* fastest_peer(std::vector<const Timing*> timings, bool yardstick);
+
+/// What `plan` picks if that is of this tier, else the tier's fastest, a yardstick only if it has no other. Null if it
+/// has none.
 const Timing* best_of(const std::vector<const Timing*>& timings, const std::string& tier);
 
 /// One row a case: the selected variant, each tier's best and the fastest peer.
 Table comparison(const Results& results);
 
-/// One row an operation that has peers.
+/// One row a family of cases that has peers, with and without our PDL. Yardsticks do not count.
 Table speed_ups(const Results& results);
 
 /// One row a timing.

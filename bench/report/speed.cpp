@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cmath>
+#include <tuple>
 
 #include "bench/report/report.hpp"
 #include "core/fail.hpp"
@@ -24,10 +24,8 @@ Table speed_table(const Results& results, std::vector<std::string> header) {
   return table;
 }
 
-const Timing* selected_of(const std::vector<const Timing*>& timings) {
-  const auto found =
-      std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
-  return found != timings.end() ? *found : nullptr;
+std::string name_of(const Timing* peer) {
+  return peer != nullptr ? peer->variant.substr(peer->variant.find('.') + 1) : "";
 }
 
 /// Of one timing for each row, which may be null. A time that none of them has gets no column.
@@ -42,7 +40,8 @@ void add_column(Table& table, const char* title, const std::vector<const Timing*
 }
 
 void add_other_times(Table& table, const std::vector<const Timing*>& timings) {
-  add_column(table, "alone", timings, &Timing::alone_us, "\"alone\" is the time when launches do not overlap.");
+  add_column(table, "no PDL", timings, &Timing::alone_us,
+             "\"no PDL\" is our time without programmatic dependent launch.");
   add_column(table, "sustained", timings, &Timing::sustained_us, "\"sustained\" is the time under lasting load.");
 }
 
@@ -59,12 +58,25 @@ std::vector<std::vector<const Timing*>> by_case(const Results& results) {
   return cases;
 }
 
+const Timing* selected_of(const std::vector<const Timing*>& timings) {
+  const auto found =
+      std::find_if(timings.begin(), timings.end(), [](const Timing* timing) { return timing->selected; });
+  return found != timings.end() ? *found : nullptr;
+}
+
+const Timing* fastest_peer(std::vector<const Timing*> timings, bool yardstick) {
+  const auto is_other = [&](const Timing* timing) { return timing->yardstick != yardstick; };
+  timings.erase(std::remove_if(timings.begin(), timings.end(), is_other), timings.end());
+  return best_of(timings, "peer");
+}
+
 const Timing* best_of(const std::vector<const Timing*>& timings, const std::string& tier) {
   const Timing* best = nullptr;
   for (const Timing* timing : timings) {
     if (tier_of(timing->variant) != tier) continue;
     if (timing->selected) return timing;
-    if (best == nullptr || timing->time_us < best->time_us) best = timing;
+    if (best == nullptr || std::tie(timing->yardstick, timing->time_us) < std::tie(best->yardstick, best->time_us))
+      best = timing;
   }
   return best;
 }
@@ -75,45 +87,26 @@ Table comparison(const Results& results) {
   const auto time_of = [](const Timing* timing) { return timing != nullptr ? figure(timing->time_us) : ""; };
   std::vector<const Timing*> selected;
   std::vector<const Timing*> peers;
+  std::vector<const Timing*> yardsticks;
   for (const auto& timings : by_case(results)) {
     const Timing* ours = selected.emplace_back(selected_of(timings));
-    const Timing* peer = peers.emplace_back(best_of(timings, "peer"));
+    const Timing* peer = peers.emplace_back(fastest_peer(timings, /*yardstick=*/false));
+    yardsticks.push_back(fastest_peer(timings, /*yardstick=*/true));
     table.rows.push_back(
         {timings.front()->name, time_of(ours), ours != nullptr ? share(ours->floor_us, ours->time_us) : "",
          time_of(best_of(timings, "native")), time_of(best_of(timings, "tile")), time_of(best_of(timings, "generic")),
-         peer != nullptr ? peer->variant.substr(peer->variant.find('.') + 1) : "", time_of(peer),
+         name_of(peer), time_of(peer),
          ours != nullptr && peer != nullptr ? fmt::format("{:.2f}", peer->time_us / ours->time_us) : ""});
   }
   table.notes.insert(table.notes.begin(),
                      "\"us\" is the variant that plan picks; the speed-up is the fastest peer's time over it.");
   add_other_times(table, selected);
   add_column(table, "peer sustained", peers, &Timing::sustained_us);
-  return table;
-}
-
-Table speed_ups(const Results& results) {
-  struct Summary {
-    int cases = 0;
-    double log_sum = 0;
-    double worst = HUGE_VAL;
-    std::string worst_case;
-  };
-  std::map<std::string, Summary> operations;
-  for (const auto& timings : by_case(results)) {
-    const Timing* ours = selected_of(timings);
-    const Timing* peer = best_of(timings, "peer");
-    if (ours == nullptr || peer == nullptr) continue;
-    const double ratio = peer->time_us / ours->time_us;
-    Summary& own = operations[ours->op];
-    own = {own.cases + 1, own.log_sum + std::log(ratio), std::min(own.worst, ratio),
-           ratio < own.worst ? ours->name : own.worst_case};
-  }
-  Table table{
-      fmt::format("Speed-ups of {} on {} over the fastest peer in the same run", results.platform, results.device),
-      {"operation", "cases", "geometric mean", "worst", "worst case"}};
-  for (const auto& [op, own] : operations) {
-    table.rows.push_back({op, std::to_string(own.cases), fmt::format("{:.2f}", std::exp(own.log_sum / own.cases)),
-                          fmt::format("{:.2f}", own.worst), own.worst_case});
+  if (std::any_of(yardsticks.begin(), yardsticks.end(), [](const Timing* timing) { return timing != nullptr; })) {
+    table.header.emplace_back("yardstick");
+    for (std::size_t row = 0; row < yardsticks.size(); ++row) table.rows[row].push_back(name_of(yardsticks[row]));
+    add_column(table, "yardstick us", yardsticks, &Timing::time_us,
+               "A yardstick is given other inputs than ours, and counts in no speed-up.");
   }
   return table;
 }

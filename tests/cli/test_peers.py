@@ -1,28 +1,169 @@
-"""The driver of bench/peers, with peers that need no GPU."""
+"""bench/peers, with peers that need no GPU and no PyTorch; and how the command sums up its times."""
 
 import contextlib
+import importlib
 import io
-import runpy
+import json
 import sys
-import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-DRIVER = Path(__file__).parents[2] / "bench/peers/__main__.py"
+from support import CommandTest
+
+PEERS = Path(__file__).parents[2] / "bench/peers"
 
 
-class Peers(unittest.TestCase):
+def timing(case, variant, time_us, op="fp8_gemm", **more):
+    selected = not variant.startswith("peer.")
+    return {"op": op, "case": case, "variant": variant, "time_us": time_us, "selected": selected, **more}
+
+
+class PeersTest(CommandTest):
+    def write(self, timings):
+        head = {"format": "anywarp-results", "version": 1, "platform": "hopper", "evidence": "hardware"}
+        rest = {"device": "card", "compiler": "cc", "commit": "0", "ceilings": {}, "variants": [], "checks": []}
+        path = self.folder / "r.json"
+        path.write_text(json.dumps({**head, **rest, "timings": timings}))
+        return path
+
+
+class FakeTensor:
+    shape = ()
+
+    def __init__(self, nbytes):
+        self.nbytes = nbytes
+
+    def data_ptr(self):
+        return id(self)
+
+    def stride(self):
+        return ()
+
+    def new_empty_strided(self, shape, strides):
+        return FakeTensor(self.nbytes)
+
+    def copy_(self, other):
+        return self
+
+
+class FakeBatch:
+    """A setting's `run` gives its time, or raises."""
+
+    def __init__(self, setting):
+        self.setting, self.us = setting, setting.run()
+
+    def estimate_us(self):
+        return self.us
+
+    def times(self, sustained):
+        return {"time_us": self.us}
+
+
+class Driver(PeersTest):
+    def setUp(self):
+        super().setUp()
+        self.torch, self.catalogue = mock.Mock(), mock.Mock()
+        for patch in (
+            mock.patch.dict(sys.modules, torch=self.torch, catalogue=self.catalogue),
+            mock.patch.object(sys, "path", [str(PEERS), *sys.path]),
+        ):
+            patch.start()
+            self.addCleanup(patch.stop)
+        self.timer, self.survey, self.file = map(importlib.import_module, ("timer", "survey", "results_file"))
+
+    def peer(self, name, yardstick=False, **outcomes):
+        settings = [SimpleNamespace(name=own, run=mock.Mock(side_effect=[end])) for own, end in outcomes.items()]
+        return self.survey.Peer(name, lambda: settings, yardstick)
+
+    def survey_of(self, *peers, without=()):
+        self.catalogue.peers_of.return_value = peers
+        with mock.patch.object(self.timer, "Batch", FakeBatch), contextlib.redirect_stderr(io.StringIO()) as messages:
+            timings = list(self.survey.timings(self.survey.Case("linear", "odd", {"m": 3}), without))
+        return [(own["variant"], own["time_us"], "yardstick" in own) for own in timings], messages.getvalue()
+
+    def test_each_peer_is_recorded_at_its_fastest_setting(self):
+        peers = self.peer("a", plain=3, pdl=2, split=4), self.peer("b", yardstick=True, plain=1), self.peer("cc", x=1)
+        timings, _ = self.survey_of(*peers, without=["c"])
+        self.assertEqual(timings, [("peer.a.pdl", 2, False), ("peer.b.plain", 1, True)])
+
     def test_a_peer_that_refuses_a_case_is_left_out_with_its_reason(self):
-        peer_timings = runpy.run_path(str(DRIVER))["peer_timings"]
-        results = {"timings": [{"op": "linear", "case": "odd", "shape": {"m": 3}}]}
-        peers = [SimpleNamespace(name="fussy"), SimpleNamespace(name="willing")]
-        for refusal in (RuntimeError, AssertionError, ValueError):
-            modules = {
-                "catalogue": SimpleNamespace(peers_of=lambda op, shape: peers),
-                "timer": SimpleNamespace(check_and_time=mock.Mock(side_effect=[refusal("M is odd"), {"time_us": 2.0}])),
-            }
-            with mock.patch.dict(sys.modules, modules), contextlib.redirect_stderr(io.StringIO()) as messages:
-                timings = peer_timings(results, [])
-            self.assertEqual([(own["variant"], own["time_us"]) for own in timings], [("peer.willing", 2.0)])
-            self.assertIn("leaving out fussy: M is odd", messages.getvalue())
+        for refusal in (RuntimeError, AssertionError, ValueError, KeyError, ImportError):
+            unmade = self.survey.Peer("unmade", mock.Mock(side_effect=refusal("N is odd")))
+            timings, messages = self.survey_of(unmade, self.peer("fussy", tiled=refusal("M is odd"), plain=2))
+            self.assertEqual(timings, [("peer.fussy.plain", 2, False)])
+            self.assertRegex(messages, "leaving out unmade: .*N is odd.*\nleaving out fussy.tiled: .*M is odd")
+
+    def test_a_lost_card_ends_the_run(self):
+        self.torch.cuda.synchronize.side_effect = RuntimeError("illegal memory access")
+        with self.assertRaisesRegex(RuntimeError, "illegal memory access"):
+            self.survey_of(self.peer("faulty", plain=RuntimeError()), self.peer("slow", plain=9))
+
+    def test_inputs_and_outputs_together_cover_four_times_the_cache(self):
+        x = FakeTensor(10)
+        self.assertEqual(len(self.timer.cold_copies([x], FakeTensor(30), 100)), 10)
+        in_place = self.timer.cold_copies([x], x, 100)
+        self.assertEqual(len({copy.data_ptr() for (copy,) in in_place}), 40)
+
+    def test_no_output_is_freed_for_the_next_launch_to_reuse(self):
+        events = []
+
+        class Output:
+            def __init__(self):
+                events.append("made")
+
+            def __del__(self):
+                events.append("freed")
+
+        self.timer.run_round(SimpleNamespace(run=Output), [[]] * 3)
+        self.assertEqual(events, ["made"] * 3 + ["freed"] * 3)
+
+    def test_a_cases_earlier_peers_go_and_concurrent_writers_lose_nothing(self):
+        cases = [f"case{index}" for index in range(24)]
+        kept = [timing(case, "native.a", 1) for case in cases] + [timing("other", "peer.old", 2)]
+        path = self.write(kept + [timing(case, "peer.old", 2) for case in cases])
+        added = [timing(case, "peer.new", 3) for case in cases]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda own: self.file.replace_peers(path, own["op"], own["case"], [own]), added))
+        self.assertCountEqual(self.read_json("r.json")["timings"], kept + added)
+        self.assertEqual(list(self.folder.iterdir()), [path])
+        self.assertRegex(self.anywarp("report", "r.json").stdout, r"fp8_gemm +24 +3.00")
+
+
+class SpeedUps(PeersTest):
+    def report(self, *timings):
+        return self.anywarp("report", self.write(timings).name).stdout
+
+    def test_each_family_has_its_ratios_with_and_without_our_pdl(self):
+        text = self.report(
+            timing("a", "native.a", 10, alone_us=20, shape={"m": 64}),
+            timing("a", "peer.deep_gemm.pdl", 40),
+            timing("a", "peer.slower", 50),
+            timing("b", "native.a", 10, alone_us=20, shape={"m": 128}),
+            timing("b", "peer.cublaslt", 10),
+            timing("c", "native.a", 10, shape={"m": 4096}),
+            timing("c", "peer.deep_gemm", 9),
+        )
+        self.assertRegex(text, r"fp8_gemm, M to 128 +2 +2.00 +1.00 +b +cublaslt, deep_gemm +1.00 +0.50\n")
+        self.assertRegex(text, r"fp8_gemm, M past 128 +1 +0.90 +0.90 +c +deep_gemm *\n")
+
+    def test_a_yardstick_is_shown_and_counts_in_no_ratio(self):
+        text = self.report(
+            timing("a", "native.a", 10),
+            timing("a", "peer.paged", 20),
+            timing("a", "peer.unpaged", 5, yardstick=True),
+            timing("b", "native.a", 10),
+            timing("b", "peer.bf16", 90, yardstick=True),
+        )
+        self.assertRegex(text, r"\n +a .* paged +20.0 +2.00 +unpaged +5.00\n")
+        self.assertRegex(text, r"fp8_gemm +1 +2.00 +2.00 +a +paged")
+
+    def test_the_slow_forms_of_attention_are_families_of_their_own(self):
+        for family, shape in {
+            "decode": {"q": 1},
+            "heads of 256, prefill": {"q": 9, "head_size": 256},
+            "fp8 cache": {"q": 1, "fp8": 1},
+        }.items():
+            ours, peer = (timing("a", variant, 1, "paged_attention", shape=shape) for variant in ("tile.a", "peer.a"))
+            self.assertRegex(self.report(ours, peer), rf"paged_attention, {family} +1 ")

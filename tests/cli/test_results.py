@@ -128,10 +128,10 @@ class Report(CommandTest):
 
     def test_times_alone_and_sustained_have_columns_only_when_measured(self):
         ours, peer = timing("tile.a", 10, True), timing("peer.a", 25, False)
-        self.assertNotIn("alone", self.report(results("hopper", "hardware", timings=[ours, peer])))
+        self.assertNotIn("no PDL", self.report(results("hopper", "hardware", timings=[ours, peer])))
         timings = [{**ours, "alone_us": 12, "sustained_us": 11}, {**peer, "sustained_us": 27}]
         text = self.report(results("hopper", "hardware", timings=timings))
-        self.assertRegex(text, r"alone +sustained +peer sustained\n +head .* 2.50 +12.0 +11.0 +27.0")
+        self.assertRegex(text, r"no PDL +sustained +peer sustained\n +head .* 2.50 +12.0 +11.0 +27.0")
 
     def test_speed_ups_are_summed_up_by_operation(self):
         timings = [timing("tile.a", 10, True), timing("peer.a", 80, False)]
