@@ -20,6 +20,13 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
+// The runtime binds a context to a thread only when one of its own calls needs it, and the encoder is the driver's.
+void bind_context() {
+  int gpu = 0;
+  runtime::check(cudaGetDevice(&gpu), "reading the current device");
+  runtime::check(cudaSetDevice(gpu), "binding the device's context to this thread");
+}
+
 }  // namespace
 
 TensorMap encode_map(const MapShape& shape) {
@@ -35,9 +42,17 @@ TensorMap encode_map(const MapShape& shape) {
                             static_cast<cuuint32_t>(shape.box_rows), 1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1};
   CUtensorMap encoded;
-  const CUresult status = encode(&encoded, type, shape.rank, shape.data, shape.extents, shape.pitches, box, steps,
-                                 CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto attempt = [&] {
+    return encode(&encoded, type, shape.rank, shape.data, shape.extents, shape.pitches, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult status = attempt();
+  // Only when there is none, so that a context of the caller's own stays current.
+  if (status == CUDA_ERROR_INVALID_CONTEXT) {
+    bind_context();
+    status = attempt();
+  }
   if (status != CUDA_SUCCESS) {
     fail("CUDA refused (status {}) to map {} matrices of {} x {}, whose rows are {} bytes apart",
          static_cast<int>(status), shape.extents[2], shape.extents[1], shape.extents[0], shape.pitches[0]);
