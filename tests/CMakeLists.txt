@@ -26,7 +26,7 @@ if("attention" IN_LIST ANYWARP_KERNEL_FOLDERS)
   target_sources(anywarp_tests PRIVATE unit/attention_arguments.cpp)
 endif()
 if(NOT ANYWARP_OPS)
-  target_sources(anywarp_tests PRIVATE unit/layer_arguments.cpp)
+  target_sources(anywarp_tests PRIVATE unit/layer_arguments.cpp unit/native_defaults.cpp)
 endif()
 
 if(ANYWARP_PRIMITIVES)

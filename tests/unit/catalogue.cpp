@@ -3,30 +3,93 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "core/fail.hpp"
+#include "core/selection.hpp"
+#include "kernels/registry.hpp"
 #include "tests/conformance/trial.hpp"
 
 namespace anywarp::conformance {
 
 namespace {
 
-void check_quick_suite(const char* operation) {
-  for (const Case& tried : cases_to_check(operation, Suite::quick)) {
+/// Variants that share their kernels with another operation, and serve only that one.
+bool serves_another_operation(std::string_view operation, std::string_view variant) {
+  const auto has = [&](std::string_view part) { return variant.find(part) != std::string_view::npos; };
+  return (operation == "paged_attention" && has("native.encoder")) ||
+         (operation == "encoder_attention" && has("native.decode")) ||
+         (operation == "fp8_gemm_contiguous" && has("native.") && has(".split_"));
+}
+
+/// With ANYWARP_TEST_EVERY=n, a variant runs every nth case that it takes, and all for which it is its tier's default.
+int sampling_period() {
+  const char* setting = std::getenv("ANYWARP_TEST_EVERY");
+  return setting != nullptr ? std::max(std::stoi(setting), 1) : 1;
+}
+
+bool is_default(const Variant& variant, const Instance& instance) {
+  const Call& call = instance.call();
+  return &variant ==
+         &default_variant(call.operation(), call.op(), instance.stream().device(), {std::string(variant.tier())});
+}
+
+bool writes_anything(const Call& call) {
+  const auto& tensors = call.operation().tensors;
+  return std::any_of(tensors.begin(), tensors.end(), [&](const TensorParameter& own) {
+    return own.is_written(call.op()) && own.of(call.op()).elements() > 0;
+  });
+}
+
+/// What is wrong with an operation's variants on these cases, a line for each fault.
+std::string faults_of(const Operation& operation, const std::vector<Case>& cases) {
+  std::string faults;
+  std::map<std::string, int> taken;  // Of the cases that have an output.
+  for (Case tried : cases) {
+    tried.operation = &operation;
     Trial trial(tried);
     // One variant may decline a problem, but every tier except the native one must take it.
     std::map<std::string, bool> served;
-    for (const Variant& variant : tried.operation->variants) {
+    for (const Variant& variant : operation.variants) {
+      const Instance& instance = trial.instance(variant.runs_on);
+      bool& is_served = served[std::string(variant.tier())];
+      if (!obstacle(variant, instance.call().op(), instance.stream().device(), {}).empty()) continue;
+      is_served = true;
+      const int before = writes_anything(instance.call()) ? taken[variant.name]++ : 0;
+      if (before % sampling_period() != 0 && !is_default(variant, instance)) continue;
       const Verdict verdict = trial.check(variant);
-      INFO(std::string(tried.operation->name), " ", tried.name, " ", variant.name, ": ", verdict.detail);
-      CHECK((verdict.status == Status::passed || verdict.status == Status::declined));
-      served[std::string(variant.tier())] |= verdict.status == Status::passed;
+      if (verdict.status != Status::passed)
+        faults += fmt::format("{} {} {}: {}\n", tried.name, variant.name, to_string(verdict.status), verdict.detail);
     }
     served.erase("native");
-    for (const auto& tier : served) CHECK_MESSAGE(tier.second, tried.name, " has no ", tier.first, " variant");
+    for (const auto& [tier, is_served] : served) {
+      if (!is_served) faults += fmt::format("{} has no {} variant\n", tried.name, tier);
+    }
   }
+  for (const Variant& variant : operation.variants) {
+    // A smaller card of the platform has no room for some.
+    const bool fits = variant.shared_bytes <= usable_device({variant.runs_on, 0}).shared_bytes;
+    if (taken[variant.name] == 0 && fits && !serves_another_operation(operation.name, variant.name))
+      faults += fmt::format("{} declines every case\n", variant.name);
+  }
+  return faults;
+}
+
+void check_quick_suite(const char* name) {
+  const std::string faults = faults_of(find_operation(name), cases_to_check(name, Suite::quick));
+  CHECK_MESSAGE(faults.empty(), name, ":\n", faults);
 }
 
 }  // namespace
+
+TEST_CASE("a native variant that declines every case is caught" * doctest::test_suite("unit")) {
+  const Case first = cases_to_check("", Suite::quick).front();
+  Operation operation = *first.operation;
+  operation.variants = {operation.variants.front()};
+  operation.variants[0].name = "native.planted";
+  operation.variants[0].declines = [](OpRef /*op*/) { return "it is lazy"; };
+  CHECK(faults_of(operation, {first}) == "native.planted declines every case\n");
+}
 
 // A suite for each operation, so that they can run side by side.
 #define ANYWARP_OPERATION(name) \
