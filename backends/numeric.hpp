@@ -73,6 +73,8 @@ AW_SHARED_CODE To bit_cast(From from) {
   return to;
 }
 
+AW_SHARED_CODE float not_a_number() { return bit_cast<float>(0x7fc00000U); }
+
 template <class T>
 AW_SHARED_CODE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;

@@ -125,6 +125,17 @@ AW_SHARED_CODE void store_as(DType dtype, void* address, float value) {
   }
 }
 
+/// For outputs that depend on a bad index: every `step`th of `count` elements from `first` on.
+template <class Memory>
+AW_SHARED_CODE void fill_with_nan(DType dtype, char* elements, int count, int first = 0, int step = 1) {
+  AW_ROLLED
+  for (i64 i = first; i < count; i += step) {
+    // 0x7fff is NaN in both half types.
+    dtype == DType::f32 ? Memory::store(elements + 4 * i, not_a_number())
+                        : Memory::store(elements + 2 * i, u16{0x7fff});
+  }
+}
+
 /// The chunk at `row + byte`, at any alignment to its elements, with zeros from `row_bytes` on.
 template <int element_bytes, class Memory>
 AW_SHARED_CODE Chunk load_ragged(const char* row, i64 byte, i64 row_bytes) {

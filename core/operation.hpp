@@ -76,10 +76,12 @@ struct Operation {
   std::function<Tensor(OpRef, std::string_view output)> default_output;
   /// Best first.
   std::vector<Variant> variants;
-  /// Reads the index tensors, if there are any, and throws for the first bad entry.
+  /// Reads the index tensors, if there are any, and throws for the first bad entry. Every run on the host calls it.
   std::function<void(OpRef)> check_indices;
   /// For an operation that has tile parameters.
   std::function<Sizes(OpRef)> sizes;
+  /// Throws for indices that break a promise on which only speed depends. Only `validate` calls it.
+  std::function<void(OpRef)> check_promises;
 
   bool has_attribute(std::string_view wanted) const {
     return std::any_of(attributes.begin(), attributes.end(), [&](const Attribute& own) { return wanted == own.name; });

@@ -110,6 +110,8 @@ void AnyPlan::run_as_planned(const void* op, const Stream& stream, Workspace wor
          to_string(device));
   }
   if (writes_nothing(operation, op)) return;
+  // A GPU's indices cannot be read without waiting for it, so there the kernels write NaN instead.
+  if (!device.is_gpu() && operation.check_indices) operation.check_indices(OpRef{op});
 
   const DeviceInfo& info = usable_device(device);
   const runtime::DeviceScope scope(device);
@@ -126,6 +128,7 @@ void validate(const Operation& operation, const void* op) {
   check_pointers(operation, op);
   check_residence(operation, op, device);
   if (operation.check_indices) operation.check_indices(OpRef{op});
+  if (operation.check_promises) operation.check_promises(OpRef{op});
 }
 
 }  // namespace anywarp::detail

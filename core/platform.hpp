@@ -23,6 +23,7 @@ struct Platform {
   bool flushes_subnormals;  // Whether the matrix unit reads subnormal halves as zero.
   bool has_fnuz = false;    // Whether its GEMMs take e4m3fnuz tensors.
   bool overlaps_launches = false;
+  int fp8_accumulator_bits = 23;  // The fraction bits that its fp8 MMA keeps of a sum.
 
   constexpr bool has_gpu() const { return lanes > 1; }
 };

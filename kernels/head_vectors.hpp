@@ -7,20 +7,33 @@
 
 namespace anywarp {
 
+/// As `narrow_to_fp8_word`. e4m3fnuz codes a value as e4m3fn does its double, and has one more step at the top.
+AW_SHARED_CODE u32 narrow_to_fnuz_word(const float* values) {
+  const float doubled[4] = {2 * values[0], 2 * values[1], 2 * values[2], 2 * values[3]};
+  u32 word = fp8_as_fnuz(narrow_to_fp8_word(doubled));
+  AW_UNROLL
+  for (int i = 0; i < 4; ++i) word |= (values[i] > 232 || values[i] < -232 ? 1U : 0U) << (8 * i);
+  return word;
+}
+
 /// Where the elements of one vector lie. Kernels move them in pieces of eight.
 struct VectorFormat {
   i64 chunk_pitch;    // Bytes from 16 bytes' worth of elements to the next.
   i64 element_pitch;  // Bytes between the elements of those.
-  bool fp8;
-  bool packed;       // Whether each piece is contiguous, and aligned to its own size.
-  int copied_pitch;  // `chunk_pitch` where a piece can be copied as it is, and otherwise 0.
+  bool fp8, fnuz;     // The latter says which fp8.
+  bool packed;        // Whether each piece is contiguous, and aligned to its own size.
+  int copied_pitch;   // `chunk_pitch` where a piece can be copied as it is, and otherwise 0.
 
   AW_SHARED_CODE bool has_half_chunks() const { return copied_pitch != 0; }
 
   /// By value: a choice between two of a kernel's arguments by reference would copy them all to the stack.
   static AW_SHARED_CODE VectorFormat either(bool first, VectorFormat a, VectorFormat b) {
-    return {first ? a.chunk_pitch : b.chunk_pitch, first ? a.element_pitch : b.element_pitch, first ? a.fp8 : b.fp8,
-            first ? a.packed : b.packed, first ? a.copied_pitch : b.copied_pitch};
+    return {first ? a.chunk_pitch : b.chunk_pitch,
+            first ? a.element_pitch : b.element_pitch,
+            first ? a.fp8 : b.fp8,
+            first ? a.fnuz : b.fnuz,
+            first ? a.packed : b.packed,
+            first ? a.copied_pitch : b.copied_pitch};
   }
 
   AW_SHARED_CODE i64 offset(int piece) const {
@@ -45,7 +58,7 @@ struct VectorFormat {
         if (!fp8) return Memory::template load<u16>(first + i * element_pitch);
         const u8 bits =
             packed ? static_cast<u8>(bytes >> (8 * i)) : Memory::template load<u8>(first + i * element_pitch);
-        return narrow<T>(to_float(Fp8{bits})).bits;
+        return narrow<T>(fnuz ? to_float(Fp8Fnuz{bits}) : to_float(Fp8{bits})).bits;
       };
       halves = {{halves.word[1], halves.word[2], halves.word[3], half(0) | half(1) << 16}};
     }
@@ -67,7 +80,8 @@ struct VectorFormat {
       float values[8];
       AW_UNROLL
       for (int i = 0; i < 8; ++i) values[i] = element<T>(halves, i) / scale;
-      const std::uint64_t bytes = narrow_to_fp8_word(values) | std::uint64_t{narrow_to_fp8_word(values + 4)} << 32;
+      const auto word = [&](const float* four) { return fnuz ? narrow_to_fnuz_word(four) : narrow_to_fp8_word(four); };
+      const std::uint64_t bytes = word(values) | std::uint64_t{word(values + 4)} << 32;
       if (packed) return Memory::store(first, bytes);
       AW_UNROLL
       for (int i = 0; i < 8; ++i) Memory::store(first + i * element_pitch, static_cast<u8>(bytes >> (8 * i)));
@@ -100,7 +114,8 @@ struct HeadVectors {
             pitch(axes.page),
             pitch(axes.slot),
             pitch(axes.head),
-            {chunk_pitch, pitch(axes.element), size == 1, packed, copied ? static_cast<int>(chunk_pitch) : 0}};
+            {chunk_pitch, pitch(axes.element), size == 1, tensor.dtype() == DType::fp8_fnuz, packed,
+             copied ? static_cast<int>(chunk_pitch) : 0}};
   }
 
   /// [T, H, D].

@@ -28,7 +28,7 @@ class PagedCache {
 
   /// Whether each aligned 16 bytes of the values hold one element of eight successive tokens.
   bool values_run_along_tokens() const {
-    return is_split() && v_.dtype() != DType::fp8 && page_size() % 8 == 0 && rows_aligned(v_, 16);
+    return is_split() && !is_fp8() && page_size() % 8 == 0 && rows_aligned(v_, 16);
   }
 
   /// `tokens` is the argument, of shape [T, H, D], that fixes the half type and the head size.
@@ -37,7 +37,7 @@ class PagedCache {
                        : layout_ == CacheLayout::nhd ? "[P, page, Hkv, D] in the nhd layout"
                                                      : "[P, Hkv, page, D] in the hnd layout";
     const Argument k(operation, "k_cache", k_);
-    k.has_type({tokens.dtype(), DType::fp8}).has_rank(is_split() ? 5 : 4, axes).has_contiguous_rows();
+    k.has_type({tokens.dtype(), DType::fp8, DType::fp8_fnuz}).has_rank(is_split() ? 5 : 4, axes).has_contiguous_rows();
     const i64 size = tokens.shape(2);
     const i64 x = 16 / size_of(k_.dtype());
     if (is_split() && size % x != 0) {
@@ -52,13 +52,14 @@ class PagedCache {
         .has_shape(is_split() ? Dims{pages(), heads(), size, page_size()} : k_.shape(), k,
                    is_split() ? "[P, Hkv, D, page] in the split layout" : axes)
         .has_contiguous_rows();
-    if (scaled_ && k_.dtype() != DType::fp8) {
+    if (scaled_ && !is_fp8()) {
       fail("{}: k_scale and v_scale apply to an fp8 cache, and k_cache has type {}; leave them at 1", operation,
            to_string(k_.dtype()));
     }
   }
 
  private:
+  bool is_fp8() const { return size_of(k_.dtype()) == 1; }
   bool is_split() const { return layout_ == CacheLayout::split; }
 
   HeadVectors::Axes key_axes() const {

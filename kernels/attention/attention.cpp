@@ -119,9 +119,9 @@ Problem paged_problem(const PagedAttention& op) {
   p.page_size = cache.page_size();
   p.table_width = extent(op.block_table, 1);
   p.behind = op.window > 0 ? lesser(op.window - 1, max_length) : max_length;
-  p.max_tokens = op.max_q_len > 0 ? lesser(op.max_q_len, p.tokens) : p.tokens;
+  p.expected_tokens = op.max_q_len > 0 ? lesser(op.max_q_len, p.tokens) : p.tokens;
   p.has_new_keys = op.k.present();
-  const i64 most_keys = lesser<i64>(p.capacity() + (p.has_new_keys ? p.max_tokens : 0), max_length);
+  const i64 most_keys = lesser<i64>(p.capacity() + (p.has_new_keys ? p.expected_tokens : 0), max_length);
   p.expected_keys = static_cast<int>(op.max_seq_len > 0 ? lesser<i64>(op.max_seq_len, most_keys) : most_keys);
   p.half = op.q.dtype();
   p.values_run_along_tokens = cache.values_run_along_tokens();
@@ -162,9 +162,6 @@ void check_paged_indices(const PagedAttention& op) {
       fail("{}: q_start[{}] is {}; its {} new tokens must lie within q's {} rows", paged, b, starts[b], counts[b],
            p.tokens);
     }
-    if (counts[b] > p.max_tokens) {
-      fail("{}: seq_len[{}] gives {} new tokens, but max_q_len promises {} at most", paged, b, counts[b], op.max_q_len);
-    }
     const int cached = p.has_new_keys ? prefixes[b] : lengths[b];
     if (cached > p.capacity()) {
       fail("{}: {}[{}] is {}; block_table and the cache hold {} tokens a sequence", paged,
@@ -173,7 +170,7 @@ void check_paged_indices(const PagedAttention& op) {
     const int first_seen = greater(prefixes[b] - p.behind, 0);
     for (int entry = first_seen / p.page_size; first_seen < cached && entry <= (cached - 1) / p.page_size; ++entry) {
       const int page = table[i64{b} * p.table_width + entry];
-      if (page < 0 || page >= p.pages) {
+      if (p.lacks_page(page)) {
         fail("{}: block_table[{}, {}] is {}; the cache has {} pages", paged, b, entry, page, p.pages);
       }
     }
@@ -223,7 +220,7 @@ Problem encoder_problem(const EncoderAttention& op) {
   p.scoring.rate = p.scoring.plain ? scale * log2_e : log2_e;
   p.v_scale = 1;
   p.sequences = extent(op.qkv, 0);
-  p.tokens = p.max_tokens = p.expected_keys = extent(op.qkv, 1);
+  p.tokens = p.expected_tokens = p.expected_keys = extent(op.qkv, 1);
   p.kv_heads = extent(op.qkv, 3);
   p.group = p.page_size = 1;
   p.behind = p.ahead = op.window > 0 ? lesser(op.window, max_length) : max_length;

@@ -1,4 +1,5 @@
 #include "backends/kokkos/loads.hpp"
+#include "kernels/attention/bad_lengths.hpp"
 #include "kernels/attention/results.hpp"
 #include "kernels/tiers.hpp"
 
@@ -23,7 +24,7 @@ struct GenericKernel {
   struct alignas(64) Scratch {
     float left[side][side + (on_gpu ? 4 : 0)];  // Queries, then weights. Padded, since a thread reads along each row.
     float right[side][side];                    // Keys by element, then values by key.
-    KeyAddresses keys[side];
+    KeyAddresses keys[side];                    // Null in a page that the cache lacks.
     const char* queries[side];
     Denominator seen[side];
     float kept[side];  // What each row's sums are multiplied by before the next block's are added.
@@ -35,7 +36,7 @@ struct GenericKernel {
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const Problem& p = a.problem;
     const Unit unit = a.schedule.unit<PlainMemory, generic::OneLane>(p, team.league_rank());
-    if (unit.rows == 0) return;
+    if (unit.rows == 0) return mark_bad_lengths<PlainMemory>(a, team.league_rank(), team.team_rank(), team_size);
     auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
     share(team, side, [&](int row) {
       scratch.queries[row] = row < unit.live_rows ? unit.query(p, row) : nullptr;
@@ -46,7 +47,9 @@ struct GenericKernel {
       const KeyBlock block = unit.block(index, side);
       share(team, side, [&](int key) {
         const int position = block.nearest_live(key);
-        scratch.keys[key] = addresses_of(p, unit, block, position, page_of<PlainMemory>(p, unit, block, position));
+        const int page = page_of<PlainMemory>(p, unit, block, position);
+        scratch.keys[key] =
+            block.cached && p.lacks_page(page) ? KeyAddresses{} : addresses_of(p, unit, block, position, page);
       });
       multiply_keys(team, scratch, unit, block);
       share(team, unit.live_rows, [&](int row) { weigh(scratch, unit, block, row); });
@@ -121,8 +124,10 @@ struct GenericKernel {
     for (int first = 0; first < p.pieces(); first += slice_pieces) {
       share(team, side * slice_pieces, [&](int index) {
         const int key = index % side;
-        read(format, scratch.keys[key].key, first + index / side,
-             [&](int i, float value) { scratch.right[index / side * 8 + i][key] = value; });
+        const char* vector = scratch.keys[key].key;
+        read(format, vector, first + index / side, [&](int i, float value) {
+          scratch.right[index / side * 8 + i][key] = vector != nullptr ? value : not_a_number();
+        });
         const int row = index / slice_pieces;
         if (row >= unit.live_rows + patch_rows - 1) return;
         read(p.q.format, scratch.queries[row], first + index % slice_pieces,

@@ -100,7 +100,7 @@ void launch(const Problem& p, const LaunchContext& context) {
                                   a,
                                   units,
                                   paired ? units : lesser(units, multiprocessors),
-                                  i64{p.max_tokens} * p.group <= config.rows,
+                                  i64{p.expected_tokens} * p.group <= config.rows,
                                   paired,
                                   permutes_values(p)};
   with_half_type(p.half, [&](auto half) {
@@ -171,7 +171,7 @@ Variant decode_variant() {
   };
   variant.declines = [](const Problem& p) { return p.encoder ? "it takes paged attention" : reason_to_decline(p); };
   variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {
-    return i64{lesser(p.max_tokens, p.tokens - p.sequences + 1)} * p.group <= DecodeTile::rows;
+    return i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group <= DecodeTile::rows;
   };
   variant.workspace_bytes = Schedule::workspace_bytes;
   variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {

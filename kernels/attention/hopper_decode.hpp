@@ -3,6 +3,7 @@
 // Decoding in one launch. Some clusters share 16 rows. Each of their warps takes every so many groups of 16 keys
 // through a ring of its own, so no warp waits for another until their sums are merged. One more warp only prefetches.
 
+#include "kernels/attention/bad_lengths.hpp"
 #include "kernels/attention/hopper_decode_merge.hpp"
 #include "kernels/attention/hopper_loads.hpp"
 #include "kernels/attention/hopper_rows.hpp"
@@ -50,13 +51,19 @@ class DecodeKernel {
 
     sm90::wait_for_earlier_kernels();
     const Unit unit = unit_of<tile::GlobalMemory>(arguments);
-    if (uniform(unit.rows) == 0) return;
+    if (uniform(unit.rows) == 0) {
+      const Sharers& sharers = arguments.sharers;
+      if (sharers.rank() == 0 && sharers.cluster() == 0)
+        mark_bad_lengths<tile::GlobalMemory>(arguments.common, sharers.unit(), simt::thread_index(), 32 * warps);
+      return;
+    }
     DecodeKernel kernel(arguments, unit, warp);
     const Merge merge(arguments.common, unit, arguments.sharers, warp);
     const int next_page = kernel.begin();
     merge.prepare();
     kernel.attend(next_page);
     kernel.softmax_.total_lanes(p.scoring.rate);
+    if (kernel.lacks_page_) kernel.softmax_.poison();
     kernel.softmax_.settle(kernel.output_);
     merge.merge(kernel.softmax_, kernel.output_);
   }
@@ -121,7 +128,8 @@ class DecodeKernel {
     return page_of<tile::GlobalMemory>(p_, unit_, block, block.begin);
   }
 
-  AW_DEVICE void fetch(int taken, int stage, int page) const {
+  AW_DEVICE void fetch(int taken, int stage, int page) {
+    lacks_page_ |= group(taken) < lesser(unit_.cached_blocks, unit_.end_block) && p_.lacks_page(page);
     if (group(taken) >= unit_.end_block || !sm90::elect_one()) return;
     const KeyBlock block = unit_.block(group(taken), group_keys);
     const Group copy(p_, unit_, block, block.first, page);
@@ -214,6 +222,7 @@ class DecodeKernel {
   const Problem& p_;
   const Unit& unit_;
   int warp_, first_group_, groups_apart_;
+  bool lacks_page_ = false;
   Rows softmax_;
   Output output_;
   u32 queries_[head / 16][4] = {};

@@ -40,11 +40,12 @@ class EncoderKernel {
 
   struct Tile {
     int sequence, head, first_row;
-    int length = 0;
+    int length = 0;          // -1 if it is out of range.
     int begin = 0, end = 0;  // The keys that any of its rows sees.
 
     AW_DEVICE void read_length(const EncoderArguments& a) {
-      length = uniform(greater(lesser(tile::GlobalMemory::load<int>(a.lens + sequence), a.tokens), 0));
+      const int given = tile::GlobalMemory::load<int>(a.lens + sequence);
+      length = uniform(given >= 0 && given <= a.tokens ? given : -1);
       if (first_row >= length) return;
       begin = greater(first_row - a.window, 0);
       end = lesser(first_row + config.rows, length - a.window) + a.window;
@@ -228,10 +229,11 @@ class EncoderKernel {
       const int first = first_row_ + 16 * (warp_ % 4);
       if (first >= a_.tokens) return;
       const float factors[2] = {softmax_.normaliser(0), softmax_.normaliser(1)};
+      const float padding = tile_.length >= 0 ? 0 : not_a_number();
       float results[head / 2];
       AW_UNROLL
       for (int i = 0; i < head / 2; ++i)
-        results[i] = row(i / 2 % 2) < tile_.length ? flat(output_)[i] * factors[i / 2 % 2] : 0;
+        results[i] = row(i / 2 % 2) < tile_.length ? flat(output_)[i] * factors[i / 2 % 2] : padding;
       Output::template store<T>(results, {a_.out, first, tile_.head * head, tile_.sequence},
                                 output_base + warp_ * Output::warp_bytes);
     }

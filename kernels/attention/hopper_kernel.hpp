@@ -4,6 +4,7 @@
 // consumer warpgroup holds 64 queries in registers, and works out a block's softmax while the other has its turn at
 // the matrix unit.
 
+#include "kernels/attention/bad_lengths.hpp"
 #include "kernels/attention/hopper_loads.hpp"
 #include "kernels/attention/hopper_rows.hpp"
 #include "presets.hpp"
@@ -37,7 +38,8 @@ class HopperKernel {
                        record_base = merge_base + Pair::shared_bytes;
   // Beside each stage of keys, whether its block needs a mask.
   static constexpr int note_base = record_base + records * Record::bytes, edge_barrier = note_base + 16 * stages;
-  static constexpr int ring_base = edge_barrier + 16;
+  // Beside each record, whether its unit met a page that the cache lacks.
+  static constexpr int flag_base = edge_barrier + 16, ring_base = flag_base + 4 * records;
 
   struct Rings {
     TileRing keys{ring_base};
@@ -45,6 +47,7 @@ class HopperKernel {
     sm90::Ring<records> units{ring_base + 2 * TileRing::shared_bytes};
 
     AW_DEVICE Record record() const { return {record_base + units.stage() * Record::bytes}; }
+    AW_DEVICE int lacks_page() const { return flag_base + 4 * units.stage(); }
     AW_DEVICE int note() const { return note_base + 16 * keys.stage(); }
   };
 
@@ -119,7 +122,11 @@ class HopperKernel {
     // Units come longest first, so each round deals them in the opposite order to the last.
     for (int first = 0; own < arguments.units - first; first += arguments.blocks, own = arguments.blocks - 1 - own) {
       const Unit unit = arguments.common.schedule.unit<tile::GlobalMemory, tile::Warp>(p, first + own);
-      if (unit.rows > 0) announce(rings, unit);
+      if (unit.rows > 0) {
+        announce(rings, unit);
+      } else {
+        mark_bad_lengths<tile::GlobalMemory>(arguments.common, first + own, tile::lane_index(), tile::lanes);
+      }
     }
     announce(rings, Unit{});
   }
@@ -136,6 +143,7 @@ class HopperKernel {
       const Unit whole = rings.record().load();
       if (whole.rows == 0) return;
       int next_page = whole.live_rows > 0 ? Copy::page(p, whole, whole.block(whole.first_block, keys)) : 0;
+      bool lacks_page = false;
       AW_ROLLED
       for (int index = whole.first_block; index < whole.end_block; ++index, ring.advance()) {
         const Unit unit = rings.record().load();  // Again, since a producer has few registers.
@@ -152,9 +160,11 @@ class HopperKernel {
           copy.zero_dead_groups(tile);
           sm90::publish_shared_writes();
         }
+        if (!values) lacks_page |= simt::any_lane(block.cached && p.lacks_page(page));
         __syncwarp();
         if (tile::lane_index() == 0) {
           if (!values) simt::store_shared(rings.note(), unit.needs_mask(block, keys) ? 1 : 0);
+          if (!values) simt::store_shared(rings.lacks_page(), lacks_page ? 1 : 0);
           landed.arrive_expecting(copy.bytes());
         }
         if (!is_edge) continue;
@@ -246,6 +256,7 @@ class HopperKernel {
           for (; index + 1 < end; ++index) step<false>(index + 1);
           add_last_values<false>();
         }
+        if (simt::load_shared<int>(rings_.lacks_page()) != 0) softmax_.poison();
       }
     }
 

@@ -11,6 +11,12 @@ namespace anywarp::attention {
 /// Positions and windows stay within this, so that their sums fit 32 bits.
 inline constexpr int max_length = 1 << 30;
 
+/// As the caller gave them.
+struct Lengths {
+  int first;  // Its first row of q.
+  int prefix, total;
+};
+
 struct Sequence {
   int index;
   int page;    // Of q, k, v and out: the encoder's batch entry.
@@ -47,25 +53,36 @@ struct Problem {
   Divisor kv_heads, group, page_size;
   int head_size;
   int pages, table_width;
-  int behind, ahead;  // How far from its own position a token sees.
-  int max_tokens;     // Of one sequence.
-  int expected_keys;  // Of the longest. For speed alone.
+  int behind, ahead;                   // How far from its own position a token sees.
+  int expected_tokens, expected_keys;  // The most that one sequence has. For speed alone: they may be too small.
   DType half;
   bool encoder;
   bool has_new_keys;
   bool values_run_along_tokens;  // In the cache: see PagedCache.
 
-  /// Has no tokens if its lengths are out of range.
+  template <class Memory>
+  AW_SHARED_CODE Lengths lengths(int index) const {
+    const int total = Memory::template load<int>(seq_len + index);
+    if (encoder) return {0, 0, total};
+    return {Memory::template load<int>(q_start + index), Memory::template load<int>(ctx_len + index), total};
+  }
+
+  AW_SHARED_CODE bool in_range(Lengths own) const {
+    return own.prefix >= 0 && own.prefix <= own.total && own.total <= max_length && own.first >= 0 &&
+           own.total - own.prefix <= tokens - own.first && (has_new_keys ? +own.prefix : +own.total) <= capacity();
+  }
+
+  /// Has no rows if its lengths are out of range: see bad_lengths.hpp.
   template <class Memory>
   AW_SHARED_CODE Sequence sequence(int index) const {
-    const int length = Memory::template load<int>(seq_len + index);
-    if (encoder) return {index, index, 0, 0, greater(lesser(length, tokens), 0), tokens};
-    const int first = Memory::template load<int>(q_start + index);
-    const int prefix = Memory::template load<int>(ctx_len + index);
-    const bool sound = prefix >= 0 && prefix <= length && length <= max_length && first >= 0 &&
-                       length - prefix <= tokens - first && (has_new_keys ? prefix : length) <= capacity();
-    return sound ? Sequence{index, 0, first, prefix, length - prefix, length - prefix} : Sequence{};
+    const Lengths own = lengths<Memory>(index);
+    if (!in_range(own)) return {};
+    const int count = own.total - own.prefix;
+    return {index, encoder ? index : 0, own.first, own.prefix, count, encoder ? +tokens : count};
   }
+
+  /// For an entry of the block table. Its keys are read from another page, and the rows that meet them become NaN.
+  AW_SHARED_CODE bool lacks_page(int page) const { return static_cast<u32>(page) >= static_cast<u32>(pages); }
 
   /// The most cached tokens that a sequence can have.
   AW_SHARED_CODE i64 capacity() const { return pages > 0 ? i64{table_width} * page_size : 0; }

@@ -66,7 +66,7 @@ struct Merge {
 
   static AW_SHARED_CODE int blocks_a_tile(const Arguments& a) {
     const Problem& p = a.problem;
-    return ceil_div(lesser<int>(a.schedule.tile_rows, p.max_tokens * p.group) * (p.head_size / 4), +block_items);
+    return ceil_div(lesser<int>(a.schedule.tile_rows, p.expected_tokens * p.group) * (p.head_size / 4), +block_items);
   }
   static i64 blocks(const Arguments& a) { return i64{a.schedule.tiles} * a.problem.kv_heads * blocks_a_tile(a); }
 
@@ -76,10 +76,13 @@ struct Merge {
     const Problem& p = a.problem;
     const int tile = block / blocks_a_tile(a);
     const Unit unit = a.schedule.unit<Memory, Warp>(p, tile / p.kv_heads, tile % p.kv_heads, 0);
-    for (int own = first; own < block_items && unit.parts > 1; own += step) {
-      const int item = block % blocks_a_tile(a) * block_items + own;
-      const int row = item / (p.head_size / 4);
-      if (row < unit.rows) merge<Memory>(a, unit, row, item % (p.head_size / 4) * 4, wait);
+    const int row_items = p.head_size / 4;
+    const int items = unit.parts > 1 ? unit.rows * row_items : 0;
+    // One round, unless the tile has more rows than expected.
+    AW_ROLLED
+    for (int base = block % blocks_a_tile(a) * block_items; base < items; base += blocks_a_tile(a) * block_items) {
+      for (int item = base + first; item < lesser(base + block_items, items); item += step)
+        merge<Memory>(a, unit, item / row_items, item % row_items * 4, wait);
     }
     wait();
   }

@@ -120,9 +120,9 @@ struct Schedule {
   float* partials;
 
   static Schedule unsplit(const Problem& p, int tile_rows, int block_keys, void* workspace) {
-    const i64 earlier_tiles = p.sequences * (ceil_div<i64>(i64{p.max_tokens} * p.group, tile_rows) - 1);
-    const i64 tiles =
-        p.sequences + (p.encoder ? earlier_tiles : lesser(earlier_tiles, i64{p.tokens} * p.group / tile_rows));
+    // The tiles before each sequence's last are full. Any one sequence may have all the tokens, whatever the hint.
+    const i64 earlier_tiles = ceil_div<i64>(i64{p.tokens} * p.group, tile_rows) - 1;
+    const i64 tiles = p.sequences + (p.encoder ? p.sequences * earlier_tiles : earlier_tiles);
     return {tile_rows, block_keys, static_cast<int>(tiles), 1, static_cast<float*>(workspace)};
   }
 
@@ -176,7 +176,7 @@ struct Schedule {
     if (place.sequence == p.sequences) return unit;
     const Sequence sequence = p.sequence<Memory>(place.sequence);
     const int own_tile = p.encoder ? place.tile : tiles_of(p, sequence) - 1 - place.tile;
-    if (own_tile < 0) return unit;
+    if (sequence.padded_tokens == 0) return unit;
     unit = {sequence, head, own_tile * tile_rows};
     unit.rows = lesser<int>(tile_rows, sequence.padded_tokens * p.group - unit.first_row);
     unit.live_rows = greater(lesser<int>(tile_rows, sequence.tokens * p.group - unit.first_row), 0);

@@ -145,6 +145,12 @@ class Softmax {
   /// For a row whose result is not wanted. With no peak, as after scores of NaN, it would make each block start again.
   AW_DEVICE void abandon(int held) { seen_[held].peak = 0; }
 
+  /// For rows that met a page which the cache lacks. Every merge carries the NaN on, into their outputs and lse.
+  AW_DEVICE void poison() {
+    AW_UNROLL
+    for (Denominator& own : seen_) own.sum = not_a_number();
+  }
+
   /// Once, after the last block: until then each lane has summed only its own columns.
   AW_DEVICE void total_lanes(float rate) {
     AW_UNROLL

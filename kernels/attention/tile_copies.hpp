@@ -25,7 +25,8 @@ class KeyTable {
   static constexpr int span = tile::Atom::has_matrix_loads && threads >= 2 * keys ? 2 : 1, places = 2 * span;
   // Padded, so that every second, fourth or eighth entry lie in different banks.
   static constexpr int list_bytes = 8 * (keys + keys / 16), notes = 2 * places * list_bytes,
-                       shared_bytes = notes + 32 * places;
+                       flags = notes + 32 * places, warps = threads / tile::lanes,
+                       shared_bytes = flags + 16 * ceil_div(warps, 4);
 
   /// Addresses are kept as distances from `origin`, a kernel's argument. A compiler would not know that a pointer from
   /// shared memory is to global memory.
@@ -39,7 +40,9 @@ class KeyTable {
   }
 
   AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) const {
+    bool lacks_page = false;
     for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
+      lacks_page |= block.cached && p.lacks_page(pages_[pass]);
       const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
@@ -51,6 +54,18 @@ class KeyTable {
                          unit.needs_mask(block, keys),
                          block.cached && p.values_run_along_tokens});
     });
+    if (simt::any_lane(lacks_page)) set_flag(1);
+  }
+
+  /// Each warp has a flag in shared memory, since the main loop has no register to spare. This comes before `finish`.
+  AW_DEVICE void clear_flag() const { set_flag(0); }
+
+  /// Whether any block so far had a page that the cache lacks. After a barrier.
+  AW_DEVICE bool lacked_page() const {
+    int any = 0;
+    AW_UNROLL
+    for (int warp = 0; warp < warps; ++warp) any |= simt::load_shared<int>(base_ + flags + 4 * warp);
+    return any != 0;
   }
 
   AW_DEVICE tile::SharedRecord<BlockNote> note(int index) const {
@@ -77,6 +92,10 @@ class KeyTable {
       if ((keys % threads == 0 || entry < span * keys) && (span == 1 || (index >= first && index < unit.end_block)))
         function(pass, index, unit.block(index, block_keys), entry % keys);
     }
+  }
+
+  AW_DEVICE void set_flag(int value) const {
+    if (tile::lane_index() == 0) simt::store_shared(base_ + flags + 4 * tile::warp_index(), value);
   }
 
   AW_DEVICE int offset(int index, int list, u32 key) const {

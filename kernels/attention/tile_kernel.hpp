@@ -5,6 +5,7 @@
 
 #include "backends/tile/products.hpp"
 #include "backends/tile/rescale.hpp"
+#include "kernels/attention/bad_lengths.hpp"
 #include "kernels/attention/softmax.hpp"
 #include "kernels/attention/tile_copies.hpp"
 #include "platforms/attention_tile.hpp"
@@ -68,8 +69,10 @@ class TileKernel {
 
   static AW_DEVICE void run(const Arguments& a) {
     const Unit unit = a.schedule.unit<tile::GlobalMemory, tile::Warp>(a.problem, simt::block_index());
-    if (unit.rows == 0) return;
+    if (unit.rows == 0)
+      return mark_bad_lengths<tile::GlobalMemory>(a, simt::block_index(), simt::thread_index(), threads);
     TileKernel kernel(a);
+    kernel.table_.clear_flag();
     if (unit.first_block < unit.end_block) {
       kernel.load_queries(unit);
       kernel.attend(unit.first_block, unit.end_block);
@@ -258,6 +261,7 @@ class TileKernel {
   AW_DEVICE void store(const Arguments& a) {
     const Unit unit = record().load();
     softmax_.total_lanes(p_.scoring.rate);
+    if (table_.lacked_page()) softmax_.poison();
     if constexpr (Layout::key_warps > 1) {
       simt::barrier();  // The tiles are overwritten.
       softmax_.template join<Layout::key_warps, Layout::rows>(key_part(), Layout::join_base, p_.scoring.rate, output_);

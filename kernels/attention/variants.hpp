@@ -18,7 +18,7 @@ inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
   variant.suits = [tile](const Problem& p, const DeviceInfo& device) {
     const i64 sequences = greater<int>(p.sequences, 1);
     const i64 mean_rows =
-        i64{p.group} * lesser<i64>(p.max_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
+        i64{p.group} * lesser<i64>(p.expected_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
     const i64 units = sequences * ceil_div<i64>(mean_rows, tile.rows) * p.kv_heads;
     const bool pads_head = tile.least_head > 64 && 2 * p.head_size <= tile.least_head;
     return mean_rows <= tile.max_rows && !pads_head &&

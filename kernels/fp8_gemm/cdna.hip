@@ -31,6 +31,8 @@ struct CdnaKernel {
   static AW_DEVICE void run(const Problem& p) {
     const int tiles_m = ceil_div(p.m, +side);
     const int tiles_n = ceil_div(p.n, +side);
+    p.mark_bad_indices<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
+                                           i64{p.batches} * tiles_m * tiles_n * threads);
     // Batch by batch, so that one with few live rows leaves no cache idle.
     const int tiles = tiles_m * tiles_n;
     const TileIndex block = banded_tile(tile_of_block(simt::block_index() % tiles, tiles), tiles_m, tiles_n, 4);

@@ -51,14 +51,20 @@ struct Traits<Fp8GemmContiguous> {
 
   static void check_indices(const Fp8GemmContiguous& op) {
     const std::vector<int> groups = read_indices(op.m_indices);
+    for (std::size_t row = 0; row < groups.size(); ++row) {
+      if (groups[row] >= op.b.shape(0)) {
+        fail("{}: m_indices[{}] is {}; b has {} groups, and a negative index marks padding", name, row, groups[row],
+             op.b.shape(0));
+      }
+    }
+  }
+
+  static void check_promises(const Fp8GemmContiguous& op) {
+    const std::vector<int> groups = read_indices(op.m_indices);
     std::unordered_map<int, std::size_t> starts;
     for (std::size_t row = 0; row < groups.size(); ++row) {
       const int group = groups[row];
       if (group < 0 || (row > 0 && groups[row - 1] == group)) continue;
-      if (group >= op.b.shape(0)) {
-        fail("{}: m_indices[{}] is {}; b has {} groups, and a negative index marks padding", name, row, group,
-             op.b.shape(0));
-      }
       if (!starts.emplace(group, row).second) {
         fail("{}: m_indices[{}] starts group {} again, after row {}; a group must be one unbroken run", name, row,
              group, starts[group]);
@@ -181,6 +187,7 @@ Operation describe(const std::vector<TensorParameter>& indices, const std::vecto
                  {"groups", own.runs(), Size::Reach::up_to}};
   };
   if constexpr (Traits<Op>::form != Form::dense) operation.check_indices = Traits<Op>::check_indices;
+  if constexpr (Traits<Op>::form == Form::contiguous) operation.check_promises = Traits<Op>::check_promises;
   return operation;
 }
 

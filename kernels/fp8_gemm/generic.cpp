@@ -1,3 +1,4 @@
+#include "backends/kokkos/each.hpp"
 #include "kernels/fp8_gemm/problem.hpp"
 #include "kernels/generic_gemm.hpp"
 
@@ -58,14 +59,31 @@ struct GenericOperands {
   }
 };
 
+struct BadIndices {
+  Problem p;
+
+  AW_SHARED_CODE i64 count() const { return p.index_count(); }
+  template <class Memory>
+  AW_SHARED_CODE void apply(i64 entry) const {
+    p.mark_bad_indices<Memory>(entry, count());
+  }
+};
+
 }  // namespace fp8_gemm
 
 template <>
 std::vector<Variant> generic_variants<fp8_gemm::Operands>() {
   using fp8_gemm::Operands;
-  return generic_gemm_variants<Operands>(
+  std::vector<Variant> variants = generic_gemm_variants<Operands>(
       [](const Operands& op) { return op.group_rows; },
       [](const Operands& op, auto launch) { launch(fp8_gemm::GenericOperands{fp8_gemm::Problem::of(op)}); });
+  for (Variant& variant : variants) {
+    variant.launch = [multiply = variant.launch](const Operands& op, const LaunchContext& context) {
+      multiply(OpRef{&op}, context);
+      generic::launch_each(context.stream, fp8_gemm::BadIndices{fp8_gemm::Problem::of(op)});
+    };
+  }
+  return variants;
 }
 
 }  // namespace anywarp

@@ -36,6 +36,8 @@ class Producers {
     }
     for_each_work<L::bm, L::width, L::parts>(p, place(arguments), announce);
     announce(Work{});
+    p.mark_bad_indices<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
+                                           32 * i64{arguments.clusters} * L::config.cluster);
   }
 
   static AW_DEVICE void fetch_tiles(const HopperArguments& arguments) {

@@ -65,9 +65,30 @@ struct Problem {
             op.b.dtype() == DType::fp8_fnuz};
   }
 
+  AW_SHARED_CODE int index_count() const { return form == Form::dense ? 0 : form == Form::masked ? +batches : +m; }
+  AW_SHARED_CODE bool is_bad_count(int rows) const { return rows < 0 || rows > m; }
+
+  /// None for a bad count.
   template <class Memory>
   AW_SHARED_CODE int live_rows(int batch) const {
-    return form == Form::masked ? greater(lesser(Memory::template load<int>(indices + batch), m), 0) : m;
+    if (form != Form::masked) return m;
+    const int rows = Memory::template load<int>(indices + batch);
+    return is_bad_count(rows) ? 0 : rows;
+  }
+
+  /// Of every `step`th index from `first` on, those out of range get NaN in their rows, which no segment holds.
+  template <class Memory>
+  AW_SHARED_CODE void mark_bad_indices(i64 first, i64 step) const {
+    AW_ROLLED
+    for (i64 entry = first; entry < index_count(); entry += step) {
+      const int index = Memory::template load<int>(indices + entry);
+      const auto own = static_cast<int>(entry);
+      const bool masked = form == Form::masked;
+      const int bad_rows = masked ? (is_bad_count(index) ? +m : 0) : (index >= groups ? 1 : 0);
+      AW_ROLLED
+      for (int row = 0; row < bad_rows; ++row)
+        fill_with_nan<Memory>(out_type, masked ? out.at(own, row) : out.at(0, own), n);
+    }
   }
 
   /// The first segment within rows [first, end) of a batch's live ones; empty if there is none. Runs are found from

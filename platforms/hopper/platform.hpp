@@ -18,6 +18,7 @@ inline constexpr Platform platform{
     /*flushes_subnormals=*/false,
     /*has_fnuz=*/false,
     /*overlaps_launches=*/true,
+    /*fp8_accumulator_bits=*/13,
 };
 
 }  // namespace anywarp

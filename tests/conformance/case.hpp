@@ -47,6 +47,8 @@ struct Expected {
   /// element of a row. The whole output is then held to another variant's, within both their bounds.
   std::vector<i64> sampled;
   std::function<void(i64 row, float* slack)> row_slack;
+  /// Elements that may be NaN instead, since their sequence has a bad index. Empty for none.
+  std::vector<bool> may_be_nan;
 };
 
 using Outputs = std::map<std::string, Array>;
@@ -59,6 +61,8 @@ struct Problem {
   std::function<Expectations()> reference;
   /// The figures by which this operation's users judge it, if any.
   std::function<Measures(const Outputs&, const Expectations&)> measures;
+  /// If it has bad indices: words with which `validate`, and a run on the host, must name the first.
+  std::string bad_index;
 };
 
 /// What a case does to a variant beyond running it twice.

@@ -24,6 +24,7 @@ double bound_of(DType dtype, const Expected& expected, i64 index) {
 double share_of_bound(DType dtype, double given, const Expected& expected, i64 index) {
   const double value = expected.value[index];
   if (given == value || (std::isnan(given) && std::isnan(value))) return 0;
+  if (std::isnan(given) && !expected.may_be_nan.empty() && expected.may_be_nan[index]) return 0;
   if (std::isnan(given) || !std::isfinite(value)) return INFINITY;
   const double bound = bound_of(dtype, expected, index);
   // Rounding gives infinity where it would have given the next value past the largest.

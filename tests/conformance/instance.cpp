@@ -56,6 +56,12 @@ void Instance::enqueue(const detail::AnyPlan& plan) const {
   plan.run(call_.op(), stream_, {workspace_->tensor().data(), plan.workspace_bytes()});
 }
 
+void Instance::enqueue_unchecked(const Variant& variant) const {
+  const Tensor& room = workspace_->tensor();
+  variant.launch(OpRef{call_.op()},
+                 {stream_, usable_device(stream_.device()), {room.data(), static_cast<std::size_t>(room.elements())}});
+}
+
 void Instance::enqueue_behind_writer(const detail::AnyPlan& plan) {
   std::vector<LateCopy> copies{workspace_->withhold()};
   for (std::size_t i = 0; i < tensors_.size(); ++i) {

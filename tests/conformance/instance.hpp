@@ -20,6 +20,8 @@ class Instance {
   /// Poisons the outputs and a workspace for `plan`.
   void reset(const detail::AnyPlan& plan, unsigned char poison);
   void enqueue(const detail::AnyPlan& plan) const;
+  /// Past the host's check of the indices, so that the generic tier's kernels meet them as they would on a GPU.
+  void enqueue_unchecked(const Variant& variant) const;
   /// Behind a kernel that is slow to write the tensors and the workspace: all of them, or all but constant weights.
   void enqueue_behind_writer(const detail::AnyPlan& plan);
   /// For an operation that has the attribute `constant_weights`.

@@ -44,6 +44,12 @@ Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
   return expected;
 }
 
+void allow_for_one_sign(Expected& sums, i64 terms, int fraction_bits) {
+  const double share = std::ldexp(terms, -fraction_bits);
+  for (std::size_t i = 0; i < sums.slack.size(); ++i)
+    sums.slack[i] += static_cast<float>(share * std::abs(sums.value[i]));
+}
+
 std::function<double(double)> half_allowance(DType half) {
   const double smallest_normal = half == DType::f16 ? 0x1p-14 : 0x1p-126;
   const double lost_below = build().platform.flushes_subnormals ? smallest_normal : 0;

@@ -1,5 +1,7 @@
 #include "tests/conformance/trial.hpp"
 
+#include <future>
+
 #include "core/fail.hpp"
 #include "core/selection.hpp"
 #include "tests/conformance/compare.hpp"
@@ -35,6 +37,34 @@ void require_unaffected_bits(const Outputs& before, const Outputs& now, const Ex
         first_difference(values, now.at(name), [&](i64 i) { return old_reference[i] == new_reference[i]; });
     if (!fault.empty()) fail("{}: changed by an input that it does not depend on; {}", name, fault);
   }
+}
+
+void require_refusal(const char* what, const std::string& words, const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find(words) != std::string_view::npos) return;
+    throw;
+  }
+  fail("{} took a bad index, and should have said \"{}\"", what, words);
+}
+
+void require_bad_index_named(const std::string& words, const detail::AnyPlan& plan, Instance& instance) {
+  instance.reset(plan, poisons[0]);
+  require_refusal("validate", words, [&] { detail::validate(instance.call().operation(), instance.call().op()); });
+  if (instance.stream().device().is_gpu()) return;
+  const Outputs before = instance.outputs();
+  require_refusal("a run on the host", words, [&] { instance.enqueue(plan); });
+  require_same_bits(before, instance.outputs(), "after a refused run");
+}
+
+/// A driver binds its context to a thread lazily, so each of these is the first call that its thread makes.
+Outputs run_as_first_calls(const Variant& variant, Instance& instance) {
+  std::optional<detail::AnyPlan> plan;
+  std::async(std::launch::async, [&] { plan = instance.call().plan({variant.name}); }).get();
+  instance.reset(*plan, poisons[0]);
+  std::async(std::launch::async, [&] { instance.enqueue(*plan); }).get();
+  return instance.outputs();
 }
 
 /// The last is of the plainest tier, and the most general in it.
@@ -107,6 +137,10 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   // Later runs get no more workspace than the variant says that it uses.
   detail::AnyPlan plan = instance.call().plan({variant.name});
   std::function<void()> enqueue = [&] { instance.enqueue(plan); };
+  if (!problem().bad_index.empty()) {
+    require_bad_index_named(problem().bad_index, plan, instance);
+    if (!device.is_gpu()) enqueue = [&] { instance.enqueue_unchecked(variant); };
+  }
   if (drill.captured) {
     instance.reset(plan, poisons[0]);
     enqueue = instance.stream().capture(enqueue);
@@ -133,7 +167,10 @@ void Trial::examine(const Variant& variant, Instance& instance, Verdict& verdict
   require_agreement(variant, instance, first);
   if (with_measures && problem().measures) verdict.measures = problem().measures(first, expected());
 
-  if (drill.threads > 0) run_on_threads(plan, device, first);
+  if (drill.threads > 0) {
+    require_same_bits(first, run_as_first_calls(variant, instance), "as a thread's first call");
+    run_on_threads(plan, device, first);
+  }
   if (drill.changed) {
     const Problem changed = drill.changed();
     const Expectations expected_now = changed.reference();

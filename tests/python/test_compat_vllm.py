@@ -39,7 +39,7 @@ class CacheTypes(unittest.TestCase):
         for name in ("fp8", "fp8_e4m3"):
             with built_for(None):
                 self.attend(name, torch.float8_e4m3fn, torch.uint8)
-            with built_for("6.2"), self.assertRaisesRegex(anywarp.Error, "on ROCm vLLM's fp8 cache is e4m3fnuz"):
+            with built_for("6.2"):
                 self.attend(name, torch.float8_e4m3fnuz, torch.uint8)
 
     def test_the_scales_follow_the_type_of_the_cache(self):
@@ -47,14 +47,13 @@ class CacheTypes(unittest.TestCase):
             with built_for(hip):
                 self.attend("fp8", torch.float8_e4m3fn)
                 self.attend("auto", torch.float8_e4m3fn)
+                self.attend("auto", torch.float8_e4m3fnuz)
                 self.attend("auto", torch.bfloat16)
 
     def test_other_formats_are_refused(self):
         for words, *arguments in (
             ('kv_cache_dtype is "fp8_e5m2"', "fp8_e5m2", torch.float8_e5m2, torch.uint8),
             ("k_cache has type u8", "auto", torch.float8_e4m3fn, torch.uint8),
-            ("k_cache has type fp8_fnuz", "fp8", torch.float8_e4m3fnuz),
-            ("k_cache has type fp8_fnuz", "auto", torch.float8_e4m3fnuz),
             ("k_cache", "fp8", torch.float8_e5m2),
         ):
             with self.subTest(arguments), self.assertRaisesRegex(anywarp.Error, words):

@@ -59,7 +59,7 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(validate(with(op, &Paged::q_start, indices({0, 4}))), "q_start[1] is 4");
     CHECK_REFUSED(validate(with(op, &Paged::q_start, indices({0, 2}))),
                   "q_start[1] is 2, which lies within the 3 rows");
-    CHECK_REFUSED(validate(with(op, &Paged::max_q_len, 2)), "max_q_len promises 2");
+    CHECK_NOTHROW(validate(with(op, &Paged::max_q_len, 2)));
     CHECK_REFUSED(validate(with(with(op, &Paged::seq_len, indices({33, 2})), &Paged::ctx_len, indices({30, 1}))),
                   "seq_len[0] is 33; block_table and the cache hold 32");
     const EncoderAttention encoder{make(f16, {2, 5, 3, 1, 8}), indices({5, 6}), make(f16, {2, 5, 8})};

@@ -12,13 +12,7 @@ def _as_fp8(cache: Tensor) -> Tensor:
     """vLLM holds an fp8 cache as bytes: e4m3fn on CUDA, and e4m3fnuz on every ROCm card."""
     if cache.dtype != torch.uint8:
         return cache
-    # Halving the scales would not do: e4m3fnuz's ±240, which is where it saturates, is NaN in e4m3fn.
-    if torch.version.hip:
-        raise Error(
-            "context_attention_fwd: on ROCm vLLM's fp8 cache is e4m3fnuz, and paged_attention reads only e4m3fn; use "
-            'kv_cache_dtype "auto", or view the cache as torch.float8_e4m3fn if anywarp.kv_append wrote it'
-        )
-    return cache.view(torch.float8_e4m3fn)
+    return cache.view(torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn)
 
 
 def context_attention_fwd(
@@ -46,7 +40,7 @@ def context_attention_fwd(
         raise Error(
             f'context_attention_fwd: kv_cache_dtype is "{kv_cache_dtype}"; it must be one of auto, fp8, fp8_e4m3'
         )
-    elif k_cache.dtype != torch.float8_e4m3fn:
+    elif k_cache.element_size() != 1:
         k_scale = v_scale = 1.0  # vLLM applies them by the cache's type, to fp8 alone.
     # b_start_loc may also hold the last sequence's end.
     indices = (b_loc, b_start_loc[: len(b_seq_len)], b_seq_len, b_ctx_len)

@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "tests/conformance/ops/attention_paged.hpp"
+#include "tests/conformance/product.hpp"
 #include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
@@ -143,6 +144,55 @@ void spoil_indices(const std::string& name, const Array& indices) {
   if (name == "seq_len" || name == "ctx_len") indices.set(7, 1000 + (name == "seq_len" ? 2 : 0));
 }
 
+/// `entry` of the first sequence's table becomes `page`.
+Case bad_page(const char* name, const Sequences& sequences, i64 entry, double page, const Change& change) {
+  return named(name, sequences, [=](Setup& s) {
+    s.kv_heads = 1;
+    s.spoil = [=](const std::string& tensor, const Array& indices) {
+      if (tensor == "block_table") indices.set(entry, page);
+    };
+    s.bad_index = fmt::format("block_table[0, {}] is {}", entry, page);
+    change(s);
+  });
+}
+
+Case false_hints(const char* name, const Sequences& sequences, Setup::Lengths bounds) {
+  return named(name, sequences, [=](Setup& s) {
+    s.kv_heads = 1;
+    s.gives_bounds = true;
+    s.false_bounds = bounds;
+  });
+}
+
+std::vector<Case> index_checks() {
+  return {
+      named("bad_index_data", Sequences(9, {20, 2}),
+            [](Setup& s) {
+              s.spoil = spoil_indices;
+              s.bad_index = "block_table[0, 0] is 1073741824";
+              s.kv_heads = 1;
+            }),
+      // The second sequence's 49th key would lie in the fourth entry of a table of three.
+      named("table_one_page_short", {{40, 8}, {8, 40}, {5, 1}},
+            [](Setup& s) {
+              s.new_keys = false;
+              s.gap = 1;
+              s.spoil = [](const std::string& tensor, const Array& indices) {
+                if (tensor == "seq_len" || tensor == "ctx_len") indices.set(1, indices.get(1) + 1);
+              };
+              s.bad_index = "seq_len[1] is 49";
+            }),
+      bad_page("bad_page_in_one_split", {{700, 1}, {30, 1}}, 29, -1, [](Setup& s) { s.sinks = true; }),
+      bad_page("bad_page_among_new_tokens", {{130, 40}, {3, 2}}, 9, 13,
+               [](Setup& s) {
+                 s.layout = "nhd";
+                 s.new_keys = false;
+               }),
+      false_hints("hints_too_small", {{3, 1}, {20, 70}, {9, 2}}, {0, 1}),
+      false_hints("max_q_len_too_small_in_splits", {{600, 9}}, {600, 1}),
+  };
+}
+
 std::vector<Case> shape_checks() {
   std::vector<Case> cases;
   for (const std::string layout : {"split", "nhd", "hnd"}) {
@@ -161,6 +211,12 @@ std::vector<Case> shape_checks() {
       s.half = layout == "nhd" ? DType::bf16 : DType::f16;
     }));
   }
+  cases.push_back(named("fnuz_cache", {{75, 3}}, [](Setup& s) {
+    s.fp8 = true;
+    s.fp8_type = DType::fp8_fnuz;
+    // Some saturate, at the bytes that are NaN in e4m3fn.
+    s.value = [](const Element& e) { return e.tensor == 'v' ? 150 * e.value : e.value; };
+  }));
   const auto with_heads = [&](const Sequences& sequences, i64 heads, i64 kv_heads, i64 size) {
     cases.push_back(named(fmt::format("heads_{}_over_{}.d{}", heads, kv_heads, size), sequences, [=](Setup& s) {
       s.heads = heads;
@@ -282,11 +338,6 @@ std::vector<Case> fault_checks() {
               s.softcap = 30;
               s.alibi = s.sinks = true;
             }),
-      named("bad_index_data", Sequences(9, {20, 2}),
-            [](Setup& s) {
-              s.spoil = spoil_indices;
-              s.kv_heads = 1;
-            }),
       named("same_bits_20_times", {{330, 1}}, [](Setup& s) { s.heads = s.kv_heads = 1; }, {1, 20}),
       named("threads_and_streams", {{20, 2}}, nullptr, {8, 1}),
   };
@@ -307,6 +358,16 @@ std::vector<Case> full_checks() {
                     use_model(s, "nhd");
                     s.pages = 131072 + 4;
                   })),
+      // The false hint keeps the keys from being split, so that one accumulator takes them all.
+      large(named("values_of_one_sign", {{131072, 2}},
+                  [](Setup& s) {
+                    s.heads = 1;
+                    s.kv_heads = 1;
+                    s.one_sign = s.gives_bounds = true;
+                    s.false_bounds = {0, 1};
+                    s.scale = 0.01;
+                    s.value = [](const Element& e) { return e.tensor == 'v' ? uniform_of(e.value) : e.value; };
+                  })),
       large(named("pipeline_races", Sequences(6, {700, 60}), [](Setup& s) { use_model(s, "split"); }, {2, race_runs})),
       large(named("decode_races", {{5000, 1}}, [](Setup& s) { use_model(s, "nhd"); }, {2, race_runs})),
   };
@@ -322,7 +383,7 @@ std::vector<Case> full_checks() {
 Family paged_attention_family() {
   Family family;
   std::vector<Case>& cases = family.cases;
-  for (const auto& more : {fault_checks(), shape_checks(), full_checks()})
+  for (const auto& more : {fault_checks(), index_checks(), shape_checks(), full_checks()})
     cases.insert(cases.end(), more.begin(), more.end());
   for (int seed = 0; seed < 12; ++seed) cases.push_back(random_case(seed));
   for (const std::string layout : {"nhd", "split"}) {

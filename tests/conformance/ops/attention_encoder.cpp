@@ -19,7 +19,8 @@ struct Setup {
   double climb = 0;  // Of the keys' first element, every 50 tokens. The queries' runs from -1 to 3.
 
   i64 batch() const { return static_cast<i64>(lens.size()); }
-  i64 live(i64 b) const { return std::clamp<i64>(lens[b], 0, length); }
+  bool is_bad(i64 b) const { return lens[b] < 0 || lens[b] > length; }
+  i64 live(i64 b) const { return is_bad(b) ? 0 : lens[b]; }
   i64 first_key(i64 token) const { return window > 0 ? std::max<i64>(token - window, 0) : 0; }
   i64 end_key(i64 b, i64 token) const { return window > 0 ? std::min(token + window + 1, live(b)) : live(b); }
 
@@ -40,6 +41,9 @@ struct Setup {
       }
       head.attend(out, nullptr);
     });
+    for (i64 b = 0; b < batch(); ++b) {
+      if (is_bad(b)) std::fill_n(&out.value[b * elements / batch()], elements / batch(), NAN);
+    }
     Expectations expected;
     expected["out"] = std::move(out);
     return expected;
@@ -65,6 +69,9 @@ struct Setup {
                      Operand::input("lens", Array::generate(DType::i32, {batch()},
                                                             [&](i64 b) { return static_cast<double>(lens[b]); })),
                      Operand::output("out", half, {batch(), length, width}, place({batch(), length, width}))};
+    for (i64 b = batch() - 1; b >= 0; --b) {
+      if (is_bad(b)) made.bad_index = fmt::format("lens[{}] is {}", b, lens[b]);
+    }
     made.attributes = {{"window", std::to_string(window)}};
     made.reference = [setup = *this, qkv] { return setup.reference(qkv); };
     return made;
@@ -135,7 +142,7 @@ Family encoder_attention_family() {
       named("narrow_window", {{200}, 210, 1, 128, 9, DType::f16}),
       named("windows_skip_blocks", {{397, 129}, 400, 1, 64, 70}),
       named("window_of_one", {{64, 193}, 193, 1, 64, 1, DType::f16}),
-      named("lengths_out_of_range", {{-3, 2147483647, 10}, 9}),
+      named("lengths_out_of_range", {{-3, 2147483647, 70, 131}, 130, 1}),
       named("no_tokens", {{0}, 0}),
       named("threads_and_streams", small, {8, 1}),
       named("70000_sequences", {std::vector<i64>(70000, 2), 3, 1, 8}, {}, Suite::full),

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "tests/conformance/ops/attention_reference.hpp"
 #include "tests/conformance/ops/cache_shape.hpp"
+#include "tests/conformance/product.hpp"
 #include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
@@ -18,6 +19,7 @@ struct PagedData {
   PagedSetup s;
   CacheShape cache;
   Array q, k, v, k_cache, v_cache, table, q_start, seq_len, ctx_len, slopes, sinks;
+  std::vector<i64> starts;  // q_start before it is spoiled.
 
   explicit PagedData(PagedSetup setup);
 
@@ -32,17 +34,26 @@ struct PagedData {
     return (page >= 0 && page < cache.pages ? page : cache.pages - 1) * s.page + position % s.page;
   }
 
-  /// A sequence whose lengths were spoiled is skipped.
+  /// Whether its lengths are as they were made.
   bool is_sound(i64 b) const {
     const PagedSetup::Lengths& own = s.sequences[b];
-    return at(ctx_len, b) == own.prefix && at(seq_len, b) == own.prefix + own.tokens && at(q_start, b) >= 0 &&
-           at(q_start, b) + own.tokens <= s.rows;
+    return at(ctx_len, b) == own.prefix && at(seq_len, b) == own.prefix + own.tokens && at(q_start, b) == starts[b];
+  }
+
+  /// Whether the token at `position` sees a page that the cache lacks.
+  bool sees_bad_page(i64 b, i64 position) const {
+    for (i64 key = first_seen(position); key < std::min(position + 1, cached(b)); ++key) {
+      const i64 page = at(table, b * s.table_width + key / s.page);
+      if (page < 0 || page >= cache.pages) return true;
+    }
+    return false;
   }
 
   void deal_pages();
   void draw(char tensor, i64 b, i64 position) const;
   void read(bool values, i64 b, i64 position, i64 head, double* vector) const;
   Array first_contents(DType dtype, const Dims& shape) const;
+  void expect_nans(Expected& expected) const;
   Expectations reference() const;
 };
 
@@ -51,7 +62,7 @@ PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
     return Array::generate(DType::i32, {batch()}, [&](i64 b) { return static_cast<double>(value(s.sequences[b], b)); });
   };
   // Later sequences take earlier rows.
-  std::vector<i64> starts(batch());
+  starts.resize(batch());
   i64 rows = 0;
   for (i64 b = batch() - 1; b >= 0; --b) {
     starts[b] = rows + s.gap;
@@ -103,7 +114,7 @@ void PagedData::deal_pages() {
   const auto used = static_cast<i64>(entries.size());
   for (i64 i = used - 1; i > 0; --i) std::swap(entries[i], entries[dice.between(0, i)]);
   // The last page is dead.
-  cache = {s.layout, s.fp8 ? DType::fp8 : s.half, std::max(s.pages, used + 1), s.page, s.kv_heads, s.head_size};
+  cache = {s.layout, s.fp8 ? s.fp8_type : s.half, std::max(s.pages, used + 1), s.page, s.kv_heads, s.head_size};
   for (i64 i = 0; i < used; ++i) table.set(entries[i], static_cast<double>(cache.pages - 2 - i));
   for (i64 b = 1; s.shares_first_page && b < batch(); ++b) table.set(b * s.table_width, table.get(0));
 }
@@ -140,14 +151,34 @@ void PagedData::read(bool values, i64 b, i64 position, i64 head, double* vector)
   for (i64 d = 0; s.fp8 && d < s.head_size; ++d) vector[d] *= values ? fp8_v_scale : fp8_k_scale;
 }
 
-/// Poison in the rows of sequences, and a mark in the others.
+/// Poison in the rows that must hold numbers, and a mark in the others.
 Array PagedData::first_contents(DType dtype, const Dims& shape) const {
   Array array = Array::filled(dtype, shape, untouched);
   const std::size_t row_bytes = array.bytes() / std::max<i64>(s.rows, 1);
   for (i64 b = 0; b < batch(); ++b) {
-    if (is_sound(b)) std::memset(array.data() + at(q_start, b) * row_bytes, 0xff, s.sequences[b].tokens * row_bytes);
+    if (!s.spoil) std::memset(array.data() + starts[b] * row_bytes, 0xff, s.sequences[b].tokens * row_bytes);
   }
   return array;
+}
+
+/// A row must be NaN if its token sees a bad page, or if it is a spoiled sequence's by both its old and its new
+/// q_start. Any other row of a sequence with a bad page may be, as may those that no sound sequence has.
+void PagedData::expect_nans(Expected& expected) const {
+  const auto width = static_cast<i64>(expected.value.size()) / s.rows;
+  bool has_bad_lengths = false;
+  for (i64 b = 0; b < batch(); ++b) has_bad_lengths |= !is_sound(b);
+  expected.may_be_nan.assign(expected.value.size(), has_bad_lengths);
+  for (i64 b = 0; b < batch(); ++b) {
+    const auto [prefix, tokens] = s.sequences[b];
+    bool has_bad_page = false;
+    for (i64 i = 0; i < tokens; ++i) {
+      const i64 claimed = starts[b] + i - at(q_start, b);
+      const bool is_nan = is_sound(b) ? sees_bad_page(b, prefix + i) : claimed >= 0 && claimed < tokens;
+      if (is_nan) std::fill_n(&expected.value[(starts[b] + i) * width], width, NAN);
+      has_bad_page |= is_nan;
+    }
+    if (is_sound(b)) std::fill_n(expected.may_be_nan.begin() + starts[b] * width, tokens * width, has_bad_page);
+  }
 }
 
 Expectations PagedData::reference() const {
@@ -186,6 +217,11 @@ Expectations PagedData::reference() const {
     }
     head.attend(out, s.lse ? &lse : nullptr);
   });
+  if (s.one_sign) allow_for_one_sign(out, s.sequences[0].prefix + s.sequences[0].tokens);
+  if (s.spoil) {
+    expect_nans(out);
+    expect_nans(lse);
+  }
   if (sampled) {
     const i64 width = s.heads * s.head_size;
     for (std::size_t i = 0; i < out.value.size(); ++i)
@@ -238,9 +274,11 @@ Problem PagedSetup::problem() const {
   if (gives_bounds) {
     Lengths most{0, 0};
     for (const Lengths& own : sequences) most = {std::max(most.prefix, own.prefix), std::max(most.tokens, own.tokens)};
+    most = false_bounds.value_or(most);
     set("max_q_len", most.tokens);
     set("max_seq_len", most.prefix + most.tokens);
   }
+  made.bad_index = bad_index;
   made.reference = [data] { return data->reference(); };
   return made;
 }

@@ -25,7 +25,10 @@ struct PagedSetup {
   i64 heads = 4, kv_heads = 2, head_size = 64, page = 16;
   bool new_keys = true;  // Whether they come in k and v.
   bool fp8 = false, alibi = false, sinks = false, lse = true;
-  bool gives_bounds = false;  // max_q_len and max_seq_len.
+  DType fp8_type = DType::fp8;
+  bool gives_bounds = false;            // max_q_len and max_seq_len.
+  std::optional<Lengths> false_bounds;  // What those are made from, in place of the true lengths.
+  bool one_sign = false;                // Whether no element of v is negative.
   bool shares_first_page = false;
   i64 window = 0;
   double softcap = 0;
@@ -39,6 +42,7 @@ struct PagedSetup {
   std::function<double(const Element&)> value;
   /// Changes the indices once the data is made: block_table, q_start, seq_len and ctx_len.
   std::function<void(const std::string& name, const Array& indices)> spoil;
+  std::string bad_index;  // How the first of those is named.
 
   Problem problem() const;
   Work work() const;

@@ -1,4 +1,5 @@
 #include <anywarp/fp8_gemm.hpp>
+#include <cmath>
 
 #include "core/fail.hpp"
 #include "tests/conformance/ops/fp8_gemm_problem.hpp"
@@ -89,6 +90,23 @@ void zero_blocks(Data& data) {
   data.b = zeros(data.b.q, 128);
 }
 
+void drop_signs(Data& data) {
+  for (const Array& bytes : {data.a.q, data.b.q}) {
+    for (i64 i = 0; i < bytes.elements(); ++i) bytes.data()[i] &= 0x7f;
+  }
+  data.one_sign = true;
+  data.out_type = DType::f32;
+}
+
+/// Each block of K starts with one product that is 2^`gap` times the others, which an MMA may then drop whole.
+Change small_after_large(int gap) {
+  return [=](Data& data) {
+    for (i64 i = 0; i < data.a.q.elements(); ++i) data.a.q.set(i, i % 128 == 0 ? 256 : 1.875);
+    for (i64 i = 0; i < data.b.q.elements(); ++i) data.b.q.set(i, std::ldexp(1, i % 128 == 0 ? 8 : 16 - gap));
+    drop_signs(data);
+  };
+}
+
 Case random_case(Fp8Form form, int seed) {
   const auto make = [=] {
     Dice dice(seed * 3 + static_cast<int>(form));
@@ -141,6 +159,9 @@ Family fp8_gemm_family() {
   std::vector<Case> cases{
       named("graph_capture_and_nan", dense, small, nullptr, {0, 0, true, making(dense, small, plant_nan)}),
       named("same_bits_20_times", dense, {1, 3, 8, 512}, nullptr, {1, 20}),
+      named("one_sign", dense, {1, 2, 8, 2048}, drop_signs),
+      large(named("one_sign.k16384", dense, {1, 130, 264, 16384}, drop_signs)),
+      named("small_terms_after_a_large_one", dense, {1, 2, 8, 256}, small_after_large(14)),
       named("blocks_of_zeros", dense, small, zero_blocks),
       named("every_byte.a", dense, {1, 256, 1, 16}, [](Data& data) { every_byte(data, true, DType::fp8); }),
       named("every_byte.b", dense, {1, 1, 256, 16}, [](Data& data) { every_byte(data, false, DType::fp8); }),
@@ -212,6 +233,7 @@ Family fp8_gemm_masked_family() {
             {0, 0, true, making(masked, small, with_indices({0, 1, 3, 8}))}),
       named("all_empty", masked, small, with_indices({0, 0, 0, 0})),
       named("counts_out_of_range", masked, small, with_indices({9, -1, INT32_MAX, INT32_MIN})),
+      named("one_count_out_of_range", masked, small, with_indices({8, 3, 9, 0})),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
       large(named("uneven_groups", masked, {70, 300, 264, 272}, with_indices(uneven))),
       large(named("70000_groups", masked, {70000, 2, 8, 16})),

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/fail.hpp"
 #include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
@@ -82,9 +83,16 @@ Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& 
     const i64 group = data.group_of(rows[first]);
     std::vector<i64> run;
     for (; end < rows.size() && data.group_of(rows[end]) == group; ++end) run.push_back(rows[end]);
+    for (std::size_t i = first; i < end; ++i) {
+      if (data.has_bad_index(rows[i])) std::fill_n(out.value.data() + i * width, width, NAN);
+    }
     if (group < 0) continue;
-    const Expected part = reference_product(picked(a, run, 0), picked(b, columns, group * data.size.n), data.size.k,
-                                            with_slack ? allowance : nullptr);
+    Expected part = reference_product(picked(a, run, 0), picked(b, columns, group * data.size.n), data.size.k,
+                                      with_slack ? allowance : nullptr);
+    if (data.one_sign) {
+      allow_for_one_sign(part, data.size.k);
+      allow_for_one_sign(part, std::min<i64>(data.size.k, 128), build().platform.fp8_accumulator_bits);
+    }
     std::copy(part.value.begin(), part.value.end(), out.value.data() + first * width);
     std::copy(part.slack.begin(), part.slack.end(), out.slack.data() + first * width);
   }
@@ -143,18 +151,29 @@ Dims Fp8GemmData::out_shape() const {
   return form == Fp8Form::masked ? Dims{size.groups, size.m, size.n} : Dims{size.m, size.n};
 }
 
+bool Fp8GemmData::has_bad_index(i64 row) const {
+  if (form == Fp8Form::masked) return indices[row / size.m] < 0 || indices[row / size.m] > size.m;
+  return form == Fp8Form::contiguous && indices[row] >= size.groups;
+}
+
 i64 Fp8GemmData::group_of(i64 row) const {
+  if (has_bad_index(row)) return -1;
   if (form == Fp8Form::masked) return row % size.m < indices[row / size.m] ? row / size.m : -1;
-  return form == Fp8Form::dense ? 0 : indices[row] < size.groups ? indices[row] : -1;
+  return form == Fp8Form::dense ? 0 : std::max(indices[row], -1);
 }
 
 Problem Fp8GemmData::problem() const {
+  Problem made;
   Operand out = Operand::output("out", out_type, out_shape(), out_place);
   Fp8Blocks tokens = a;
   const std::vector<double> nans(std::max(size.k, size.n), NAN);
   const std::vector<double> untouched(size.n, untouched_value);
   for (i64 row = 0, rows = RowSource::of(a.q).rows; row < rows; ++row) {
     if (group_of(row) >= 0) continue;
+    if (has_bad_index(row) && made.bad_index.empty()) {
+      made.bad_index =
+          form == Fp8Form::masked ? fmt::format("masked_m[{}] is", row / size.m) : fmt::format("m_indices[{}] is", row);
+    }
     if (!out.values.present()) {
       tokens = {a.q.clone(), a.scale.clone()};
       out.values = Array::filled(out_type, out.shape, NAN);
@@ -164,7 +183,6 @@ Problem Fp8GemmData::problem() const {
     out.values.write(row * size.n, size.n, untouched.data());
   }
 
-  Problem made;
   made.operands = {Operand::input("a", tokens.q, a_place), Operand::input("a_scale", tokens.scale, a_scale_place),
                    Operand::input("b", b.q, b_place), Operand::input("b_scale", b.scale, b_scale_place), out};
   if (form != Fp8Form::dense) {

@@ -18,6 +18,7 @@ struct Fp8GemmData {
   Fp8Blocks a, b;
   std::vector<int> indices;  // m_indices or masked_m.
   std::vector<std::pair<std::string, std::string>> attributes;
+  bool one_sign = false;  // Whether no element of a or b is negative.
   DType out_type = DType::bf16;
   Placement a_place, a_scale_place, b_place, b_scale_place, out_place;
   /// The values before they were quantised, for the benchmark's measure.
@@ -28,8 +29,9 @@ struct Fp8GemmData {
   static Fp8GemmData normal(Fp8Form form, Fp8Size size, std::uint64_t seed, bool varied = true);
 
   Dims out_shape() const;
-  /// Of a row counted through all batches; negative if it is dead.
+  /// Of a row counted through all batches; negative if it is dead, or its index is bad.
   i64 group_of(i64 row) const;
+  bool has_bad_index(i64 row) const;
 
   /// Dead rows of a and a_scale are filled with NaN, and those of the output with a value that must stay.
   Problem problem() const;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <anywarp/kv_append.hpp>
 #include <cmath>
 #include <numeric>
@@ -18,7 +19,7 @@ struct Setup {
 
   Problem problem() const {
     const auto tokens = static_cast<i64>(slots.size());
-    const std::array<float, 2> scales = cache.dtype == DType::fp8 ? std::array{0.3F, 1.7F} : std::array{1.0F, 1.0F};
+    const std::array<float, 2> scales = size_of(cache.dtype) == 1 ? std::array{0.3F, 1.7F} : std::array{1.0F, 1.0F};
     Problem made;
     Dice dice(tokens);
     for (const bool values : {false, true}) {
@@ -33,6 +34,9 @@ struct Setup {
     }
     made.operands.push_back(Operand::input(
         "slots", Array::generate(DType::i32, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
+    const auto bad =
+        std::find_if(slots.begin(), slots.end(), [&](i64 slot) { return slot >= cache.pages * cache.page; });
+    if (bad != slots.end()) made.bad_index = fmt::format("slots[{}] is {}", bad - slots.begin(), *bad);
     made.attributes.emplace_back("layout", cache.layout);
     made.reference = [setup = *this, operands = made.operands, scales] {
       return Expectations{{"k_cache", setup.appended(false, operands[0].values, operands[1].values, scales[0])},
@@ -108,6 +112,8 @@ Family kv_append_family() {
                return at({47, -1}).problem();
              }}),
       named("slots_out_of_range", at({-1, 48, 5, 2147483647, -2147483648})),
+      named("fnuz_cache.saturating", {{"split", DType::fp8_fnuz, 2, 4, 2, 128}, DType::f16, {1, 6, 3}, 0, 100}),
+      named("fnuz_cache.subnormal", {{"nhd", DType::fp8_fnuz, 2, 4, 2, 128}, DType::bf16, {1, 6, 3}, 0, 0.003}),
       named("no_tokens", at({})),
       named("threads_and_streams", at({3, 20}), {8, 1}),
       named("70000_tokens", filling("hnd", 70000, 1, 8), {}, Suite::full),

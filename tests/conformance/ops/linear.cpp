@@ -27,6 +27,7 @@ struct Setup {
   bool wide_output = true;  // f32, whose rounding hides nothing.
   i64 grain = 0;            // Above 0: random strides, in multiples of this.
   std::function<double(char tensor, i64 row, i64 column, double drawn)> value;
+  bool one_sign = false;  // Whether `value` is never negative.
 
   i64 weight_rows() const { return gated ? 2 * n : n; }
   double flops() const { return 2 * static_cast<double>(m * weight_rows()) * static_cast<double>(k); }
@@ -41,6 +42,7 @@ struct Setup {
   Expected products(const RowSource& x, const Array& w) const {
     const std::function<double(double)> allowance = half_allowance(half);
     Expected sums = reference_product(x, RowSource::of(w), k, allowance);
+    if (one_sign) allow_for_one_sign(sums, k);
     if (!build().platform.flushes_subnormals) return sums;
     const RowSource lost{weight_rows(), [&](i64 row, double* values) {
                            w.read(row * k, k, values);
@@ -159,6 +161,14 @@ std::vector<Case> checks(bool gated) {
     });
     return named(name, small, {0, 0, captured, [=] { return then.problem(); }});
   };
+  const auto one_sign = [&](DType half, i64 m, i64 n, i64 k, const decltype(Setup::value)& value) {
+    Setup setup = valued({gated, half, m, n, k, "none"}, value);
+    setup.one_sign = true;
+    return setup;
+  };
+  const auto uniform = [](char tensor, i64 /*row*/, i64 /*column*/, double drawn) {
+    return tensor == 'x' ? uniform_of(drawn) : std::fmod(1e4 * std::abs(drawn), 1);
+  };
   std::vector<Case> cases{
       // First, so that its capture holds the process's first launch of each variant.
       planting("first_call_in_graph", -2, true),
@@ -173,6 +183,16 @@ std::vector<Case> checks(bool gated) {
                                                     [](char tensor, i64 /*row*/, i64 /*column*/, double /*drawn*/) {
                                                       return tensor == 'x' ? 8 : -127;
                                                     })),
+      named("one_sign", one_sign(f16, 2, 8, 1024, uniform)),
+      named("one_sign.k16384.f16", one_sign(f16, 130, 136, 16384, uniform), {}, Suite::full),
+      named("one_sign.k16384.bf16", one_sign(bf16, 3, 136, 16384, uniform), {}, Suite::full),
+      // Hopper drops each term whole, which is as near the bound as it comes.
+      named("small_terms_after_a_large_one",
+            one_sign(bf16, 2, 8, 16384,
+                     [](char tensor, i64 /*row*/, i64 column, double /*drawn*/) {
+                       return tensor == 'w' || column == 0 ? 1 : 0x1.fep-26;
+                     }),
+            {}, Suite::full),
       named("same_bits_20_times", {gated, f16, 2, 9, 80}, {1, 20}),
       named("threads_and_streams", {gated, f16, 2, 9, 80}, {8, 1}),
       sized({gated, f16, 0, 8, 8}),

@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "tests/conformance/ops/quant_gemm_problem.hpp"
+#include "tests/conformance/product.hpp"
 #include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
@@ -64,6 +65,16 @@ Problem every_byte(DType half) {
   return data.problem();
 }
 
+/// With signed weights the terms have both signs, and the usual bound holds.
+Problem positive_tokens(DType half, i64 m, i64 n, i64 k, bool positive_weights) {
+  Data data = Data::random(half, m, n, k, 10);
+  for (i64 i = 0; i < m * k; ++i) data.x.set(i, uniform_of(data.x.get(i)));
+  for (i64 i = 0; positive_weights && i < n * k; ++i) data.w.data()[i] &= 0x7f;
+  data.one_sign = positive_weights;
+  data.out_type = f32;
+  return data.problem();
+}
+
 Problem placed(const std::function<void(Data&)>& place) {
   Data data = Data::random(f16, 5, 38, 288, 4);
   place(data);
@@ -111,6 +122,7 @@ std::vector<Case> quick_checks() {
       named("narrowed_after_the_scale", [] { return constant(f16, 1024, 8, 127, 1.0 / 128); }),
       named("bf16_keeps_its_range", [] { return constant(bf16, 1, 131072, 1, 1.0 / 1024); }),
       named("bf16_wide_range", wide_range),
+      named("one_sign", [] { return positive_tokens(f16, 2, 8, 1024, true); }),
       named("every_byte.f16", [] { return every_byte(f16); }),
       named("every_byte.bf16", [] { return every_byte(bf16); }),
       named("pointers_offset_by_one",
@@ -155,6 +167,13 @@ std::vector<Case> full_checks() {
           "weights_past_2_to_the_31", [] { return Data::random(bf16, 1, 140000, 16384, 9).problem(); }, Suite::full),
       named("pipeline_races", many_tiles, Suite::full, {2, race_runs}),
   };
+  for (const i64 m : {3, 130}) {
+    for (const bool one_sign : {false, true}) {
+      cases.push_back(named(
+          fmt::format("{}.m{}.k16384", one_sign ? "one_sign" : "positive_tokens", m),
+          [=] { return positive_tokens(f16, m, 136, 16384, one_sign); }, Suite::full));
+    }
+  }
   for (int seed = 8; seed < 60; ++seed) {
     cases.push_back(random_case(seed));
     cases.back().suite = Suite::full;

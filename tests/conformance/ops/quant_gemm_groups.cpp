@@ -21,6 +21,7 @@ struct Setup {
   DType scale_type = f32, out_type = f32;
   i64 grain = 0;  // Above 0: random strides, in multiples of this.
   double (*token)(i64 index, double drawn) = nullptr;
+  bool one_sign = false;  // Zeros of 0 and positive scales, for tokens that are never negative.
 
   i64 groups() const { return group_size > 0 ? (k + group_size - 1) / group_size : 1; }
 
@@ -36,7 +37,8 @@ struct Setup {
     for (i64 i = 0; token != nullptr && i < m * k; ++i) x.set(i, token(i, x.get(i)));
     const Array w = bytes(bits == 4 ? DType::u8 : DType::i8, {n, k * bits / 8}, 255);
     const Array scale = normal_array(scale_type, by_group, 2, 0.01);
-    const Array zero = bits == 4 && zeros ? bytes(DType::u8, by_group, 16) : Array();
+    const Array zero = bits == 4 && zeros ? bytes(DType::u8, by_group, one_sign ? 0 : 16) : Array();
+    for (i64 i = 0; one_sign && i < scale.elements(); ++i) scale.set(i, std::abs(scale.get(i)));
     const Array biases = bias ? normal_array(half, {n}, 3, 1) : Array();
 
     const auto place = [&](const Dims& shape) {
@@ -62,6 +64,7 @@ struct Setup {
         }
       };
       Expected out = reference_product(RowSource::of(x), {s.n, dequantise}, s.k, half_allowance(s.half));
+      if (s.one_sign) allow_for_one_sign(out, s.k);
       for (i64 i = 0; s.bias && i < s.m * s.n; ++i) {
         out.value[i] += biases.get(i % s.n);
         out.slack[i] += static_cast<float>(f32_sum_tolerance * std::abs(biases.get(i % s.n)));
@@ -135,6 +138,15 @@ std::vector<Case> grouped_quant_gemm_cases() {
       sized({f16, 70000, 24, 48}, Suite::full),
       nibble_benchmark(1, 4096, 1024, Suite::quick),
   };
+  for (const i64 group_size : {0, 128}) {
+    for (const bool one_sign : {false, true}) {
+      Setup s{f16, 3, 136, 16384, 4, group_size};
+      s.token = [](i64 /*index*/, double drawn) { return uniform_of(drawn); };
+      s.one_sign = one_sign;
+      cases.push_back(
+          named(fmt::format("int4.{}.g{}", one_sign ? "one_sign" : "positive_tokens", group_size), s, {}, Suite::full));
+    }
+  }
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(seed));
   for (const i64 n : {4096, 14336}) {
     for (const i64 m : {1, 16}) cases.push_back(nibble_benchmark(m, n, 4096, Suite::full));

@@ -13,6 +13,7 @@ Expectations reference(const QuantGemmData& data) {
   const i64 n = data.w.shape()[0];
   Expected out = reference_product(RowSource::of(data.x), RowSource::of(data.w), data.x.shape()[1],
                                    half_allowance(data.x.dtype()));
+  if (data.one_sign) allow_for_one_sign(out, data.x.shape()[1]);
   std::vector<double> scale(n);
   std::vector<double> bias(n);
   data.scale.read(0, n, scale.data());

@@ -8,6 +8,7 @@ namespace anywarp::conformance {
 
 struct QuantGemmData {
   Array x, w, scale, bias;
+  bool one_sign = false;  // Whether no element of x or w is negative.
   DType out_type = DType::f32;
   Placement x_place, w_place, scale_place, out_place;
 

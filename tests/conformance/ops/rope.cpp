@@ -17,18 +17,20 @@ struct Setup {
   i64 grain = 0;  // Above 0: random strides, in multiples of this. Otherwise those of a packed qkv.
   i64 nan_at = -1;
 
+  bool in_table(i64 row) const { return row >= 0 && row < table_rows; }
+
   Expected turned(const Array& given, const Array& cos, const Array& sin) const {
     Expected out{std::vector<double>(given.elements()), std::vector<float>(given.elements())};
     given.read(0, given.elements(), out.value.data());
     const i64 pairs = rotated / 2;
     for (i64 vector = 0; vector < tokens * given.shape()[1]; ++vector) {
       const i64 token = vector / given.shape()[1];
-      const i64 row = positions.empty() ? token % table_rows : std::clamp<i64>(positions[token], 0, table_rows - 1);
+      const i64 row = positions.empty() ? token % table_rows : positions[token];
       for (i64 pair = 0; pair < pairs; ++pair) {
         const i64 left = vector * size + (interleaved ? 2 * pair : pair);
         const i64 right = left + (interleaved ? 1 : pairs);
-        const double c = cos.get(row * pairs + pair);
-        const double s = sin.get(row * pairs + pair);
+        const double c = in_table(row) ? cos.get(row * pairs + pair) : NAN;
+        const double s = in_table(row) ? sin.get(row * pairs + pair) : NAN;
         const auto set = [&](i64 at, double first, double second) {
           out.value[at] = first + second;
           out.slack[at] = static_cast<float>(f32_sum_tolerance * (std::abs(first) + std::abs(second)));
@@ -62,6 +64,8 @@ struct Setup {
                                                return static_cast<double>(positions[t]);
                                              })));
     }
+    const auto bad = std::find_if(positions.begin(), positions.end(), [&](i64 row) { return !in_table(row); });
+    if (bad != positions.end()) made.bad_index = fmt::format("positions[{}] is {}", bad - positions.begin(), *bad);
     made.attributes = {{"style", interleaved ? "interleaved" : "half"}};
     made.reference = [setup = *this, q, k, cos, sin] {
       return Expectations{{"q", setup.turned(q, cos, sin)}, {"k", setup.turned(k, cos, sin)}};
@@ -112,6 +116,7 @@ Family rope_family() {
              }}),
       named("nan_stays_in_its_pair", at({1, 2, 3}), {0, 0, false, [=] { return with_nan.problem(); }}),
       named("positions_out_of_range", at({-1, 9, 2147483647})),
+      named("one_position_past_the_table", {3, 2, 1, 14, 10, 9, true, {8, 9, 0}}),
       named("threads_and_streams", at({}), {8, 1}),
       named("no_tokens", {0, 2, 1, 32, 32, 9}),
       named("nothing_rotated", {3, 2, 1, 32, 0, 9}),

@@ -13,13 +13,14 @@ namespace anywarp {
 /// is s = scale · q·k, then softcap · tanh(s / softcap), then plus slope · (j - p). A sink is one more logit in the
 /// denominator. Slots and table entries that no token sees may hold anything, and rows of no sequence are untouched.
 ///
-/// The lengths are read on the device. A sequence whose lengths are out of range is skipped, and a page id is clamped;
-/// `validate` names either. A sequence may have 2^30 tokens. A plan takes any T and B up to the planned ones.
+/// The lengths are read on the device, and sequences may not share rows of q. A length or a live page id that is out of
+/// range is an error on the host. On a GPU the rows that depend on it become NaN, as may others of that sequence alone.
+/// A sequence may have 2^30 tokens. A plan takes any T and B up to the planned ones, and any hints.
 struct PagedAttention {
   Tensor q;             ///< [T, Hq, D], f16 or bf16. Hq is a multiple of Hkv, and D a multiple of 8 up to 256.
   Tensor k;             ///< Optional. [T, Hkv, D]: the new tokens. Without it they are already in the cache.
   Tensor v;             ///< With k.
-  Tensor k_cache;       ///< As `layout` says, in q's type or fp8.
+  Tensor k_cache;       ///< As `layout` says, in q's type, fp8 or fp8_fnuz.
   Tensor v_cache;       ///< In k_cache's type.
   Tensor block_table;   ///< [B, max pages], i32. Sequences may share pages.
   Tensor q_start;       ///< [B], i32: each sequence's first row of q.
@@ -36,8 +37,8 @@ struct PagedAttention {
   float softcap = 0;           ///< 0 for none.
   float k_scale = 1;           ///< Multiplies an fp8 cache's keys.
   float v_scale = 1;           ///< Multiplies its values.
-  int max_q_len = 0;           ///< No sequence has more new tokens; 0 for T. It may differ from the plan's.
-  int max_seq_len = 0;         ///< A hint for speed alone; 0 for all that the table holds. It may differ too.
+  int max_q_len = 0;           ///< A hint for speed alone: the most new tokens of a sequence; 0 for T.
+  int max_seq_len = 0;         ///< Another: the largest seq_len; 0 for all that the table holds.
 
   static const detail::Operation& operation();
 };

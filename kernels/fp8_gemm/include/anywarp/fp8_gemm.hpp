@@ -25,8 +25,8 @@ struct Fp8Gemm {
 };
 
 /// Each row has its own group's weights. A group is one unbroken run of rows, of any size, and groups come in any
-/// order. A row with a negative index is padding: its input is dead and its output untouched. So is one whose index
-/// is G or more, which `validate` refuses.
+/// order. A row with a negative index is padding: its input is dead and its output untouched. An index of G or more
+/// is an error on the host, and on a GPU makes its row NaN.
 struct Fp8GemmContiguous {
   Tensor a;           ///< [M, K], fp8.
   Tensor a_scale;     ///< [M, ⌈K/128⌉].
@@ -39,8 +39,8 @@ struct Fp8GemmContiguous {
   static const detail::Operation& operation();
 };
 
-/// Group g has masked_m[g] live rows; the others are dead and untouched. A count outside 0 to M, which `validate`
-/// refuses, acts as the nearer of those.
+/// Group g has masked_m[g] live rows; the others are dead and untouched. A count outside 0 to M is an error on
+/// the host, and on a GPU makes all the group's rows NaN.
 struct Fp8GemmMasked {
   Tensor a;            ///< [G, M, K], fp8.
   Tensor a_scale;      ///< [G, M, ⌈K/128⌉].

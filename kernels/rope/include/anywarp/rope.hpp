@@ -8,8 +8,8 @@ namespace anywarp {
 enum class RopeStyle : int { half, interleaved };
 
 /// Rotates q and k in place: a pair (a, b) becomes (a·cos - b·sin, b·cos + a·sin). Elements from R on are untouched.
-/// q and k may be views into one packed tensor. A position outside the table is clamped, and `validate` names it.
-/// A plan takes any T up to the planned one.
+/// q and k may be views into one packed tensor. A position outside the table is an error on the host, and on a GPU
+/// makes that token's pairs NaN. A plan takes any T up to the planned one.
 struct Rope {
   Tensor q;          ///< Updated. [T, Hq, D], f16 or bf16.
   Tensor k;          ///< Updated. [T, Hk, D], in q's type.
