@@ -1,4 +1,4 @@
-# What all targets share. Nothing here depends on the GPU platform, so ccache shares the host code between builds.
+# What all targets share. Nothing here depends on which GPU it is for, so ccache shares the host code between builds.
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -32,8 +32,8 @@ target_link_libraries(anywarp_settings INTERFACE fmt::fmt Threads::Threads)
 target_compile_options(anywarp_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<BOOL:${ANYWARP_WERROR}>:-Werror>>")
 
-if(ANYWARP_BACKEND STREQUAL "host" AND ANYWARP_MARCH_NATIVE)
-  # For every file, since Eigen's alignment must agree across a program.
+if(ANYWARP_TOOLCHAIN MATCHES "^(none|emulator)$" AND ANYWARP_MARCH_NATIVE)
+  # For every file, since Eigen's alignment must agree across a program. The emulators then share the CPU's host code.
   target_compile_options(anywarp_settings INTERFACE -march=native)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
     target_compile_options(anywarp_settings INTERFACE -mprefer-vector-width=512)

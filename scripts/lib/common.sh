@@ -9,6 +9,24 @@ gpu_platforms=(hopper ampere volta cdna2 cdna3 bi-v100)
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
+# stage NAME COMMAND...: runs it. The script ends with a table of its stages' times, also when one fails.
+stage_names=() stage_starts=()
+stage() {
+  trap print_stage_times EXIT
+  stage_names+=("$1") stage_starts+=("$SECONDS")
+  say "$1, after $SECONDS s"
+  "${@:2}"
+}
+
+print_stage_times() {
+  local index
+  say "Seconds"
+  for index in "${!stage_names[@]}"; do
+    printf '%6d  %s\n' $((${stage_starts[index + 1]:-$SECONDS} - stage_starts[index])) "${stage_names[index]}"
+  done >&2
+  printf '%6d  in all\n' "$SECONDS" >&2
+}
+
 refuse() {
   printf '%s: %s\n' "$(basename "$0")" "$*" >&2
   exit 2
