@@ -59,6 +59,8 @@ template <class Kernel>
 void launch(const Space& space, i64 teams, const Kernel& kernel) {
   static_assert(Kernel::team_size * Kernel::vector_length <= 1024, "no GPU starts a larger team");
   static_assert(on_gpu || Kernel::team_size == 1, "a host team is one thread, as TeamShared assumes");
+  // Kokkos throws past these: on the host since 5.1, and on CUDA where its own share leaves this much of 48 KiB.
+  static_assert(Kernel::scratch_bytes <= (on_gpu ? 39 : 32) * KiB, "too much level-0 scratch; see TeamShared");
   if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
   const auto turn = lock_host();
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<Kernel::team_size * Kernel::vector_length>> policy(

@@ -29,7 +29,7 @@ struct GenericKernel {
     Denominator seen[side];
     float kept[side];  // What each row's sums are multiplied by before the next block's are added.
   };
-  static constexpr int scratch_bytes = sizeof(Scratch) + alignof(Scratch);
+  static constexpr int scratch_bytes = generic::TeamShared<Scratch>::scratch_bytes;
 
   Arguments a;
 
@@ -37,7 +37,8 @@ struct GenericKernel {
     const Problem& p = a.problem;
     const Unit unit = a.schedule.unit<PlainMemory, generic::OneLane>(p, team.league_rank());
     if (unit.rows == 0) return mark_bad_lengths<PlainMemory>(a, team.league_rank(), team.team_rank(), team_size);
-    auto& scratch = *static_cast<Scratch*>(team.team_shmem().get_shmem_aligned(sizeof(Scratch), alignof(Scratch)));
+    generic::TeamShared<Scratch> shared;
+    Scratch& scratch = shared.of(team);
     share(team, side, [&](int row) {
       scratch.queries[row] = row < unit.live_rows ? unit.query(p, row) : nullptr;
       scratch.seen[row] = {lowest_float, 0};
