@@ -6,6 +6,11 @@ endif()
 find_package(doctest 2.4 REQUIRED)
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
+if(ANYWARP_BACKEND STREQUAL "host") # These are the same in every build.
+  add_test(NAME toolchains COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/toolchains")
+  set_tests_properties(toolchains PROPERTIES ENVIRONMENT "CMAKE=${CMAKE_COMMAND}")
+endif()
+
 add_library(anywarp_test_settings INTERFACE)
 target_link_libraries(anywarp_test_settings INTERFACE anywarp_conformance doctest::doctest)
 
