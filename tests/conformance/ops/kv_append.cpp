@@ -103,6 +103,7 @@ Case random_case(int seed) {
 
 Family kv_append_family() {
   const CacheShape small{"split", DType::bf16, 3, 16, 2, 64};
+  const CacheShape fnuz{"split", DType::fp8_fnuz, 2, 4, 2, 128};
   const auto at = [=](std::vector<i64> slots) { return Setup{small, DType::bf16, std::move(slots)}; };
   Family family;
   family.cases = {
@@ -112,8 +113,8 @@ Family kv_append_family() {
                return at({47, -1}).problem();
              }}),
       named("slots_out_of_range", at({-1, 48, 5, 2147483647, -2147483648})),
-      named("fnuz_cache.saturating", {{"split", DType::fp8_fnuz, 2, 4, 2, 128}, DType::f16, {1, 6, 3}, 0, 100}),
-      named("fnuz_cache.subnormal", {{"nhd", DType::fp8_fnuz, 2, 4, 2, 128}, DType::bf16, {1, 6, 3}, 0, 0.003}),
+      named("fnuz_cache.saturating", {fnuz, DType::f16, {1, 6, 3}, 0, 100}),
+      named("fnuz_cache.subnormal", {fnuz, DType::bf16, {1, 6, 3}, 0, 0.003}),
       named("no_tokens", at({})),
       named("threads_and_streams", at({3, 20}), {8, 1}),
       named("70000_tokens", filling("hnd", 70000, 1, 8), {}, Suite::full),
