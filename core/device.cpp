@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <thread>
 
 #include "core/fail.hpp"
+#include "core/locks.hpp"
 #include "core/runtime.hpp"
 
 namespace anywarp {
@@ -85,13 +85,12 @@ std::string mismatch(const Build& build, const DeviceInfo& found) {
 }
 
 const DeviceInfo& usable_device(Device device) {
+  const auto lock = take(Lock::devices);
   if (!device.is_gpu()) {
     static const DeviceInfo host = probe_host();
     return host;
   }
-  static std::mutex mutex;
   static std::map<int, DeviceInfo> gpus;
-  const std::lock_guard lock(mutex);
   auto known = gpus.find(device.index);
   if (known == gpus.end()) known = gpus.emplace(device.index, probe_usable_gpu(device.index)).first;
   return known->second;

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <mutex>
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/locks.hpp"
 #include "core/rules.hpp"
 
 namespace anywarp {
@@ -33,19 +33,18 @@ bool suits(const Variant& variant, const void* op, Device device) {
   return !variant.suits || variant.suits(OpRef{op}, usable_device(device));
 }
 
-/// Says so once for each.
+/// Says so once for each. The caller holds `Lock::rules`.
 void notice_retired(const Operation& operation, const Rules& rules, const Rule& rule) {
-  static std::mutex mutex;
   static std::set<std::string> given;
   const std::string notice =
       fmt::format("anywarp: {}: {} has a rule for {}, which this build lacks; using the default\n", operation.name,
                   rules.source(), rule.variant);
-  const std::lock_guard lock(mutex);
   if (given.insert(notice).second) std::fputs(notice.c_str(), stderr);
 }
 
 /// Null if no rule covers the problem, or if its variant cannot take it.
 const Variant* ruled_variant(const Operation& operation, const void* op, Device device, const PlanOptions& options) {
+  const auto lock = take(Lock::rules);  // Also keeps a fork out of the first reading of the rules.
   const Rules& rules = Rules::in_force(options);
   // A GPU build's host tensors are none of what was tuned.
   const Rule* rule = device.kind == default_device().kind ? rules.find(operation, op, usable_device(device)) : nullptr;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
+#include "core/locks.hpp"
 #include "core/runtime.hpp"
 
 namespace anywarp {
@@ -48,8 +49,7 @@ std::shared_ptr<void> wrap_stream([[maybe_unused]] Device device, [[maybe_unused
 }  // namespace
 
 void start(Device device) {
-  static std::mutex mutex;
-  const std::lock_guard<std::mutex> lock(mutex);
+  const auto lock = take(Lock::generic_start);
   if (Kokkos::is_initialized()) return;
   initialize(device);
   finalize_at_exit();
@@ -63,10 +63,7 @@ const Space& space_of(const Stream& stream) {
   return *static_cast<const Space*>(instance);
 }
 
-std::unique_lock<std::mutex> lock_host() {
-  static std::mutex mutex;
-  return on_gpu ? std::unique_lock<std::mutex>() : std::unique_lock<std::mutex>(mutex);
-}
+std::unique_lock<std::mutex> lock_host() { return on_gpu ? std::unique_lock<std::mutex>() : take(Lock::host_launch); }
 
 }  // namespace generic
 
