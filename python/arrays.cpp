@@ -12,7 +12,8 @@
 namespace anywarp::python {
 namespace {
 
-nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+/// Null until the program has imported it.
+nb::handle imported(nb::handle name) { return PyDict_GetItem(PyImport_GetModuleDict(), name.ptr()); }
 
 /// PyTorch's tensors are read through its Exchange or else their attributes, since each export of a capsule takes
 /// microseconds. What is kept here is never released, so that nothing is left to do once the interpreter has gone.
@@ -23,7 +24,7 @@ class Torch {
     static const Torch* torch = nullptr;
     if (torch != nullptr) return torch;
     static const nb::handle name = interned("torch");
-    const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
+    const nb::handle module = imported(name);
     if (module.is_valid() && nb::hasattr(module, "Tensor")) torch = new Torch(module);
     return torch;
   }
@@ -61,6 +62,9 @@ class Torch {
   nb::handle allocator_for(const ForeignTensor& like) const {
     return exchange_ == nullptr ? Py_None : like.device_type == kDLCPU ? host_allocator_ : gpu_allocator_;
   }
+
+  /// That allocator takes no device, and uses PyTorch's current one, which the runtime's own need not be.
+  bool allocates_on(int gpu) const { return gpu < 0 || nb::cast<int>(current_gpu_()) == gpu; }
 
   ForeignTensor describe(nb::handle tensor, const char* operation, const char* name, Layout& kept) const {
     const nb::object dtype = tensor.attr(dtype_);
@@ -117,6 +121,7 @@ class Torch {
     host_allocator_ = nb::getattr(guards, "_empty_strided_cpu", nb::none()).release();
     gpu_allocator_ =
         build().platform.has_gpu() ? nb::getattr(guards, "_empty_strided_cuda", nb::none()).release() : Py_None;
+    current_gpu_ = nb::getattr(module.attr("_C"), "_cuda_getDevice", nb::none()).release();
     const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
     exchange_ = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
@@ -124,7 +129,7 @@ class Torch {
     if (exchange_ != nullptr && exchange_->view == nullptr) exchange_ = nullptr;
   }
 
-  nb::handle tensor_type_, parameter_type_, strided_, host_allocator_, gpu_allocator_;
+  nb::handle tensor_type_, parameter_type_, strided_, host_allocator_, gpu_allocator_, current_gpu_;
   int gpu_type_;
   const Exchange* exchange_ = nullptr;
   Type types_[8] = {{"bfloat16", kDLBfloat, 16},
@@ -154,16 +159,30 @@ const Torch* torch_of(nb::handle array) {
   return torch != nullptr && torch->owns(array) ? torch : nullptr;
 }
 
+bool is_cupy(nb::handle array) {
+  static const nb::handle name = interned("cupy");
+  const nb::handle cupy = imported(name);
+  if (!cupy.is_valid()) return false;
+  const nb::object type = nb::getattr(cupy, "ndarray", nb::none());
+  return !type.is_none() && nb::isinstance(array, type);
+}
+
+/// Unless told the consumer's stream, CuPy makes the default stream wait for its own, which ends a graph capture.
+nb::object export_from_cupy(nb::handle array, nb::handle first) {
+  return is_cupy(first) ? array.attr("__dlpack__")(nb::arg("stream") = -1)  // DLPack's word for no wait.
+                        : nb::module_::import_("anywarp._frameworks").attr("export_beside")(array, first);
+}
+
 }  // namespace
 
 std::string text_of(nb::handle value) { return nb::cast<std::string>(nb::str(value)); }
 
 Views::Views(const nb::tuple& arrays, const char* operation, const std::vector<const TensorParameter*>& parameters)
     : count_(parameters.size()) {
-  for (std::size_t i = 0; i < count_; ++i) describe(arrays[i], operation, parameters[i]->name, arrays_[i]);
+  for (std::size_t i = 0; i < count_; ++i) describe(arrays[i], arrays[0], operation, parameters[i]->name, arrays_[i]);
 }
 
-void Views::describe(nb::handle given, const char* operation, const char* name, Array& array) {
+void Views::describe(nb::handle given, nb::handle first, const char* operation, const char* name, Array& array) {
   array.present = !given.is_none();
   array.is_plain = false;
   if (!array.present) return;
@@ -174,7 +193,7 @@ void Views::describe(nb::handle given, const char* operation, const char* name, 
     return;
   }
   nb::ndarray<nb::ro>& own = held_.emplace_back();
-  if (!nb::try_cast(given, own, /*convert=*/false)) {
+  if (!nb::try_cast(is_cupy(given) ? export_from_cupy(given, first) : nb::borrow(given), own, /*convert=*/false)) {
     fail(
         "{}: {} is a {} that cannot be read in place; it must be a PyTorch, NumPy or CuPy array of a type that anywarp "
         "takes",
@@ -190,6 +209,8 @@ void Views::describe(nb::handle given, const char* operation, const char* name, 
                    own.shape_ptr(),
                    own.stride_ptr()};
 }
+
+bool Views::is_torch(nb::handle array) { return torch_of(array) != nullptr; }
 
 bool Views::is_plain(nb::handle array) {
   const Torch* torch = Torch::loaded();
@@ -221,12 +242,12 @@ void* Views::scratch(nb::handle array, Device device, std::size_t bytes, nb::han
   }
   slow_scratch_ = bytes_like(array, bytes);
   Array made{};
-  describe(slow_scratch_, "anywarp", "the workspace", made);
+  describe(slow_scratch_, array, "anywarp", "the workspace", made);
   return const_cast<void*>(made.foreign.data);
 }
 
 void Views::require_writable(nb::handle array, const char* operation, const char* name) {
-  if (array.is_none() || torch_of(array) != nullptr) return;
+  if (is_cupy(array)) return;  // It has no read-only arrays.
   nb::ndarray<> writable;
   if (!nb::try_cast(array, writable, /*convert=*/false))
     fail("{}: {} is read-only, and the operation writes it", operation, name);
@@ -239,13 +260,15 @@ std::optional<OutputRecipe> OutputRecipe::like(const Array& output, std::size_t 
   OutputRecipe recipe;
   recipe.place_ = place;
   recipe.allocator_ = torch.allocator_for(own);
-  if (recipe.allocator_.is_none()) return {};
+  recipe.gpu_ = own.device_type == kDLCPU ? -1 : own.device_id;
+  if (recipe.allocator_.is_none() || !torch.allocates_on(recipe.gpu_)) return {};
   recipe.arguments_ =
       nb::make_tuple(tuple_of(own.shape, own.rank), tuple_of(own.strides, own.rank), torch.dtype_of(own));
   return recipe;
 }
 
 nb::object OutputRecipe::make(void*& data) const {
+  if (!Torch::loaded()->allocates_on(gpu_)) return {};
   nb::object made = nb::steal(PyObject_Call(allocator_.ptr(), arguments_.ptr(), nullptr));
   ForeignTensor foreign{};
   if (!made.is_valid() || !Torch::loaded()->describe_quickly(made, foreign) || !is_aligned(foreign.data)) {

@@ -20,6 +20,9 @@ namespace nb = nanobind;
 /// As Python's `str` gives it.
 std::string text_of(nb::handle value);
 
+/// A string that is never released.
+inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
 /// An argument as its framework describes it.
 struct Array {
   bool present;
@@ -45,9 +48,10 @@ class Views {
   const Array& operator[](std::size_t index) const { return arrays_[index]; }
   void leave_out(std::size_t index) { arrays_[index].present = false; }
 
+  static bool is_torch(nb::handle array);
   static bool is_plain(nb::handle array);
 
-  /// Throws if an array that was viewed is read-only.
+  /// Throws if an array that was viewed, and is not PyTorch's, is read-only.
   static void require_writable(nb::handle array, const char* operation, const char* name);
 
   /// The current stream of the framework of an array on the GPU `device`. `stream_of(array)` is the slow way to it.
@@ -58,7 +62,8 @@ class Views {
   void* scratch(nb::handle array, Device device, std::size_t bytes, nb::handle bytes_like);
 
  private:
-  void describe(nb::handle given, const char* operation, const char* name, Array& array);
+  /// `first` is the array on whose stream the call runs.
+  void describe(nb::handle given, nb::handle first, const char* operation, const char* name, Array& array);
 
   Array arrays_[most_arrays];
   std::size_t count_;
@@ -75,11 +80,12 @@ class OutputRecipe {
   static std::optional<OutputRecipe> like(const Array& output, std::size_t place);
 
   std::size_t place() const { return place_; }
-  /// On the current device. Null if it cannot; the usual way then raises whatever there is to raise.
+  /// Null if it cannot, as when PyTorch's current device is another. The usual way then makes it, or raises.
   nb::object make(void*& data) const;
 
  private:
   std::size_t place_ = 0;
+  int gpu_ = -1;  // For the host.
   nb::handle allocator_;
   nb::object arguments_;
 };

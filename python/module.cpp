@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -13,6 +14,7 @@
 #include "kernels/registry.hpp"
 #include "python/arrays.hpp"
 #include "python/call_key.hpp"
+#include "python/dispatch.hpp"
 #include "python/plan_cache.hpp"
 
 namespace anywarp::python {
@@ -62,15 +64,22 @@ nb::tuple copy_of(const nb::tuple& items) {
 class Binding {
  public:
   /// `stream_of(array)` gives the current stream of its framework, and `bytes_like(array, count)` scratch memory.
+  /// `zeroes_outputs` is for an operation that may leave part of an output untouched.
   Binding(std::string_view name, const std::vector<std::string>& tensors, std::vector<std::string> attributes,
-          nb::object stream_of, nb::object bytes_like)
+          bool zeroes_outputs, nb::object stream_of, nb::object bytes_like)
       : blank_(find_operation(name)),
         attributes_(std::move(attributes)),
+        zeroes_outputs_(zeroes_outputs),
         stream_of_(std::move(stream_of)),
         bytes_like_(std::move(bytes_like)) {
     if (tensors.size() > Views::most_arrays) fail("{}: a binding takes up to {} tensors", name, Views::most_arrays);
     for (const std::string& tensor : tensors) tensors_.push_back(&blank_.parameter(tensor));
     while (first_output_ < tensors_.size() && !tensors_[first_output_]->is_output()) ++first_output_;
+  }
+
+  /// As `run`, but for a call whose route is not direct it runs nothing and returns None.
+  nb::object run_if_direct(const nb::tuple& tensors, const nb::tuple& attributes, std::string_view variant) {
+    return route_of(tensors) == Route::direct ? run(tensors, attributes, variant) : nb::none();
   }
 
   /// Returns the tensors, with any outputs that were left out. It makes those as they were for the last such call
@@ -125,7 +134,6 @@ class Binding {
     detail::validate(call.operation(), call.op());
   }
 
-  std::size_t first_output() const { return first_output_; }
   std::size_t cached_plans() const { return plans_.size(); }
 
  private:
@@ -137,10 +145,19 @@ class Binding {
       fail("{}: it takes {} tensors and {} attributes", name(), tensors_.size(), attributes_.size());
   }
 
+  /// To any other attribute None is a wrong value, not its default.
+  bool is_optional(const std::string& attribute) const {
+    const std::vector<Attribute>& all = blank_.operation().attributes;
+    return std::any_of(all.begin(), all.end(), [&](const Attribute& own) {
+      return own.name == attribute && own.type == Attribute::Type::optional_real;
+    });
+  }
+
   Call bind(const Views& views, const nb::tuple& attributes) const {
     Call call = blank_;
     for (std::size_t i = 0; i < attributes_.size(); ++i) {
-      if (!attributes[i].is_none()) call.set_attribute(attributes_[i], attribute_text(attributes[i]));
+      if (!attributes[i].is_none() || !is_optional(attributes_[i]))
+        call.set_attribute(attributes_[i], attribute_text(attributes[i]));
     }
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       if (views[i].present) call.tensor(*tensors_[i]) = views[i].foreign.view(name(), tensors_[i]->name);
@@ -156,12 +173,12 @@ class Binding {
 
   /// None if they cannot be made.
   nb::object with_outputs(const nb::tuple& tensors, PlannedCall& planned) const {
-    const runtime::DeviceScope scope(device_of(planned.call));
     nb::tuple completed = copy_of(tensors);
     for (const OutputRecipe& recipe : planned.outputs) {
       void* data = nullptr;
       nb::object made = recipe.make(data);
       if (!made.is_valid()) return nb::none();
+      if (zeroes_outputs_) made.attr("zero_")();
       planned.call.tensor(*tensors_[recipe.place()]).set_data(data);
       PyTuple_SetItem(completed.ptr(), static_cast<Py_ssize_t>(recipe.place()), made.release().ptr());
     }
@@ -170,10 +187,17 @@ class Binding {
 
   void launch(const PlannedCall& planned, const nb::tuple& tensors, Views& views) const {
     const void* op = planned.call.op();
+    nb::handle written[Views::most_arrays];
+    std::size_t count = 0;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (views[i].present && !views[i].is_plain && tensors_[i]->is_written(op))
+      if (!views[i].present || !tensors_[i]->is_written(op)) continue;
+      if (Views::is_torch(tensors[i])) {
+        written[count++] = tensors[i];
+      } else {
         Views::require_writable(tensors[i], name(), tensors_[i]->name);
+      }
     }
+    bump_versions(written, count);
     const Device device = device_of(planned.call);
     const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of_) : nullptr);
     Workspace workspace{nullptr, planned.plan.workspace_bytes()};
@@ -190,6 +214,7 @@ class Binding {
   std::vector<const TensorParameter*> tensors_;
   std::size_t first_output_ = 0;  // Past the last tensor if there is none.
   std::vector<std::string> attributes_;
+  bool zeroes_outputs_;
   nb::object stream_of_, bytes_like_;
   PlanCache plans_;
 };
@@ -200,17 +225,31 @@ class Binding {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is nanobind's.
 NB_MODULE(_core, module) {
   using anywarp::python::Binding;
+  using anywarp::python::Route;
   namespace nb = nanobind;
   nb::set_leak_warnings(false);  // PyTorch's registry keeps the bindings until the process ends.
-  const nb::exception<anywarp::Error> error(module, "Error", PyExc_ValueError);
-  module.attr("platform") = anywarp::build().platform.name;
-  module.attr("version") = anywarp::build().version;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const anywarp::Error& error) {
+          PyErr_SetString(static_cast<PyObject*>(type), error.what());
+        }
+      },
+      nb::getattr(nb::module_::import_("anywarp._error"), "Error").release().ptr());
+  nb::enum_<Route>(module, "Route")
+      .value("direct", Route::direct)
+      .value("checked", Route::checked)
+      .value("dispatched", Route::dispatched);
+  module.def("route_of", anywarp::python::route_of);
   nb::class_<Binding>(module, "Binding")
-      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>, nb::object,
+      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>, bool, nb::object,
                     nb::object>())
+      .def_static("is_direct",
+                  [](const nb::tuple& arrays) { return anywarp::python::route_of(arrays) == Route::direct; })
+      .def("run_if_direct", &Binding::run_if_direct)
       .def("run", &Binding::run)
       .def("run_completed", &Binding::run_completed)
       .def("validate", &Binding::validate)
-      .def_prop_ro("first_output", &Binding::first_output)
       .def_prop_ro("cached_plans", &Binding::cached_plans);
 }

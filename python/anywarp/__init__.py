@@ -3,8 +3,9 @@
 `variant` forces a variant or a tier. Bad arguments raise `Error`; nothing is copied or converted to fit.
 """
 
-from ._core import Error, platform
-from ._core import version as __version__
+from ._build import platform
+from ._build import version as __version__
+from ._error import Error
 from ._operation import validating
 from .layers import add_norm, encoder_attention, kv_append, paged_attention, rope
 from .products import (

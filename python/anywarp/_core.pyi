@@ -1,10 +1,13 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
-platform: str
-version: str
+class Route(Enum):
+    direct = 0
+    checked = 1
+    dispatched = 2
 
-class Error(ValueError): ...
+def route_of(arrays: tuple[Any, ...], /) -> Route: ...
 
 class Binding:
     def __init__(
@@ -12,16 +15,20 @@ class Binding:
         name: str,
         tensors: Sequence[str],
         attributes: Sequence[str],
+        zeroes_outputs: bool,
         stream_of: Callable[[Any], int],
         bytes_like: Callable[[Any, int], Any],
         /,
     ) -> None: ...
+    @staticmethod
+    def is_direct(arrays: tuple[Any, ...], /) -> bool: ...
+    def run_if_direct(
+        self, tensors: tuple[Any, ...], attributes: tuple[Any, ...], variant: str, /
+    ) -> tuple[Any, ...] | None: ...
     def run(self, tensors: tuple[Any, ...], attributes: tuple[Any, ...], variant: str, /) -> tuple[Any, ...] | None: ...
     def run_completed(
         self, given: tuple[Any, ...], completed: tuple[Any, ...], attributes: tuple[Any, ...], variant: str, /
     ) -> None: ...
     def validate(self, tensors: tuple[Any, ...], attributes: tuple[Any, ...], /) -> None: ...
-    @property
-    def first_output(self) -> int: ...
     @property
     def cached_plans(self) -> int: ...

@@ -14,13 +14,14 @@ _paged_attention = Operation(
     *("str layout", "float? scale", "int window", "float softcap", "float k_scale", "float v_scale"),
     *("SymInt max_q_len", "SymInt max_seq_len"),
     outputs=_outputs.like_queries,
+    skips_rows=True,
 )
 _kv_append = Operation("kv_append", "k v slots k_cache! v_cache!", "str layout", "float k_scale", "float v_scale")
 _encoder_attention = Operation(
     "encoder_attention", "qkv lens out!", "float? scale", "int window", outputs=_outputs.joined_heads
 )
 _add_norm = Operation(
-    "add_norm", "x! residual? weight bias? out!", "str kind", "float eps", outputs=_outputs.normalised
+    "add_norm", "x!residual residual? weight bias? out!", "str kind", "float eps", outputs=_outputs.normalised
 )
 _rope = Operation("rope", "q! k! cos sin positions?", "str style")
 
@@ -50,7 +51,7 @@ def paged_attention(
     lse: Optional[Array] = None,
     variant: str = "",
 ) -> Array:
-    """Causal attention over a paged prefix. Rows of no sequence are not written."""
+    """Causal attention over a paged prefix. Rows of no sequence are zero, or untouched in a given `out` or `lse`."""
     return _paged_attention.call(
         (q, k, v, k_cache, v_cache, block_table, q_start, seq_len, ctx_len, alibi_slopes, sinks, out, lse),
         (layout, scale, window, softcap, k_scale, v_scale, max_q_len, max_seq_len),

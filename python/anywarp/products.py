@@ -29,10 +29,18 @@ _quantize_weight = Operation(
 _quantize_fp8 = Operation("quantize_fp8", "x q! scale!", "int block_rows", outputs=_outputs.fp8_blocks)
 _fp8_gemm = Operation("fp8_gemm", "a a_scale b b_scale out!", _CONSTANT, outputs=_outputs.fp8_product)
 _fp8_gemm_contiguous = Operation(
-    "fp8_gemm_contiguous", "a a_scale b b_scale m_indices out!", "int alignment", outputs=_outputs.fp8_product
+    "fp8_gemm_contiguous",
+    "a a_scale b b_scale m_indices out!",
+    "int alignment",
+    outputs=_outputs.fp8_product,
+    skips_rows=True,
 )
 _fp8_gemm_masked = Operation(
-    "fp8_gemm_masked", "a a_scale b b_scale masked_m out!", "SymInt expected_m", outputs=_outputs.fp8_product
+    "fp8_gemm_masked",
+    "a a_scale b b_scale masked_m out!",
+    "SymInt expected_m",
+    outputs=_outputs.fp8_product,
+    skips_rows=True,
 )
 _fp8_to_fnuz = Operation("fp8_to_fnuz", "b b_scale q! scale!", outputs=_outputs.fnuz_blocks)
 
@@ -136,7 +144,7 @@ def fp8_gemm_contiguous(
     out: Optional[Array] = None,
     variant: str = "",
 ) -> Array:
-    """Row i by group m_indices[i]. Padding rows are not written."""
+    """Row i by group m_indices[i]. Padding rows are zero, or untouched in a given `out`."""
     return _fp8_gemm_contiguous.call((a, a_scale, b, b_scale, m_indices, out), (alignment,), variant)[-1]
 
 
@@ -151,7 +159,7 @@ def fp8_gemm_masked(
     out: Optional[Array] = None,
     variant: str = "",
 ) -> Array:
-    """The first masked_m[g] rows of each group. The others are not written."""
+    """The first masked_m[g] rows of each group. The others are zero, or untouched in a given `out`."""
     return _fp8_gemm_masked.call((a, a_scale, b, b_scale, masked_m, out), (expected_m,), variant)[-1]
 
 

@@ -7,26 +7,57 @@ from typing import Any
 
 import torch
 
+from ._frameworks import torch_version
+
+if torch_version() < (2, 8):
+    raise ImportError(
+        f"anywarp.torch needs PyTorch 2.8 or later, and this is {torch.__version__}; with it, anywarp's functions run "
+        "eagerly, and not under a tracer or a dispatch mode"
+    )
+
+from . import _autograd, _dispatch, _functionalize, _guards
+from ._error import Error
 from ._operation import Operation
 
 _library = torch.library.Library("anywarp", "DEF")
 
+# torch.compile traces the backward pass with the forward one, so raising must wait until this runs.
+_library.define("refuse_gradient(Tensor gradient, str name) -> Tensor")
+_library.impl("refuse_gradient", _autograd.refuse_gradient, "CompositeExplicitAutograd")
+torch.library.register_fake("anywarp::refuse_gradient", lambda gradient, _: gradient.new_empty(()), lib=_library)
+
 
 def _register(operation: Operation) -> None:
     tensors = [
-        f"Tensor{f'(a{index}!)' if '!' in name else ''}{'?' if '?' in name else ''} {name.rstrip('?!')}"
-        for index, name in enumerate(operation.tensors)
+        f"Tensor{f'(a{place}!)' if '!' in own else ''}{'?' if '?' in own else ''} {operation.names[place]}"
+        for place, own in enumerate(operation.tensors)
     ]
-    arguments = ", ".join([*tensors, *operation.attributes, "str variant"])
+    count, arguments = len(tensors), ", ".join([*tensors, *operation.attributes, "str variant"])
     _library.define(f"{operation.name}({arguments}) -> ()", tags=(torch.Tag.needs_fixed_stride_order,))
+    operator = getattr(torch.ops.anywarp, operation.name).default
 
     def run(*given: Any) -> None:
-        operation.run(given[: len(tensors)], given[len(tensors) : -1], given[-1])
+        operation.run(given[:count], given[count:-1], given[-1])
+
+    def run_fake(*given: Any) -> None:
+        devices = sorted({str(own.device) for own in given[:count] if own is not None})
+        if len(devices) > 1:
+            raise Error(f"{operation.name}: it has tensors on {' and '.join(devices)}; all must be on one device")
+        _guards.guard_offsets(operation.written(given[:count]))
+
+    def run_with_autograd(keys: Any, *given: Any) -> None:
+        _autograd.record(operation, given[:count], torch.ops.anywarp.refuse_gradient)
+        torch.autograd.graph.increment_version(operation.written(given[:count]))  # A traced call never gets to `run`.
+        with torch._C._AutoDispatchBelowAutograd():
+            operator.redispatch(keys & torch._C._after_autograd_keyset, *given)
 
     _library.impl(operation.name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"anywarp::{operation.name}", lambda *given: None, lib=_library)
-    operation.operator = getattr(torch.ops.anywarp, operation.name).default
-    operation.is_traced = torch.compiler.is_compiling
+    _library.impl(operation.name, run_with_autograd, "Autograd", with_keyset=True)
+    _library.impl(operation.name, lambda *given: _dispatch.refuse_negated(operation, given), "Negative")
+    torch.library.register_fake(operator, run_fake, lib=_library)
+    operation.operator = operator
+    _functionalize.register(operation)
+    operation.is_compiling = torch.compiler.is_dynamo_compiling
 
 
 for _operation in Operation.all:

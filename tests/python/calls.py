@@ -1,5 +1,8 @@
 """One small call of every operation on PyTorch tensors, each with its result in PyTorch's own arithmetic."""
 
+import subprocess
+import sys
+
 import anywarp
 import torch
 from torch.nn import functional
@@ -23,8 +26,8 @@ def dequantised(q, scale, block_rows):
 def causal(q, k, v):
     """[tokens, heads, size], where the queries are the last tokens."""
     mask = torch.ones(len(q), len(k), dtype=torch.bool, device=DEVICE).tril(len(k) - len(q))
-    by_head = (own.float().transpose(0, 1) for own in (q, k, v))
-    return functional.scaled_dot_product_attention(*by_head, mask, enable_gqa=True).transpose(0, 1)
+    by_head = (own.float().repeat_interleave(q.shape[1] // own.shape[1], 1).transpose(0, 1) for own in (q, k, v))
+    return functional.scaled_dot_product_attention(*by_head, mask).transpose(0, 1)
 
 
 def products():
@@ -49,12 +52,13 @@ def products():
     yield lambda: anywarp.fp8_gemm(*fp8(x, w)), exact
     yield lambda: anywarp.fp8_gemm_contiguous(*fp8(x, torch.stack([-w, w])), groups), exact
     yield lambda: anywarp.fp8_gemm_masked(*fp8(x[None], w[None]), live, expected_m=4)[0], exact
-    yield lambda: anywarp.fp8_to_fnuz(b, b_scale)[1], 2 * b_scale
+    if hasattr(torch, "float8_e4m3fnuz"):
+        yield lambda: anywarp.fp8_to_fnuz(b, b_scale)[1], 2 * b_scale
 
 
 def layers():
     x, residual, weight = normal(6, 64, dtype=torch.float32), normal(6, 64), normal(64)
-    expected = functional.rms_norm(x + residual, (64,), weight.float(), 1e-5)
+    expected = (x + residual) * ((x + residual).square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
     yield lambda: anywarp.add_norm(x.clone(), weight, residual=residual, kind="rms"), expected
 
     qkv, angles = normal(7, 8, 32), normal(7, 16, dtype=torch.float32)
@@ -85,6 +89,24 @@ def layers():
 def every_call():
     torch.manual_seed(0)
     return [*products(), *layers()]
+
+
+def padded_calls():
+    """Calls that skip rows, each with those rows. Their others are not zero."""
+    q, cache, (start, length, prefix) = normal(40, 2, 32), normal(2, 16, 2, 32), indices([[1], [5], [3]])
+    sequence = indices([[1]]), start, length, prefix
+    yield lambda: anywarp.paged_attention(q, cache, cache, *sequence, layout="nhd")[2:], slice(1, None)
+    a, b = anywarp.quantize_fp8(normal(2, 20, 128)), anywarp.quantize_fp8(normal(2, 64, 128), block_rows=128)
+    groups, live = indices([1] * 3 + [-1] * 17), indices([20, 3])
+    yield lambda: anywarp.fp8_gemm_contiguous(a[0][0], a[1][0], *b, groups), slice(3, None)
+    yield lambda: anywarp.fp8_gemm_masked(*a, *b, live)[1], slice(3, None)
+
+
+def output_of(program):
+    """In a process of its own, which must succeed."""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
 
 
 def assert_near(given, expected):

@@ -7,7 +7,7 @@ from pathlib import Path
 import anywarp
 import numpy
 import torch
-from calls import assert_near, every_call, indices, normal
+from calls import assert_near, every_call, indices, normal, padded_calls
 
 
 class Functions(unittest.TestCase):
@@ -19,6 +19,26 @@ class Functions(unittest.TestCase):
             self.assertNotEqual(again.data_ptr(), first.data_ptr())
             self.assertEqual((again.dtype, again.stride()), (first.dtype, first.stride()))
             self.assertTrue(torch.equal(again, first))
+
+    def test_skipped_rows_of_a_made_output_are_zero(self):
+        for call, skipped in padded_calls():
+            for _ in range(8):  # Each takes the memory of an earlier one.
+                out = call()
+                self.assertEqual(out[skipped].count_nonzero(), 0)
+                self.assertTrue(out[: skipped.start].any())
+                out.fill_(7)
+                del out
+
+    def test_numpy_outputs_are_zeroed_and_given_ones_are_not(self):
+        q, cache = numpy.ones((4, 1, 8), numpy.float16), numpy.ones((1, 4, 1, 8), numpy.float16)
+        arguments = q, cache, cache, *(numpy.array(own, numpy.int32) for own in ([[0]], [0], [2], [0]))
+        for _ in range(3):
+            out = anywarp.paged_attention(*arguments, layout="nhd")
+            self.assertEqual(out[:, 0, 0].tolist(), [1, 1, 0, 0])
+            out.fill(7)
+            anywarp.paged_attention(*arguments, layout="nhd", out=out)
+            self.assertEqual(out[:, 0, 0].tolist(), [1, 1, 7, 7])
+            del out
 
     def test_a_cached_plan_takes_each_calls_own_arrays(self):
         def is_right(seed):
@@ -76,6 +96,9 @@ class Functions(unittest.TestCase):
             "has 7 dimensions": lambda: anywarp.linear(x, x.view(4, 8, 1, 1, 1, 1, 1)),
             "out is read-only": lambda: anywarp.linear(frozen.copy(), frozen.copy(), out=frozen),
             "unknown activation": lambda: anywarp.linear(x, x, activation="swish"),
+            'unknown activation "None"': lambda: anywarp.gated_linear(x, x, activation=None),
+            'eps is "None"': lambda: anywarp.add_norm(x, x[0], eps=None),
+            "cannot be read in place": lambda: anywarp.linear(frozen, frozen.astype(frozen.dtype.newbyteorder())),
             "one of false, true": lambda: anywarp.linear(x, x, constant_weights=2),
             "unknown variant": lambda: anywarp.linear(x, x, variant="quick"),
             "have no float8_e4m3fn": lambda: anywarp.quantize_fp8(frozen),
@@ -136,9 +159,10 @@ class Functions(unittest.TestCase):
             anywarp.rope(*arguments)
 
     def test_the_cache_of_plans_is_bounded(self):
-        x, binding = normal(1500, 8), anywarp.products._gated_linear.binding
+        x = normal(1500, 8)
         for rows in range(1500):
             anywarp.gated_linear(x[:rows], x[:2])
+        binding = anywarp.products._gated_linear.binding
         cached = binding.cached_plans
         anywarp.gated_linear(x[:1499], x[:2])
         self.assertEqual(binding.cached_plans, cached)

@@ -1,0 +1,2 @@
+platform: str
+version: str
