@@ -7,7 +7,7 @@ from pathlib import Path
 import anywarp
 import numpy
 import torch
-from calls import assert_near, every_call, indices, normal, padded_calls
+from calls import DEVICE, assert_near, every_call, indices, normal, padded_calls
 
 
 class Functions(unittest.TestCase):
@@ -154,7 +154,11 @@ class Functions(unittest.TestCase):
     def test_validating_reads_the_indices(self):
         table = normal(2, 4, dtype=torch.float32)
         arguments = normal(1, 1, 8), normal(1, 1, 8), table, table, indices([5])
-        anywarp.rope(*arguments)
+        if DEVICE == "cpu":
+            self.assertRaisesRegex(anywarp.Error, r"positions\[0\] is 5", anywarp.rope, *arguments)
+        else:
+            anywarp.rope(*arguments)
+            self.assertTrue(arguments[0].isnan().all())
         with anywarp.validating(), self.assertRaisesRegex(anywarp.Error, r"positions\[0\] is 5"):
             anywarp.rope(*arguments)
 
