@@ -167,3 +167,16 @@ class SpeedUps(PeersTest):
         }.items():
             ours, peer = (timing("a", variant, 1, "paged_attention", shape=shape) for variant in ("tile.a", "peer.a"))
             self.assertRegex(self.report(ours, peer), rf"paged_attention, {family} +1 ")
+
+
+class Shapes(CommandTest):
+    def test_attention_takes_the_model_and_an_fp8_cache(self):
+        self.assert_refused("must be from 1 to", "bench", "--shape", "b=1,q=1,kv_heads=0")
+        self.assert_refused("needs a multiple of 16", "bench", "--shape", "b=1,q=1,head_size=8,fp8=1")
+        if "(emulated)" in self.anywarp("info").stdout:
+            return
+        shape = "b=1,q=1,ctx=63,split=0,heads=4,kv_heads=2,head_size=256,fp8=1"
+        self.anywarp("bench", "--shape", shape, "--json", "r.json")
+        first = self.read_json("r.json")["timings"][0]
+        self.assertEqual(first["case"], "paged.b1.ctx63.q1.nhd.h4.kv2.d256.p16.f16.fp8")
+        self.assertEqual(first["bytes"], 2 * 4 * 256 * 2 + 2 * 64 * 2 * 256)  # q and out; k and v.

@@ -74,29 +74,40 @@ Case own_model(const std::map<std::string, i64>& size) {
     fail("shape: b may be 1000000 at most, and b x q 30000000");
   }
   const i64 prefix = size_or(size, "ctx", 0);
-  Case timed = benchmark(size.at("b"), prefix, size.at("q"), size_or(size, "split", 1) != 0 ? "split" : "nhd",
-                         Suite::full, size_or(size, "window", 0));
-  if (size.count("heads") == 0) return timed;
+  const std::string layout = size_or(size, "split", 1) != 0 ? "split" : "nhd";
+  Case timed = benchmark(size.at("b"), prefix, size.at("q"), layout, Suite::full, size_or(size, "window", 0));
+  const Shape usual{{"heads", 64}, {"kv_heads", 8}, {"head_size", 128}, {"page", 16}, {"bf16", 0}, {"fp8", 0}};
+  if (std::none_of(usual.begin(), usual.end(), [&](const auto& own) { return size.count(own.first) > 0; }))
+    return timed;
+  Shape given;
+  for (const auto& [key, otherwise] : usual) given.emplace_back(key, size_or(size, key, otherwise));
+  const std::map<std::string, i64> model(given.begin(), given.end());
   Setup setup{Sequences(size.at("b"), {prefix, size.at("q")})};
-  use_model(setup, "split");
-  setup.heads = size.at("heads");
-  setup.kv_heads = size.at("kv_heads");
-  setup.head_size = size.at("head_size");
-  setup.page = size.at("page");
-  setup.half = size.at("bf16") != 0 ? DType::bf16 : DType::f16;
+  use_model(setup, layout);
+  setup.window = size_or(size, "window", 0);
+  setup.heads = model.at("heads");
+  setup.kv_heads = model.at("kv_heads");
+  setup.head_size = model.at("head_size");
+  setup.page = model.at("page");
+  setup.half = model.at("bf16") != 0 ? DType::bf16 : DType::f16;
+  setup.fp8 = model.at("fp8") != 0;
+  if (std::min({setup.heads, setup.kv_heads, setup.head_size, setup.page}) < 1 ||
+      std::max(setup.heads, setup.page) > 1 << 20) {
+    fail("shape: heads, kv_heads, head_size and page must be from 1 to {}", 1 << 20);
+  }
   if (setup.heads % setup.kv_heads != 0 || setup.head_size % 8 != 0 || setup.head_size > 256) {
     fail(
         "{} heads over {} of size {}: the first must be a multiple of the second, and the size a multiple of 8 up to "
         "256",
         setup.heads, setup.kv_heads, setup.head_size);
   }
-  if (setup.heads != 64 || setup.kv_heads != 8 || setup.head_size != 128 || setup.page != 16 ||
-      setup.half != DType::f16) {
-    timed.name += fmt::format(".h{}.kv{}.d{}.p{}.{}", setup.heads, setup.kv_heads, setup.head_size, setup.page,
-                              to_string(setup.half));
+  if (setup.fp8 && layout == "split" && setup.head_size % 16 != 0)
+    fail("shape: head_size is {}; an fp8 cache in the split layout needs a multiple of 16", setup.head_size);
+  if (given != usual) {
+    timed.name += fmt::format(".h{}.kv{}.d{}.p{}.{}{}", setup.heads, setup.kv_heads, setup.head_size, setup.page,
+                              to_string(setup.half), setup.fp8 ? ".fp8" : "");
   }
-  for (const char* key : {"heads", "kv_heads", "head_size", "page", "bf16"})
-    timed.shape.emplace_back(key, size.at(key));
+  timed.shape.insert(timed.shape.end(), given.begin(), given.end());
   timed.make = [setup] { return setup.problem(); };
   timed.work = setup.work();
   return timed;
@@ -398,7 +409,7 @@ Family paged_attention_family() {
   cases.push_back(benchmark(1, 131072, 1, "nhd"));
   for (const i64 prefix : {8192, 131072}) cases.push_back(benchmark(1, prefix, 1, "nhd", Suite::full, 4096));
   family.shape_keys = {"b", "q"};
-  family.optional_shape_keys = {"ctx", "window", "split"};
+  family.optional_shape_keys = {"ctx", "window", "split", "heads", "kv_heads", "head_size", "page", "bf16", "fp8"};
   family.benchmark = own_model;
   return family;
 }

@@ -289,7 +289,9 @@ Work PagedSetup::work() const {
   for (const auto [prefix, tokens] : sequences) {
     const i64 reach = window > 0 ? window : prefix + tokens;
     for (i64 i = 0; i < tokens; ++i) pairs += static_cast<double>(std::min(prefix + i + 1, reach));
-    vectors += static_cast<double>(tokens * heads + (std::min(prefix, reach - 1) + tokens) * kv_heads);
+    const i64 keys = std::min(prefix, reach - 1) + tokens;
+    vectors += static_cast<double>(tokens * heads + keys * kv_heads);
+    if (fp8) vectors -= 0.5 * static_cast<double>((new_keys ? keys - tokens : keys) * kv_heads);
   }
   return {4 * vectors * static_cast<double>(head_size), 4 * pairs * static_cast<double>(heads * head_size)};
 }
