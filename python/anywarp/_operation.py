@@ -60,9 +60,10 @@ class Operation:
             completed = self._complete(tensors, attributes)
             self.operator(*completed, *attributes, variant=variant)
             return completed
+        # Methods are called through the type, since at a graph break PyTorch 2.12 drops a nanobind method's object.
         binding = self.binding or self._bind()
         if not _validating.get():
-            done = binding.run_if_direct(tensors, attributes, variant)
+            done = type(binding).run_if_direct(binding, tensors, attributes, variant)
             if done is not None:
                 return done
         completed = self._complete(tensors, attributes)
@@ -73,15 +74,15 @@ class Operation:
         elif _validating.get():
             self.run(completed, attributes, variant)
         else:
-            binding.run_completed(tensors, completed, attributes, variant)
+            type(binding).run_completed(binding, tensors, completed, attributes, variant)
         return completed
 
     def run(self, tensors: tuple[Array, ...], attributes: tuple[Any, ...], variant: str) -> None:
         """For a call that has its outputs, and for which PyTorch has nothing left to do."""
         binding = self.binding or self._bind()
         if _validating.get():
-            binding.validate(tensors, attributes)
-        binding.run(tensors, attributes, variant)
+            type(binding).validate(binding, tensors, attributes)
+        type(binding).run(binding, tensors, attributes, variant)
 
     def written(self, tensors: tuple[Array, ...]) -> list[Array]:
         return [
