@@ -24,12 +24,27 @@ auto create_event() {
   return own(event, AW_GPU(EventDestroy));
 }
 
+bool is_mapped(const void* pointer) {
+  vendor::PointerAttributes attributes{};
+  if (AW_GPU(PointerGetAttributes)(&attributes, pointer) != AW_GPU(Success)) {
+    forget_last_error();
+    return false;
+  }
+  return attributes.devicePointer != nullptr;
+}
+
 }  // namespace
 
 void check(AW_GPU(Error_t) status, const char* doing) {
   if (status == AW_GPU(Success)) return;
   forget_last_error();
   fail("{} failed while {}: {}", vendor::name, doing, AW_GPU(GetErrorString)(status));
+}
+
+void bind_context() {
+  int gpu = 0;
+  check(AW_GPU(GetDevice)(&gpu), "reading the current device");
+  check(AW_GPU(SetDevice)(gpu), "binding the device's context to this thread");
 }
 
 DeviceInfo probe(int gpu) {
@@ -90,12 +105,9 @@ void copy(void* to, const void* from, std::size_t bytes) {
 }
 
 bool can_access(const void* pointer) {
-  vendor::PointerAttributes attributes{};
-  if (AW_GPU(PointerGetAttributes)(&attributes, pointer) != AW_GPU(Success)) {
-    forget_last_error();
-    return false;
-  }
-  return attributes.devicePointer != nullptr;
+  if (is_mapped(pointer)) return true;
+  bind_context();
+  return is_mapped(pointer);
 }
 
 void* create_stream() {

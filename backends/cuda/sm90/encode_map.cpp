@@ -20,13 +20,6 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-// The runtime binds a context to a thread only when one of its own calls needs it, and the encoder is the driver's.
-void bind_context() {
-  int gpu = 0;
-  runtime::check(cudaGetDevice(&gpu), "reading the current device");
-  runtime::check(cudaSetDevice(gpu), "binding the device's context to this thread");
-}
-
 }  // namespace
 
 TensorMap encode_map(const MapShape& shape) {
@@ -48,9 +41,8 @@ TensorMap encode_map(const MapShape& shape) {
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = attempt();
-  // Only when there is none, so that a context of the caller's own stays current.
   if (status == CUDA_ERROR_INVALID_CONTEXT) {
-    bind_context();
+    runtime::bind_context();
     status = attempt();
   }
   if (status != CUDA_SUCCESS) {
