@@ -132,7 +132,7 @@ Sharers decode_sharers(const Problem& p, const DeviceInfo& device) {
     const int ends = 40 * ceil_div(waves, 2) + (clusters > 1 ? 10 + 10 * ceil_div(clusters, 8) : 0);
     return static_cast<float>(a_round) * rounds / static_cast<float>(blocks) + static_cast<float>(ends);
   };
-  const i64 rows = Schedule::unsplit(p, DecodeTile::rows, group_keys, nullptr).units(p) * most_rows(p);
+  const i64 rows = i64{p.sequences} * p.kv_heads * most_rows(p);
   const i64 most_clusters = greater<i64>(Schedule::partial_rows(p) / greater<i64>(rows, 1), 1);
   int best = 1;
   float least = cost(1);
@@ -148,13 +148,12 @@ Sharers decode_sharers(const Problem& p, const DeviceInfo& device) {
 void launch_decode(const Problem& p, const LaunchContext& context) {
   if (p.sequences == 0) return;
   const Sharers sharers = decode_sharers(p, context.device);
-  const Arguments a{p, Schedule::unsplit(p, DecodeTile::rows, group_keys, context.workspace.data)};
+  const Arguments a{p, {DecodeTile::rows, group_keys, p.sequences, 1, static_cast<float*>(context.workspace.data)}};
   const int blocks = static_cast<int>(a.schedule.units(p)) * sharers.parts * sharers.clusters;
   // Blocks of a later wave would only repeat their loads.
-  const bool prefetches = i64{p.sequences} * p.kv_heads * sharers.parts * sharers.clusters <=
-                          presets::decode_native.blocks_per_multiprocessor * context.device.multiprocessors;
+  const bool prefetches = blocks <= presets::decode_native.blocks_per_multiprocessor * context.device.multiprocessors;
   const DecodeArguments arguments{
-      maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), a, sharers, permutes_values(p), prefetches};
+      maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), a, sharers, {1, 1}, permutes_values(p), prefetches};
   with_half_type(p.half, [&](auto half) {
     const auto start = p.head_size == 64 ? sm90::launch<DecodeKernel<decltype(half), 64>, DecodeArguments>
                                          : sm90::launch<DecodeKernel<decltype(half), 128>, DecodeArguments>;

@@ -2,6 +2,9 @@
 
 // Decoding in one launch. Some clusters share 16 rows. Each of their warps takes every so many groups of 16 keys
 // through a ring of its own, so no warp waits for another until their sums are merged. One more warp only prefetches.
+//
+// The grid has only each sequence's last tile: idle blocks for tiles that decodes seldom have would cost a small batch
+// a seventh of its time. The blocks of that tile then deal out any earlier ones.
 
 #include "kernels/attention/bad_lengths.hpp"
 #include "kernels/attention/hopper_decode_merge.hpp"
@@ -13,8 +16,9 @@ namespace anywarp::attention {
 
 struct DecodeArguments {
   VectorMaps keys, values;
-  Arguments common;  // Its schedule has one part, and blocks of one group.
+  Arguments common;  // Its schedule has one tile a sequence, one part, and blocks of one group.
   Sharers sharers;
+  Sharers alone;  // One block.
   bool permuted_values;
   bool prefetches;
 };
@@ -37,7 +41,6 @@ class DecodeKernel {
   static constexpr int shared_bytes = barrier_base + 8 * warps * stages;
 
   static AW_DEVICE void run(const DecodeArguments& arguments) {
-    const Problem& p = arguments.common.problem;
     const int warp = uniform(tile::warp_index());
     if (simt::thread_index() == 0) {
       for (int stage = 0; stage < warps * stages; ++stage) landed(0, stage).init(1);
@@ -57,18 +60,29 @@ class DecodeKernel {
         mark_bad_lengths<tile::GlobalMemory>(arguments.common, sharers.unit(), simt::thread_index(), 32 * warps);
       return;
     }
-    DecodeKernel kernel(arguments, unit, warp);
-    const Merge merge(arguments.common, unit, arguments.sharers, warp);
-    const int next_page = kernel.begin();
-    merge.prepare();
-    kernel.attend(next_page);
-    kernel.softmax_.total_lanes(p.scoring.rate);
-    if (kernel.lacks_page_) kernel.softmax_.poison();
-    kernel.softmax_.settle(kernel.output_);
-    merge.merge(kernel.softmax_, kernel.output_);
+    u32 phases = 0;
+    DecodeKernel(arguments, arguments.sharers, unit, warp, phases).compute();
+    if (uniform(unit.first_row) > 0) compute_earlier_tiles(arguments, warp, phases);
   }
 
  private:
+  /// Each by one block alone, since the cluster's and the workspace's merges serve only once.
+  static AW_DEVICE void compute_earlier_tiles(const DecodeArguments& arguments, int warp, u32 phases) {
+    const Problem& p = arguments.common.problem;
+    const Schedule& schedule = arguments.common.schedule;
+    const int blocks = arguments.sharers.parts * arguments.sharers.clusters;
+    const int index = arguments.sharers.unit();
+    const Sequence sequence = p.sequence<tile::GlobalMemory>(index / p.kv_heads);
+    AW_ROLLED
+    for (int tile = 1 + simt::block_index() % blocks; tile < uniform(schedule.tiles_of(p, sequence)); tile += blocks) {
+      // The rings are where the last tile was merged.
+      sm90::publish_shared_writes();
+      sm90::wait_at(/*barrier=*/1, 32 * warps);
+      const Unit unit = schedule.unit_of(p, sequence, tile, index % p.kv_heads, 0);
+      DecodeKernel(arguments, arguments.alone, unit, warp, phases).compute();
+    }
+  }
+
   /// What the earlier kernels may still be writing. Any index is safe, and a wrong one only wastes a prefetch.
   struct EarlyMemory {
     template <class Value>
@@ -83,7 +97,9 @@ class DecodeKernel {
 
   template <class Memory>
   static AW_DEVICE Unit unit_of(const DecodeArguments& arguments) {
-    return arguments.common.schedule.unit<Memory, tile::Warp>(arguments.common.problem, arguments.sharers.unit());
+    const Problem& p = arguments.common.problem;
+    const int index = arguments.sharers.unit();
+    return arguments.common.schedule.unit_of(p, p.sequence<Memory>(index / p.kv_heads), 0, index % p.kv_heads, 0);
   }
 
   /// A block's groups go to its warps in turn.
@@ -110,14 +126,28 @@ class DecodeKernel {
     for (int box = 0; box < 4; ++box) group.prefetch(box < 2 ? arguments.keys : arguments.values, box >= 2, box % 2);
   }
 
-  AW_DEVICE DecodeKernel(const DecodeArguments& arguments, const Unit& unit, int warp)
+  AW_DEVICE DecodeKernel(const DecodeArguments& arguments, const Sharers& sharers, const Unit& unit, int warp,
+                         u32& phases)
       : arguments_(arguments),
         p_(arguments.common.problem),
+        sharers_(sharers),
         unit_(unit),
+        phases_(phases),
         warp_(warp),
-        first_group_(group_of(arguments.sharers, warp)),
-        groups_apart_(warps * arguments.sharers.clusters * arguments.sharers.parts),
+        first_group_(group_of(sharers, warp)),
+        groups_apart_(warps * sharers.clusters * sharers.parts),
         softmax_(0) {}
+
+  AW_DEVICE void compute() {
+    const Merge merge(arguments_.common, unit_, sharers_, warp_);
+    const int next_page = begin();
+    merge.prepare();
+    attend(next_page);
+    softmax_.total_lanes(p_.scoring.rate);
+    if (lacks_page_) softmax_.poison();
+    softmax_.settle(output_);
+    merge.merge(softmax_, output_);
+  }
 
   AW_DEVICE Record record() const { return {record_base + warp_ * Record::bytes}; }
   AW_DEVICE int group(int taken) const { return first_group_ + taken * groups_apart_; }
@@ -167,7 +197,8 @@ class DecodeKernel {
       const int stage = taken % stages;
       const KeyBlock block = unit_.block(group(taken), group_keys);
       const int later_page = page(taken + stages + 1);
-      landed(warp_, stage).wait(taken / stages % 2);
+      landed(warp_, stage).wait(phases_ >> stage & 1);
+      phases_ ^= 1U << stage;
       if (p_.values_run_along_tokens && uniform(block.cached ? 1 : 0) != 0) {
         absorb</*split=*/true>(group(taken), block, keys_at(stage));
       } else {
@@ -220,7 +251,9 @@ class DecodeKernel {
 
   const DecodeArguments& arguments_;
   const Problem& p_;
+  const Sharers& sharers_;
   const Unit& unit_;
+  u32& phases_;  // A bit for each of the warp's stages.
   int warp_, first_group_, groups_apart_;
   bool lacks_page_ = false;
   Rows softmax_;

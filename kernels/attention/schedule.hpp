@@ -161,6 +161,10 @@ struct Schedule {
     return sizeof(float) * partial_floats(p) * partial_rows(p);
   }
 
+  AW_SHARED_CODE int tiles_of(const Problem& p, const Sequence& sequence) const {
+    return ceil_div(sequence.tokens * p.group, tile_rows);
+  }
+
   AW_SHARED_CODE i64 units(const Problem& p) const { return i64{tiles} * parts * p.kv_heads; }
 
   /// By a whole `Warp`. Heads come fastest, then parts; the tiles with the most keys come first.
@@ -171,13 +175,15 @@ struct Schedule {
 
   template <class Memory, class Warp>
   AW_SHARED_CODE Unit unit(const Problem& p, int tile, int head, int part) const {
-    Unit unit{};
     const Place place = find<Memory, Warp>(p, tile);
-    if (place.sequence == p.sequences) return unit;
-    const Sequence sequence = p.sequence<Memory>(place.sequence);
-    const int own_tile = p.encoder ? place.tile : tiles_of(p, sequence) - 1 - place.tile;
-    if (sequence.padded_tokens == 0) return unit;
-    unit = {sequence, head, own_tile * tile_rows};
+    if (place.sequence == p.sequences) return {};
+    return unit_of(p, p.sequence<Memory>(place.sequence), place.tile, head, part);
+  }
+
+  /// `tile` counts as a Place's does.
+  AW_SHARED_CODE Unit unit_of(const Problem& p, const Sequence& sequence, int tile, int head, int part) const {
+    if (sequence.padded_tokens == 0) return {};
+    Unit unit{sequence, head, (p.encoder ? tile : tiles_of(p, sequence) - 1 - tile) * tile_rows};
     unit.rows = lesser<int>(tile_rows, sequence.padded_tokens * p.group - unit.first_row);
     unit.live_rows = greater(lesser<int>(tile_rows, sequence.tokens * p.group - unit.first_row), 0);
     unit.part = part;
@@ -217,11 +223,7 @@ struct Schedule {
     return p.encoder ? 1 : static_cast<int>(lesser<i64>(max_parts, max_partial_rows / output_rows(p)));
   }
 
-  AW_SHARED_CODE int tiles_of(const Problem& p, const Sequence& sequence) const {
-    return ceil_div(sequence.tokens * p.group, tile_rows);
-  }
-
-  /// The first tiles are each sequence's last, so that decoding needs no search.
+  /// The first tiles are each sequence's last, so that decodes need no search.
   template <class Memory, class Warp>
   AW_SHARED_CODE Place find(const Problem& p, int tile) const {
     if (p.encoder) return {tile % p.sequences, tile / p.sequences};

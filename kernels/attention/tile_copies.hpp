@@ -39,10 +39,9 @@ class KeyTable {
     });
   }
 
-  AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) const {
-    bool lacks_page = false;
+  AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) {
     for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
-      lacks_page |= block.cached && p.lacks_page(pages_[pass]);
+      lacks_page_ |= block.cached && p.lacks_page(pages_[pass]);
       const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
@@ -54,14 +53,13 @@ class KeyTable {
                          unit.needs_mask(block, keys),
                          block.cached && p.values_run_along_tokens});
     });
-    if (simt::any_lane(lacks_page)) set_flag(1);
   }
 
-  /// Each warp has a flag in shared memory, since the main loop has no register to spare. This comes before `finish`.
-  AW_DEVICE void clear_flag() const { set_flag(0); }
-
-  /// Whether any block so far had a page that the cache lacks. After a barrier.
+  /// Whether any block had a page that the cache lacks. Once, by all threads.
   AW_DEVICE bool lacked_page() const {
+    const bool in_warp = simt::any_lane(lacks_page_);
+    if (tile::lane_index() == 0) simt::store_shared(base_ + flags + 4 * tile::warp_index(), in_warp ? 1 : 0);
+    simt::barrier();
     int any = 0;
     AW_UNROLL
     for (int warp = 0; warp < warps; ++warp) any |= simt::load_shared<int>(base_ + flags + 4 * warp);
@@ -94,10 +92,6 @@ class KeyTable {
     }
   }
 
-  AW_DEVICE void set_flag(int value) const {
-    if (tile::lane_index() == 0) simt::store_shared(base_ + flags + 4 * tile::warp_index(), value);
-  }
-
   AW_DEVICE int offset(int index, int list, u32 key) const {
     return base_ + ((index & (places - 1)) * 2 + list) * list_bytes + static_cast<int>(8 * (key + key / 16));
   }
@@ -109,6 +103,7 @@ class KeyTable {
   int base_;
   const char* origin_;
   int pages_[passes] = {};
+  bool lacks_page_ = false;
 };
 
 /// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those

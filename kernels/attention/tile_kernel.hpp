@@ -72,7 +72,6 @@ class TileKernel {
     if (unit.rows == 0)
       return mark_bad_lengths<tile::GlobalMemory>(a, simt::block_index(), simt::thread_index(), threads);
     TileKernel kernel(a);
-    kernel.table_.clear_flag();
     if (unit.first_block < unit.end_block) {
       kernel.load_queries(unit);
       kernel.attend(unit.first_block, unit.end_block);

@@ -84,8 +84,11 @@ struct TileKernel {
   static AW_DEVICE void run(const Problem& p) {
     const int tiles_m = ceil_div(p.m, +Layout::bm);
     const int tiles_n = ceil_div(p.n, +Layout::bn);
-    p.mark_bad_indices<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
-                                           i64{p.batches} * tiles_m * tiles_n * threads);
+    // Without the branch, ptxas spills in the main loop of the largest tile.
+    if (simt::opaque(simt::block_index()) * i64{threads} < p.index_count()) {
+      p.mark_bad_indices<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
+                                             i64{p.batches} * tiles_m * tiles_n * threads);
+    }
     const TileIndex block = banded_tile(simt::block_index() % (tiles_m * tiles_n), tiles_m, tiles_n);
     p.for_each_segment<tile::GlobalMemory>(simt::block_index() / (tiles_m * tiles_n), block.m * Layout::bm, Layout::bm,
                                            tile::Warp{}, [&](const Segment& segment) {

@@ -29,10 +29,9 @@ struct PagedData {
   static i64 at(const Array& indices, i64 index) { return static_cast<i64>(indices.get(index)); }
   i64 row_of(i64 b, i64 position) const { return at(q_start, b) + position - s.sequences[b].prefix; }
 
-  i64 slot_of(i64 b, i64 position) const {
-    const i64 page = at(table, b * s.table_width + position / s.page);
-    return (page >= 0 && page < cache.pages ? page : cache.pages - 1) * s.page + position % s.page;
-  }
+  i64 page_of(i64 b, i64 position) const { return at(table, b * s.table_width + position / s.page); }
+  bool is_bad(i64 page) const { return page < 0 || page >= cache.pages; }
+  i64 slot_of(i64 b, i64 position) const { return page_of(b, position) * s.page + position % s.page; }
 
   /// Whether its lengths are as they were made.
   bool is_sound(i64 b) const {
@@ -43,8 +42,7 @@ struct PagedData {
   /// Whether the token at `position` sees a page that the cache lacks.
   bool sees_bad_page(i64 b, i64 position) const {
     for (i64 key = first_seen(position); key < std::min(position + 1, cached(b)); ++key) {
-      const i64 page = at(table, b * s.table_width + key / s.page);
-      if (page < 0 || page >= cache.pages) return true;
+      if (is_bad(page_of(b, key))) return true;
     }
     return false;
   }
@@ -142,6 +140,10 @@ void PagedData::draw(char tensor, i64 b, i64 position) const {
 void PagedData::read(bool values, i64 b, i64 position, i64 head, double* vector) const {
   if (position >= cached(b)) {
     (values ? v : k).read((row_of(b, position) * s.kv_heads + head) * s.head_size, s.head_size, vector);
+    return;
+  }
+  if (is_bad(page_of(b, position))) {  // See `expect_nans`.
+    std::fill_n(vector, s.head_size, 0);
     return;
   }
   const i64 slot = slot_of(b, position);
