@@ -23,9 +23,10 @@ bool serves_another_operation(std::string_view operation, std::string_view varia
 }
 
 /// With ANYWARP_TEST_EVERY=n, a variant runs every nth case that it takes, and all for which it is its tier's default.
+/// With 0, none runs, and only what they take is checked.
 int sampling_period() {
   const char* setting = std::getenv("ANYWARP_TEST_EVERY");
-  return setting != nullptr ? std::max(std::stoi(setting), 1) : 1;
+  return setting != nullptr ? std::stoi(setting) : 1;
 }
 
 bool is_default(const Variant& variant, const Instance& instance) {
@@ -43,6 +44,7 @@ bool writes_anything(const Call& call) {
 
 /// What is wrong with an operation's variants on these cases, a line for each fault.
 std::string faults_of(const Operation& operation, const std::vector<Case>& cases) {
+  const int period = sampling_period();
   std::string faults;
   std::map<std::string, int> taken;  // Of the cases that have an output.
   for (Case tried : cases) {
@@ -56,7 +58,7 @@ std::string faults_of(const Operation& operation, const std::vector<Case>& cases
       if (!obstacle(variant, instance.call().op(), instance.stream().device(), {}).empty()) continue;
       is_served = true;
       const int before = writes_anything(instance.call()) ? taken[variant.name]++ : 0;
-      if (before % sampling_period() != 0 && !is_default(variant, instance)) continue;
+      if (period == 0 || (before % period != 0 && !is_default(variant, instance))) continue;
       const Verdict verdict = trial.check(variant);
       if (verdict.status != Status::passed)
         faults += fmt::format("{} {} {}: {}\n", tried.name, variant.name, to_string(verdict.status), verdict.detail);
