@@ -2,7 +2,7 @@
 
 execute_process(COMMAND git rev-parse --short=12 HEAD WORKING_DIRECTORY "${ROOT}" OUTPUT_VARIABLE commit
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET RESULT_VARIABLE failed)
-execute_process(COMMAND git status --porcelain -- . ":!bench/results" ":!docs" ":!README.md" WORKING_DIRECTORY "${ROOT}"
+execute_process(COMMAND git status --porcelain -- . ":!bench/results" ":!docs" ":!*.md" WORKING_DIRECTORY "${ROOT}"
                 OUTPUT_VARIABLE changes ERROR_QUIET)
 if(failed)
   set(commit unknown)

@@ -75,23 +75,21 @@ struct Pairs {
 
   template <class Memory>
   AW_SHARED_CODE void rotate(int token, T* vector, u32 first) const {
-    const int position = positions != nullptr ? Memory::template load<int>(positions + token) : token % period;
-    const auto row = static_cast<int>(lesser<u32>(position, cos.live - 1));
-    const float* cosines = reinterpret_cast<const float*>(cos.row(row)) + first;
-    const float* sines = reinterpret_cast<const float*>(sin.row(row)) + first;
+    const int row = positions != nullptr ? Memory::template load<int>(positions + token) : token % period;
+    const bool in_table = row >= 0 && row < cos.live;
+    const float* cosines = reinterpret_cast<const float*>(cos.row(in_table ? row : 0)) + first;
+    const float* sines = reinterpret_cast<const float*>(sin.row(in_table ? row : 0)) + first;
     T* left = vector + (interleaved ? 2 * first : first);
-    // A factor of the cosines and not a branch, which would make the vector's loads wait for the position.
-    const float in_table = row == position ? 1 : not_a_number();
-    if (whole) {
-      rotate_chunks<Memory>(left, left + (interleaved ? 8 : pairs), cosines, sines, in_table);
+    if (whole && in_table) {
+      rotate_chunks<Memory>(left, left + (interleaved ? 8 : pairs), cosines, sines);
       return;
     }
     for (u32 i = 0; i < lesser(pairs - first, 8U); ++i) {
       T* a = left + (interleaved ? 2 * i : i);
       T* b = a + (interleaved ? 1 : pairs);
-      const FloatPair turned =
-          turn(to_float(Memory::template load<T>(a)), to_float(Memory::template load<T>(b)),
-               Memory::template load<float>(cosines + i) * in_table, Memory::template load<float>(sines + i));
+      const FloatPair turned = turn(to_float(Memory::template load<T>(a)), to_float(Memory::template load<T>(b)),
+                                    in_table ? Memory::template load<float>(cosines + i) : not_a_number(),
+                                    Memory::template load<float>(sines + i));
       Memory::store(a, narrow<T>(turned.first));
       Memory::store(b, narrow<T>(turned.second));
     }
@@ -100,13 +98,13 @@ struct Pairs {
   static AW_SHARED_CODE FloatPair turn(float a, float b, float c, float s) { return {a * c - b * s, b * c + a * s}; }
 
   template <class Memory>
-  AW_SHARED_CODE void rotate_chunks(T* left, T* right, const float* cosines, const float* sines, float in_table) const {
+  AW_SHARED_CODE void rotate_chunks(T* left, T* right, const float* cosines, const float* sines) const {
     Chunk halves[2] = {Memory::template load<Chunk>(left), Memory::template load<Chunk>(right)};
     const Chunk c[2] = {Memory::template load<Chunk>(cosines), Memory::template load<Chunk>(cosines + 4)};
     const Chunk s[2] = {Memory::template load<Chunk>(sines), Memory::template load<Chunk>(sines + 4)};
     const auto turn_pair = [&](int pair, int a, int b) {
       return turn(element<T>(halves[a / 8], a % 8), element<T>(halves[b / 8], b % 8),
-                  element<float>(c[pair / 4], pair % 4) * in_table, element<float>(s[pair / 4], pair % 4));
+                  element<float>(c[pair / 4], pair % 4), element<float>(s[pair / 4], pair % 4));
     };
     if (interleaved) {
       AW_UNROLL
