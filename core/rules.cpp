@@ -34,17 +34,25 @@ void require_one_of(Names known, const std::string& name, const std::string& wha
   fail("{} \"{:.200}\"; it must be one of {}", what, name, list_names(known, [](std::string_view own) { return own; }));
 }
 
-/// A key that is passed over could be a condition that its author relies on.
-void require_keys(const json& object, Names known, const std::string& owner) {
+/// The members that the format does not know. A range among them is no note, but a condition that its author relies on.
+Notes notes_of(const json& object, Names known, const std::string& owner) {
   if (!object.is_object()) fail("{} must be an object", owner);
-  for (const auto& member : object.items()) require_one_of(known, member.key(), owner + " has the key");
+  Notes notes;
+  for (const auto& member : object.items()) {
+    if (std::find(known.begin(), known.end(), member.key()) != known.end()) continue;
+    const json& value = member.value();
+    if (value.is_array() && value.size() == 2 && value[0].is_number_integer() && value[1].is_number_integer())
+      fail("{} has the range \"{:.200}\"; it belongs in a rule's \"sizes\"", owner, member.key());
+    notes.emplace(member.key(), value.dump());
+  }
+  return notes;
 }
 
 Rule rule_of(const json& record, const std::string& owner) {
-  require_keys(record, {"op", "device", "variant", "sizes", "speed_up", "comment"}, owner);
+  Notes notes = notes_of(record, {"op", "device", "variant", "sizes", "speed_up"}, owner);
   Rule rule{record.at("op"), record.at("device"), record.at("variant")};
   rule.speed_up = record.value("speed_up", 0.0);
-  rule.comment = record.value("comment", "");
+  rule.notes = std::move(notes);
   require_one_of(all_operations, rule.op, owner + " has the op");
   if (!record.at("sizes").is_object()) fail("the sizes of {} must be an object", owner);
   for (const auto& [name, range] : members_of(record, "sizes")) {
@@ -106,8 +114,7 @@ std::vector<Rule::Range> Rule::around(const Sizes& sizes) {
 
 Rules::Rules(const std::string& text, std::string source) : source_(std::move(source)) {
   read_versioned(text, source_, {format_name, format_version, "rule file"}, [&](const json& file) {
-    require_keys(file, {"format", "version", "platform", "comment", "rules"}, "it");
-    comment_ = file.value("comment", "");
+    notes_ = notes_of(file, {"format", "version", "platform", "rules"}, "it");
     const std::string platform = file.at("platform");
     if (platform != build().platform.name)
       fail("it is for {}, and this anywarp is built for {}", platform, build().platform.name);
@@ -221,14 +228,15 @@ void Rules::save(const std::string& path) const {
           {"op", op}, {"device", rule.device}, {"variant", rule.variant}, {"sizes", ordered_json::object()}};
       for (const Rule::Range& range : rule.sizes) record["sizes"][range.name] = {range.least, range.most};
       record["speed_up"] = std::round(1000 * rule.speed_up) / 1000;
-      if (!rule.comment.empty()) record["comment"] = rule.comment;
+      for (const auto& [key, value] : rule.notes) record[key] = ordered_json::parse(value);
       lines += (lines.empty() ? "\n  " : ",\n  ") + text_of(record);
     }
   }
+  std::string notes;
+  for (const auto& [key, value] : notes_) notes += fmt::format(" {}: {},\n", text_of(key), value);
   const std::string text =
       fmt::format("{{\n \"format\": \"{}\",\n \"version\": {},\n \"platform\": \"{}\",\n{} \"rules\": [{}]\n}}\n",
-                  format_name, format_version, build().platform.name,
-                  comment_.empty() ? "" : fmt::format(" \"comment\": {},\n", text_of(comment_)), lines);
+                  format_name, format_version, build().platform.name, notes, lines);
   if (text.size() > max_file_bytes)
     fail("cannot write {}: it would have {} bytes; a rule file may have {}", path, text.size(), max_file_bytes);
   write_file(path, text);

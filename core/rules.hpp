@@ -11,6 +11,9 @@
 
 namespace anywarp {
 
+/// The user's own keys, each with its value as JSON text.
+using Notes = std::map<std::string, std::string>;
+
 struct Rule {
   struct Range {
     std::string name;
@@ -23,8 +26,8 @@ struct Rule {
   std::string variant;
   std::vector<Range> sizes;  // One that is left out may be anything.
   double speed_up = 0;       // Over the default, when it was tuned.
-  std::string comment;       // The user's own.
-  std::string device_key;    // Set by Rules::add.
+  Notes notes;
+  std::string device_key;  // Set by Rules::add.
 
   /// For the sizes near these.
   static std::vector<Range> around(const Sizes& sizes);
@@ -65,7 +68,7 @@ class Rules {
 
   std::string source_;
   bool built_in_ = false;
-  std::string comment_;
+  Notes notes_;
   std::map<std::string, OfOperation, std::less<>> by_op_;
 };
 

@@ -68,7 +68,7 @@ class Sweeps(CommandTest):
         self.sweep()
         sweep = self.read_json("sweep.json")
         rule = {"op": "linear", "device": sweep["device"], "variant": variant or self.results()[1]["variant"], **fields}
-        head = {"format": "anywarp-rules", "version": 1, "platform": sweep["platform"], "comment": "mine"}
+        head = {"format": "anywarp-rules", "version": 1, "platform": sweep["platform"], "_note": {"by": "me"}}
         self.write_json("rules.json", {**head, "rules": [rule]})
         return rule
 
@@ -88,7 +88,7 @@ class Sweeps(CommandTest):
                 else:
                     self.assertEqual(found, [(wide["variant"], "why")] * (1 <= m <= 4096 and 256 <= k <= 512), sizes)
             self.assertEqual(self.rules_after({"time_us": time_us}), rules)
-            self.assertEqual(self.read_json("rules.json")["comment"], "mine")
+            self.assertEqual(self.read_json("rules.json")["_note"], {"by": "me"})
 
     def test_a_rule_is_not_withdrawn_unmeasured(self):
         rule = self.given_rule("tile.bm_3", sizes={"m": [25, 48]}, speed_up=2)
@@ -197,8 +197,7 @@ class Rules(CommandTest):
             "it must be [least, most]": with_rule(sizes={"m": [2, 1]}),
             "it must be one of m, n, k": with_rule(sizes={"rows": [1, 2]}),
             'rule 1 has the op "lienar"; it must be one of quant_gemm': with_rule(op="lienar"),
-            'rule 1 has the key "n"': with_rule(n=[1, 1]),
-            'it has the key "rule"': json.dumps({**self.file, "rule": []}),
+            'rule 1 has the range "n"': with_rule(n=[1, 1]),
             "m of rule 1 is 9223372036854775808": with_rule(sizes={"m": [2**63, 2**63]}),
             "m of rule 1 is 1.5": with_rule(sizes={"m": [1.5, 2]}),
             'has the size "M"': json.dumps({**self.file, "rules": [self.rule, {**self.rule, "sizes": {"M": [1, 2]}}]}),
