@@ -40,12 +40,12 @@ int cold_copies(Device device, std::size_t bytes) {
   return static_cast<int>(std::min<std::size_t>((cold_bytes - 1) / std::max<std::size_t>(bytes, 1) + 1, max_launches));
 }
 
-Time time_launches(const Stream& stream, int copies, const std::function<void(int)>& launch, Repeats repeats) {
+Time time_launches(const Stream& stream, int copies, const std::function<void(std::size_t)>& launch, Repeats repeats) {
   const bool graphs = stream.device().is_gpu() && build().platform.has_graphs;
-  int next = 0;
+  std::size_t next = 0;
   const auto batch_of = [&](int launches) {
     const std::function<void()> batch = [&, launches] {
-      for (int i = 0; i < launches; ++i) launch(next++ % copies);
+      for (int i = 0; i < launches; ++i) launch(next++);
     };
     std::function<void()> replay = stream.capture(batch);
     replay();
@@ -88,29 +88,40 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(in
 ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream)) {
   const Device device = stream_.device();
   std::vector<const TensorParameter*> present;
-  // Of the elements and not the spans: the gaps of a strided view never enter the cache.
-  std::size_t touched_bytes = 0;
+  std::size_t all_bytes = 0;
+  std::size_t output_bytes = 0;
   for (const TensorParameter& parameter : call.operation().tensors) {
     const Tensor& tensor = parameter.of(call.op());
     if (tensor.elements() == 0) continue;
     present.push_back(&parameter);
-    touched_bytes += tensor.elements() * size_of(tensor.dtype());
+    // Of the elements and not the span: the gaps of a strided view never enter the cache.
+    const std::size_t bytes = tensor.elements() * size_of(tensor.dtype());
+    all_bytes += bytes;
+    output_bytes += parameter.is_output() ? bytes : 0;
   }
-  calls_ = std::vector<Call>(cold_copies(device, touched_bytes), call);
-  for (const TensorParameter* parameter : present) {
-    const Tensor& original = parameter->of(call.op());
-    const std::size_t bytes = span_bytes(original);
-    const std::size_t pitch = (bytes + 511) / 512 * 512;
-    Buffer& buffer = buffers_.emplace_back(device, pitch * (calls_.size() - 1));
-    for (std::size_t copy = 1; copy < calls_.size(); ++copy) {
-      char* data = static_cast<char*>(buffer.data()) + pitch * (copy - 1);
-      if (device.is_gpu()) {
-        runtime::copy(data, original.data(), bytes);
-      } else {
-        std::memcpy(data, original.data(), bytes);
-      }
-      calls_[copy].tensor(*parameter) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
+  input_copies_ = cold_copies(device, all_bytes);
+  // Inputs do not push out what a kernel asks the cache to keep, so the outputs must cover it by themselves.
+  const int rounds = output_bytes > 0 ? (cold_copies(device, output_bytes) - 1) / input_copies_ + 1 : 1;
+  calls_ = std::vector<Call>(static_cast<std::size_t>(rounds) * input_copies_, call);
+  for (const TensorParameter* parameter : present)
+    rotate(*parameter, parameter->is_output() ? calls_.size() : input_copies_);
+}
+
+void ColdCall::rotate(const TensorParameter& parameter, std::size_t copies) {
+  const Device device = stream_.device();
+  const Tensor original = calls_.front().tensor(parameter);
+  const std::size_t bytes = span_bytes(original);
+  const std::size_t pitch = (bytes + 511) / 512 * 512;
+  Buffer& buffer = buffers_.emplace_back(device, pitch * (copies - 1));
+  for (std::size_t copy = 1; copy < copies; ++copy) {
+    char* data = static_cast<char*>(buffer.data()) + pitch * (copy - 1);
+    if (device.is_gpu()) {
+      runtime::copy(data, original.data(), bytes);
+    } else {
+      std::memcpy(data, original.data(), bytes);
     }
+    for (std::size_t turn = copy; turn < calls_.size(); turn += copies)
+      calls_[turn].tensor(parameter) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
   }
 }
 
@@ -118,9 +129,9 @@ Time ColdCall::time(const std::string& variant, Repeats repeats) const {
   const detail::AnyPlan plan = calls_.front().plan({variant});
   const Buffer workspace(stream_.device(), plan.workspace_bytes());
   return time_launches(
-      stream_, static_cast<int>(calls_.size()),
-      [&](int copy) {
-        plan.run(calls_[copy].op(), stream_, {workspace.data(), workspace.bytes()});
+      stream_, input_copies_,
+      [&](std::size_t turn) {
+        plan.run(calls_[turn % calls_.size()].op(), stream_, {workspace.data(), workspace.bytes()});
       },
       repeats);
 }

@@ -25,10 +25,11 @@ struct Repeats {
 /// How many copies of tensors of this size it takes for each to have left the cache before its next turn.
 int cold_copies(Device device, std::size_t bytes);
 
-/// The time of one `launch(copy)` on `stream`, with `copy` going round from 0 to `copies` - 1.
-Time time_launches(const Stream& stream, int copies, const std::function<void(int copy)>& launch, Repeats repeats = {});
+/// The time of one `launch(turn)` on `stream`, with `turn` counting up. A graph holds a multiple of `copies` turns.
+Time time_launches(const Stream& stream, int copies, const std::function<void(std::size_t turn)>& launch,
+                   Repeats repeats = {});
 
-/// A call with its inputs and outputs copied `cold_copies` times. Only the workspace is shared.
+/// A call with its inputs and outputs copied until they are cold. Only the workspace is shared.
 class ColdCall {
  public:
   ColdCall(const Call& call, Stream stream);
@@ -37,7 +38,10 @@ class ColdCall {
   const std::vector<Call>& copies() const { return calls_; }
 
  private:
+  void rotate(const TensorParameter& parameter, std::size_t copies);
+
   Stream stream_;
+  int input_copies_ = 1;
   std::vector<Buffer> buffers_;
   std::vector<Call> calls_;
 };

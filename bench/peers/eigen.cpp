@@ -22,7 +22,8 @@ std::optional<Timing> time_eigen_peer(const conformance::Case& timed) {
   const conformance::Array w = conformance::normal_array(DType::f32, {copies, n, k}, 2, 0.02);
   using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   Matrix outputs = Matrix::Zero(copies * m, n);
-  const Time time = time_launches(Stream(Device::host()), copies, [&](int copy) {
+  const Time time = time_launches(Stream(Device::host()), copies, [&](std::size_t turn) {
+    const auto copy = static_cast<Eigen::Index>(turn % copies);
     const Eigen::Map<const Matrix> weights(reinterpret_cast<const float*>(w.data()) + copy * n * k, n, k);
     const Eigen::Map<const Matrix> tokens(reinterpret_cast<const float*>(x.data()) + copy * m * k, m, k);
     Eigen::Map<Matrix> out(outputs.data() + copy * m * n, m, n);

@@ -1,6 +1,8 @@
 """The method of bench/timer.cpp, for PyTorch."""
 
+import itertools
 import time
+from collections import deque
 
 import torch
 from peer import Setting
@@ -26,9 +28,9 @@ def cold_copies(inputs: list[Tensor], output: Tensor, cache_bytes: int) -> list[
     return [inputs] + [[copy(tensor) for tensor in inputs] for _ in range(count - 1)]
 
 
-def run_round(setting: Setting, copies: list[list[Tensor]]) -> list[Tensor]:
-    """Every output lives until the round ends. Otherwise the allocator would give each launch the same one."""
-    return [setting.run(*inputs) for inputs in copies]
+def launch(setting: Setting, copies: list[list[Tensor]], rounds: int, live_outputs: int) -> None:
+    """The latest outputs are kept alive. Otherwise the allocator would give each launch the same one."""
+    deque((setting.run(*inputs) for _, inputs in itertools.product(range(rounds), copies)), maxlen=live_outputs)
 
 
 class Batch:
@@ -41,7 +43,9 @@ class Batch:
         error = float((output.float() - expected).norm() / expected.norm())
         if not error < setting.tolerance:
             raise ValueError(f"it is off by {error:.3g} of the reference's norm")
-        self.copies = cold_copies(setting.inputs, output, torch.cuda.get_device_properties().L2_cache_size)
+        cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+        self.copies = cold_copies(setting.inputs, output, cache_bytes)
+        self.live_outputs = -(-4 * cache_bytes // output.nbytes)
         self.capture(1)
         rounds = min(round(BATCH_US / self.replay_us()), MAX_LAUNCHES // len(self.copies))
         if rounds > 1:
@@ -50,8 +54,7 @@ class Batch:
     def capture(self, rounds: int) -> None:
         self.graph, self.launches = torch.cuda.CUDAGraph(), rounds * len(self.copies)
         with torch.cuda.graph(self.graph):
-            for _ in range(rounds):
-                run_round(self.setting, self.copies)
+            launch(self.setting, self.copies, rounds, self.live_outputs)
         self.replay_us()
 
     def replay_us(self) -> float:

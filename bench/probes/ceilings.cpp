@@ -15,7 +15,7 @@ Ceilings measure_ceilings(Device device) {
   std::iota(pattern.begin(), pattern.end(), 1);
   for (std::size_t offset = 0; offset < data.bytes(); offset += MiB) data.upload(pattern.data(), MiB, offset);
 
-  const auto us_of = [&](auto launch) { return time_launches(stream, 1, [&](int /*copy*/) { launch(); }).us; };
+  const auto us_of = [&](auto launch) { return time_launches(stream, 1, [&](std::size_t /*turn*/) { launch(); }).us; };
   Ceilings ceilings;
   const double read_us = us_of([&] { probes::read(stream, data.data(), data.bytes(), sink.data()); });
   ceilings.read_gb_s = static_cast<double>(data.bytes()) / read_us * 1e-3;

@@ -116,8 +116,8 @@ class Driver(PeersTest):
             def __del__(self):
                 events.append("freed")
 
-        self.timer.run_round(SimpleNamespace(run=Output), [[]] * 3)
-        self.assertEqual(events, ["made"] * 3 + ["freed"] * 3)
+        self.timer.launch(SimpleNamespace(run=Output), [[]], rounds=5, live_outputs=3)
+        self.assertEqual(events, ["made"] * 3 + ["made", "freed"] * 2 + ["freed"] * 3)
 
     def test_a_cases_earlier_peers_go_and_concurrent_writers_lose_nothing(self):
         cases = [f"case{index}" for index in range(24)]

@@ -12,26 +12,38 @@
 namespace anywarp {
 namespace {
 
-TEST_SUITE("unit") {
-  TEST_CASE("a timed call rotates its outputs as well as its inputs, over four times the cache") {
-    // RoPE's q and k are views of a packed qkv, and touch a third of their spans.
-    for (const auto& [op, shape] : {std::pair{"linear", "m=512,n=512,k=16"}, std::pair{"rope", "t=256"}}) {
-      const std::string name = op;
-      CAPTURE(name);
-      const conformance::Case timed = conformance::case_of_shape(op, shape);
-      const conformance::Instance instance(*timed.operation, timed.make(), default_device());
-      const bench::ColdCall cold(instance.call(), instance.stream());
-      std::size_t bytes = 0;
-      for (const TensorParameter& parameter : timed.operation->tensors) {
-        const Tensor& tensor = parameter.of(instance.call().op());
-        if (tensor.elements() == 0) continue;
-        std::set<const void*> places;
-        for (const Call& copy : cold.copies()) places.insert(parameter.of(copy.op()).data());
-        CHECK(places.size() == cold.copies().size());
-        bytes += tensor.elements() * size_of(tensor.dtype());
-      }
-      CHECK(static_cast<int>(cold.copies().size()) == bench::cold_copies(default_device(), bytes));
+/// How many places each tensor of a timed call goes round, and its bytes.
+struct Rotation {
+  std::map<std::string, int> places;
+  std::map<std::string, std::size_t> bytes;
+
+  Rotation(const char* op, const char* shape) {
+    const conformance::Case timed = conformance::case_of_shape(op, shape);
+    const conformance::Instance instance(*timed.operation, timed.make(), default_device());
+    const bench::ColdCall cold(instance.call(), instance.stream());
+    for (const TensorParameter& parameter : timed.operation->tensors) {
+      const Tensor& tensor = parameter.of(instance.call().op());
+      std::set<const void*> own;
+      for (const Call& copy : cold.copies()) own.insert(parameter.of(copy.op()).data());
+      places[parameter.name] = static_cast<int>(own.size());
+      bytes[parameter.name] = tensor.elements() * size_of(tensor.dtype());
     }
+  }
+};
+
+int cold_copies(std::size_t bytes) { return bench::cold_copies(default_device(), bytes); }
+
+TEST_SUITE("unit") {
+  TEST_CASE("a timed call's outputs cover four times the cache by themselves") {
+    Rotation own("linear", "m=128,n=2048,k=1024");
+    CHECK(own.places["w"] == cold_copies(own.bytes["x"] + own.bytes["w"] + own.bytes["out"]));
+    CHECK(own.places["x"] == own.places["w"]);
+    CHECK(own.places["out"] >= cold_copies(own.bytes["out"]));
+  }
+
+  TEST_CASE("a timed call's strided views count by their elements") {
+    Rotation own("rope", "t=256");  // Views of a packed qkv, which touch a third of their spans.
+    CHECK(own.places["q"] == cold_copies(own.bytes["q"] + own.bytes["k"] + own.bytes["cos"] + own.bytes["sin"]));
   }
 }
 
