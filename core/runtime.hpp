@@ -25,6 +25,8 @@ void release(void* memory) noexcept;
 std::size_t free_bytes();
 /// Between any two memories. Returns when the copy is complete.
 void copy(void* to, const void* from, std::size_t bytes);
+/// In the stream's order.
+void fill_with_zeros(void* memory, std::size_t bytes, void* stream);
 bool can_access(const void* pointer);
 
 void* create_stream();

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <optional>
 
@@ -45,6 +46,18 @@ void* kept_workspace(const Stream& stream, std::size_t bytes) {
     place->second = runtime::allocate(kept_bytes);
   }
   return place->second;
+}
+
+/// Of a dense tensor. PyTorch's own `zero_` would double the host's time for a call.
+void fill_with_zeros(const Tensor& tensor, const Stream& stream) {
+  const std::size_t bytes = tensor.elements() * size_of(tensor.dtype());
+  if (bytes == 0) return;
+  if (!tensor.device().is_gpu()) {
+    std::memset(tensor.data(), 0, bytes);
+    return;
+  }
+  const runtime::DeviceScope scope(tensor.device());
+  runtime::fill_with_zeros(tensor.data(), bytes, stream.native());
 }
 
 std::string attribute_text(nb::handle value) {
@@ -100,7 +113,7 @@ class Binding {
       if (views[i].present) planned->call.tensor(*tensors_[i]).set_data(views[i].foreign.data);
     }
     nb::object completed = lacks_outputs ? with_outputs(tensors, *planned) : nb::borrow(tensors);
-    if (!completed.is_none()) launch(*planned, tensors, views);
+    if (!completed.is_none()) launch(*planned, tensors, views, lacks_outputs && zeroes_outputs_);
     return completed;
   }
 
@@ -125,7 +138,7 @@ class Binding {
     planned->outputs = std::move(outputs);
     for (const OutputRecipe& recipe : planned->outputs) views.leave_out(recipe.place());
     plans_.keep(CallKey(views, attributes, variant).bytes(), planned);
-    launch(*planned, completed, views);
+    launch(*planned, completed, views, /*zeroes_first=*/false);
   }
 
   void validate(const nb::tuple& tensors, const nb::tuple& attributes) const {
@@ -178,14 +191,13 @@ class Binding {
       void* data = nullptr;
       nb::object made = recipe.make(data);
       if (!made.is_valid()) return nb::none();
-      if (zeroes_outputs_) made.attr("zero_")();
       planned.call.tensor(*tensors_[recipe.place()]).set_data(data);
       PyTuple_SetItem(completed.ptr(), static_cast<Py_ssize_t>(recipe.place()), made.release().ptr());
     }
     return std::move(completed);
   }
 
-  void launch(const PlannedCall& planned, const nb::tuple& tensors, Views& views) const {
+  void launch(const PlannedCall& planned, const nb::tuple& tensors, Views& views, bool zeroes_first) const {
     const void* op = planned.call.op();
     nb::handle written[Views::most_arrays];
     std::size_t count = 0;
@@ -200,6 +212,8 @@ class Binding {
     bump_versions(written, count);
     const Device device = device_of(planned.call);
     const Stream stream = stream_for(device, device.is_gpu() ? Views::stream(tensors[0], device, stream_of_) : nullptr);
+    for (std::size_t i = 0; zeroes_first && i < planned.outputs.size(); ++i)
+      fill_with_zeros(tensors_[planned.outputs[i].place()]->of(op), stream);
     Workspace workspace{nullptr, planned.plan.workspace_bytes()};
     if (workspace.bytes > 0) {
       workspace.data = kept_workspace(stream, workspace.bytes);

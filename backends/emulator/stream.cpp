@@ -2,6 +2,7 @@
 
 #include "backends/emulator/stream.hpp"
 
+#include <cstring>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -42,6 +43,10 @@ DeviceInfo probe(int gpu) {
 int exchange_device(int /*gpu*/) { return 0; }
 void* create_stream() { return new Queue; }
 void destroy_stream(void* stream) noexcept { delete static_cast<Queue*>(stream); }
+
+void fill_with_zeros(void* memory, std::size_t bytes, void* stream) {
+  emulator::enqueue(stream, [=] { std::memset(memory, 0, bytes); });
+}
 
 void synchronize(void* stream) {
   if (stream != nullptr && static_cast<Queue*>(stream)->capture != nullptr) {

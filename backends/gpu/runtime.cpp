@@ -104,6 +104,10 @@ void copy(void* to, const void* from, std::size_t bytes) {
   synchronize(nullptr);
 }
 
+void fill_with_zeros(void* memory, std::size_t bytes, void* stream) {
+  check(AW_GPU(MemsetAsync)(memory, 0, bytes, native(stream)), "zeroing memory");
+}
+
 bool can_access(const void* pointer) {
   if (is_mapped(pointer)) return true;
   bind_context();

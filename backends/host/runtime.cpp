@@ -19,6 +19,7 @@ void* allocate(std::size_t /*bytes*/) { no_gpu(); }
 void release(void* /*memory*/) noexcept {}
 std::size_t free_bytes() { no_gpu(); }
 void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { no_gpu(); }
+void fill_with_zeros(void* /*memory*/, std::size_t /*bytes*/, void* /*stream*/) { no_gpu(); }
 bool can_access(const void* /*pointer*/) { no_gpu(); }
 void* create_stream() { no_gpu(); }
 void destroy_stream(void* /*stream*/) noexcept {}
