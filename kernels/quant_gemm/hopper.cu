@@ -1,12 +1,17 @@
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "kernels/gemm_presets.hpp"
+#include "kernels/quant_gemm/hopper_int4.hpp"
 #include "kernels/quant_gemm/hopper_kernel.hpp"
 #include "kernels/quant_gemm/hopper_nibbles.hpp"
 #include "kernels/quant_gemm/hopper_selection.hpp"
 
 namespace anywarp {
 namespace quant_gemm {
+
+constexpr const char* needs_maps = "TMA needs x and w not empty, with rows that ascend in steps of 16 bytes";
 
 template <int tokens>
 Variant nibble_variant() {
@@ -27,6 +32,63 @@ Variant nibble_variant() {
         OutputHint::of(op, context.device, /*streams_weights=*/true), op.constant_weights};
     with_half_type(op.x.dtype(), [&](auto half) {
       sm90::launch<NibbleKernel<decltype(half), tokens>>(context.stream, arguments.blocks, arguments);
+    });
+  };
+  return variant;
+}
+
+struct Int4Choice {
+  int splits;
+  double ns;
+};
+
+/// The split of K whose waves end first.
+inline Int4Choice int4_choice(const Int4Tile& tile, const QuantGemm& op, const DeviceInfo& device) {
+  const i64 tiles = tile_count({tile.tokens, tile.rows}, op.x.shape(0), op.w.shape(0));
+  const i64 steps = ceil_div<i64>(op.x.shape(1), Int4Tile::depth);
+  Int4Choice best{1, INFINITY};
+  for (int splits = 1; splits <= lesser<i64>(Int4Tile::most_splits, steps); ++splits) {
+    // A cluster lies within one GPC, so larger ones than pairs leave some SMs idle.
+    const i64 resident = greater((device.multiprocessors - (splits > 2 ? 16 : 0)) / splits, 1);
+    const double ends_ns = (splits > 1 ? 1900 : 0) + 0.18 * tile.tokens * tile.rows;
+    const double ns = static_cast<double>(ceil_div(tiles, resident)) *
+                      (static_cast<double>(ceil_div<i64>(steps, splits) * tile.step_ns) + ends_ns);
+    if (ns < best.ns) best = {splits, ns};
+  }
+  return best;
+}
+
+template <int preset>
+Variant int4_variant() {
+  static constexpr const Int4Tile& tile = presets::quant_gemm_int4[preset];
+  Variant variant;
+  variant.name = "native.int4.bm_" + std::to_string(tile.tokens) + ".bn_" + std::to_string(tile.rows);
+  variant.shared_bytes = Int4Kernel<BF16, preset>::shared_bytes;
+  variant.declines = [](const QuantGemm& op) -> const char* {
+    if (op.w.dtype() != DType::u8) return "it takes 4-bit weights";
+    if (tile_count({tile.tokens, tile.rows}, op.x.shape(0), op.w.shape(0)) > INT32_MAX / 16)
+      return "it counts tiles in 27 bits";
+    return sm90::can_map(op.x) && sm90::can_map(op.w) ? nullptr : needs_maps;
+  };
+  variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
+    const double own = int4_choice(tile, op, device).ns;
+    return std::none_of(std::begin(presets::quant_gemm_int4), std::end(presets::quant_gemm_int4),
+                        [&](const Int4Tile& other) { return int4_choice(other, op, device).ns < own; });
+  };
+  variant.launch = [](const QuantGemm& op, const LaunchContext& context) {
+    const i64 m = op.x.shape(0);
+    const i64 tiles = tile_count({tile.tokens, tile.rows}, m, op.w.shape(0));
+    const int splits = int4_choice(tile, op, context.device).splits;
+    const Int4Arguments arguments{
+        sm90::map_matrices(op.x, static_cast<int>(lesser<i64>(tile.tokens, m))),
+        sm90::map_matrices(op.w, tile.rows, Int4Tile::depth / 2),
+        GroupedProblem::of(op),
+        static_cast<int>(splits > 1 ? tiles : lesser<i64>(tiles, context.device.multiprocessors)),
+        splits,
+        OutputHint::of(op, context.device, /*streams_weights=*/m <= tile.tokens),
+        op.constant_weights};
+    with_half_type(op.x.dtype(), [&](auto half) {
+      sm90::launch<Int4Kernel<decltype(half), preset>>(context.stream, arguments.clusters * splits, arguments, splits);
     });
   };
   return variant;
@@ -60,9 +122,7 @@ Variant hopper_variant() {
   variant.shared_bytes = HopperKernel<BF16, preset, keeps_peaks>::shared_bytes;
   variant.declines = [](const QuantGemm& op) {
     if (is_grouped(op)) return needs_row_scales;
-    return sm90::can_map(op.x) && sm90::can_map(op.w)
-               ? nullptr
-               : "the copy engine needs x and w not empty, with rows that ascend in steps of 16 bytes";
+    return sm90::can_map(op.x) && sm90::can_map(op.w) ? nullptr : needs_maps;
   };
   variant.suits = [](const QuantGemm& op, const DeviceInfo& device) {
     // Its narrow tiles beat the tile tier's at any N, once the tokens are too many to stream.
@@ -98,6 +158,9 @@ std::vector<Variant> native_variants<QuantGemm>() {
   using namespace quant_gemm;
   std::vector<Variant> variants =
       variants_of<product_presets>([](auto preset) { return hopper_variant<decltype(preset)::value, false>(); });
+  const std::vector<Variant> int4 = variants_of<std::size(presets::quant_gemm_int4)>(
+      [](auto preset) { return int4_variant<decltype(preset)::value>(); });
+  variants.insert(variants.begin(), int4.begin(), int4.end());
   variants.insert(variants.begin(), {nibble_variant<8>(), nibble_variant<16>()});
   return variants;
 }

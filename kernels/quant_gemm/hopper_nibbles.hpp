@@ -7,7 +7,7 @@
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
-#include "kernels/quant_gemm/groups.hpp"
+#include "kernels/quant_gemm/hopper_int4_format.hpp"
 #include "kernels/quant_gemm/hopper_output.hpp"
 
 namespace anywarp::quant_gemm {
@@ -77,9 +77,6 @@ class NibbleKernel : NibbleShape {
     float scale[2];
     u32 offset[2];
   };
-
-  /// A pair of halves whose last bits count ones.
-  static constexpr u32 counting = std::is_same_v<T, F16> ? 0x64006400U : 0x43004300U;
 
   AW_DEVICE explicit NibbleKernel(const NibbleArguments& arguments)
       : a_(arguments),
@@ -161,7 +158,7 @@ class NibbleKernel : NibbleShape {
       if (row < last) scale += p_.scales.row_pitch;
       if (row < last && p_.zeros.data != nullptr) zero += p_.zeros.row_pitch;
     }
-    const auto offset = [&](int row) { return (counting | 0x80008000U) + lesser(zeros[row], 128U) * 0x10001U; };
+    const auto offset = [&](int row) { return int4_offset<T>(lesser(zeros[row], 128U) * 0x10001U); };
     AW_UNROLL
     for (int row = 0; row < rows; row += 2) {
       simt::store_shared(stage + table_at + entry * table_pitch + 8 * row,
@@ -198,13 +195,10 @@ class NibbleKernel : NibbleShape {
     }
   }
 
-  /// Less their zero, weights are exact as halves.
   static AW_DEVICE tile::Operand<T> from_nibbles(u32 word, u32 offset) {
-    constexpr u32 ones = std::is_same_v<T, F16> ? 0x3c003c00U : 0x3f803f80U;
     tile::Operand<T> halves;
     AW_UNROLL
-    for (int i = 0; i < 4; ++i)
-      halves.word[i] = ptx::fma_pair<T>(ptx::select_bits(0x000f000fU, word >> 4 * i, counting), ones, offset);
+    for (int i = 0; i < 4; ++i) halves.word[i] = int4_pair<T>(word >> 4 * i, offset);
     return halves;
   }
 

@@ -46,6 +46,18 @@ inline constexpr WarpgroupTile quant_gemm_native[] = {
 };
 
 // The one with the least estimated time is the default.
+// Columns: tokens, rows, stages, nanoseconds a step.
+inline constexpr Int4Tile quant_gemm_int4[] = {
+    // Dequantising is the limit, and more consumers hide more of its latency. Each costs about 180 ns a step.
+    {32, 128, 12, 515},
+    {32, 256, 8, 865},
+    {64, 128, 8, 595},
+    {64, 192, 7, 800},
+    // Two accumulators of 128 tokens leave no registers for a third consumer.
+    {128, 128, 5, 815},
+};
+
+// The one with the least estimated time is the default.
 // Columns: rows, width, parts, stages, sharing, cluster, nanoseconds a step.
 inline constexpr ScaledTile fp8_gemm_native[] = {
     // Without multicast these would be up to 12% slower.

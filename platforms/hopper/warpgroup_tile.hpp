@@ -13,6 +13,16 @@ struct WarpgroupTile {
   GemmTile::Grid grid;
 };
 
+/// The same for 4-bit weights.
+struct Int4Tile {
+  static constexpr int depth = 128, most_splits = 5;
+
+  int tokens;
+  int rows;  // 64 for each consumer.
+  int stages;
+  int step_ns;  // For one stage, fitted to timings on an H200. Presets and splits of K are chosen by it.
+};
+
 /// The same for block-scaled fp8, whose K tile is always one block of scales.
 struct ScaledTile {
   /// What the blocks of a cluster share: one tile's weights, through multicast, or its K.

@@ -43,6 +43,11 @@ TEST_CASE("a model's shapes take the native kernels by default" * doctest::test_
   check_is_native(
       "fp8_gemm",
       {{"a", fp8, {m, k}}, {"a_scale", f32, {m, blocks}}, {"b", fp8, {n, k}}, {"b_scale", f32, {n / 128, blocks}}});
+  for (const std::int64_t tokens : {17, 64, 4096}) {
+    check_is_native("quant_gemm",
+                    {{"x", bf16, {tokens, k}}, {"w", DType::u8, {n, k / 2}}, {"scale", bf16, {n, blocks}}},
+                    {{"group_size", "128"}});
+  }
   const Shaped experts{"b", fp8, {groups, n, k}};
   const Shaped expert_scales{"b_scale", f32, {groups, n / 128, blocks}};
   check_is_native("fp8_gemm_contiguous",

@@ -119,6 +119,7 @@ std::vector<Case> grouped_quant_gemm_cases() {
     return changed;
   };
   const Setup with_nan = with_tokens([](i64 i, double drawn) { return i == 2 * 288 + 70 ? NAN : drawn; });
+  const Drill races{2, build().platform.has_gpu() ? 500 : 1};
   std::vector<Case> cases{
       named("int4.graph_capture_and_nan", small, {0, 0, true, [=] { return with_nan.problem(); }}),
       named("int4.bf16_wide_range",
@@ -132,10 +133,17 @@ std::vector<Case> grouped_quant_gemm_cases() {
       sized({f16, 11, 37, 512, 4, 64, false, true, f16, f16, 16}),
       sized({bf16, 2, 18, 4352, 4, 128, true, true, bf16, f32, 16}),
       sized({bf16, 9, 20, 256, 4, 0}),
+      // Tiles of tokens that overlap, a last stage that is partly past K, and K split unevenly or not at all.
+      sized({bf16, 35, 70, 1184, 4, 128, true, true, bf16, bf16, 16}),
+      sized({f16, 131, 21, 96, 4, 32, true, false, f32, f32, 16}),
+      sized({bf16, 300, 20011, 672, 4, 64, true, true, f32, bf16, 16}, Suite::full),
+      sized({f16, 50, 1030, 9248, 4, 32, false, true, f16, f32, 16}, Suite::full),
       sized({f16, 16, 20011, 8448, 4, 32, true, true, f32, f16, 16}, Suite::full),
       sized({bf16, 7, 40003, 4352, 4, 0, false, true, bf16, f32, 16}, Suite::full),
       sized({bf16, 17, 50257, 72}, Suite::full),
       sized({f16, 70000, 24, 48}, Suite::full),
+      named("int4.pipeline_races", {bf16, 20, 40000, 1152}, races, Suite::full),
+      named("int4.split_k_races", {bf16, 20, 2000, 4096}, races, Suite::full),
       nibble_benchmark(1, 4096, 1024, Suite::quick),
   };
   for (const i64 group_size : {0, 128}) {
