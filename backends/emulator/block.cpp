@@ -176,6 +176,24 @@ void check_limits(const Grid& grid) {
   }
 }
 
+void run_cluster(const Grid& grid, std::int64_t cluster, const std::function<void()>& lane) {
+  const auto block = static_cast<int>(cluster * std::max(grid.cluster, 1));
+  const std::string what = Block::current().run(grid, block, lane);
+  if (!what.empty()) fail("emulator: block {}: {}", block, what);
+}
+
+/// A grid that is sized without the lengths ends in clusters that store nothing. No sample stands for those.
+std::int64_t busy_clusters(const Grid& grid, std::int64_t clusters, const std::function<void()>& lane) {
+  counters::begin_launch(grid, 0);
+  std::int64_t busy = 1;
+  for (std::int64_t tried = clusters; busy < clusters; tried = (busy + clusters + 1) / 2) {
+    const std::int64_t before = counters::global_stores();
+    run_cluster(grid, tried - 1, lane);
+    counters::global_stores() > before ? busy = tried : clusters = tried - 1;
+  }
+  return busy;
+}
+
 }  // namespace
 
 Settings& settings() {
@@ -193,16 +211,16 @@ void run_grid(const Grid& grid, const std::function<void()>& lane) {
   const std::lock_guard lock(machine_mutex());
   const bool counted = settings().counted_blocks > 0;
   const int together = std::max(grid.cluster, 1);
-  const std::int64_t clusters = grid.blocks / together;
-  const std::int64_t count = counted ? std::min<std::int64_t>(clusters, settings().counted_blocks) : clusters;
-  counters::begin_launch(grid, counted ? count : 0);
   overlap::begin_launch(grid);
+  Grid busy = grid;
+  if (counted) busy.blocks = together * busy_clusters(grid, grid.blocks / together, lane);
+  const std::int64_t clusters = busy.blocks / together;
+  const std::int64_t count = counted ? std::min<std::int64_t>(clusters, settings().counted_blocks) : clusters;
+  counters::begin_launch(busy, counted ? count : 0);
   for (std::int64_t i = 0; i < count; ++i) {
     // Blocks may run in any order too.
     const std::int64_t place = settings().order == WarpOrder::ascending ? i : count - 1 - i;
-    const auto block = static_cast<int>((2 * place + 1) * clusters / (2 * count) * together);
-    const std::string what = Block::current().run(grid, block, lane);
-    if (!what.empty()) fail("emulator: block {}: {}", block, what);
+    run_cluster(grid, (2 * place + 1) * clusters / (2 * count), lane);
   }
   overlap::end_launch();
 }

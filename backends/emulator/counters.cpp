@@ -99,6 +99,11 @@ void counters::shared_access(int offset, int bytes, bool store) {
   if (counting) record(store ? Kind::shared_store : Kind::shared_load, bytes, offset);
 }
 
+std::int64_t& counters::global_stores() {
+  static std::int64_t stores = 0;
+  return stores;
+}
+
 void counters::global_load(const void* address, int bytes, std::size_t allocation_bytes) {
   if (!counting) return;
   record(Kind::global_load, bytes, reinterpret_cast<std::uintptr_t>(address), allocation_bytes);

@@ -10,6 +10,8 @@ namespace anywarp::emulator::counters {
 void begin_launch(const Grid& grid, std::int64_t blocks_run);
 
 void shared_access(int offset, int bytes, bool store);
+/// Of all launches so far, counted or not.
+std::int64_t& global_stores();
 void global_load(const void* address, int bytes, std::size_t allocation_bytes);
 
 /// The running warp has reached a barrier or its end.
