@@ -56,6 +56,11 @@ struct Fp8Fnuz {
   u8 bits;
 };
 
+/// An MX scale: 2^(bits − 127), and 255 is NaN.
+struct E8m0 {
+  u8 bits;
+};
+
 /// 16 bytes: the widest load of every platform.
 struct __attribute__((aligned(16), may_alias)) Chunk {
   u32 word[4];
@@ -118,6 +123,17 @@ AW_SHARED_CODE float to_float(Fp8Fnuz value) {
   const float doubled =
       (value.bits & 0x7fU) == 0x7fU ? (value.bits < 0x80U ? 480.0F : -480.0F) : to_float(Fp8{value.bits});
   return value.bits == 0x80U ? bit_cast<float>(0x7fc00000U) : doubled / 2;
+}
+
+AW_SHARED_CODE float to_float(E8m0 value) {
+  // 2^-127 is subnormal, and NaN needs a fraction: the same bit serves both.
+  return bit_cast<float>(u32{value.bits} << 23 | (value.bits == 0 || value.bits == 255 ? 0x00400000U : 0U));
+}
+
+/// The e2m1 value in the low four bits.
+AW_SHARED_CODE float fp4_to_float(u32 nibble) {
+  const u32 doubled = 0xc8643210U >> 4 * (nibble & 7U) & 15U;
+  return bit_cast<float>(bit_cast<u32>(0.5F * static_cast<float>(static_cast<int>(doubled))) | (nibble & 8U) << 28);
 }
 
 /// Eight e4m3fn bytes as f16 values that are 256 times too small, in an order of their own.

@@ -57,6 +57,22 @@ struct FloatVector {
   }
 };
 
+/// Contiguous indices of i32 or i64.
+struct IndexVector {
+  const void* data;
+  bool wide;
+
+  static IndexVector of(const Tensor& tensor) { return {tensor.data(), tensor.dtype() == DType::i64}; }
+
+  /// An i64 saturates, so that one which is out of range stays so.
+  template <class Memory>
+  AW_SHARED_CODE int at(i64 index) const {
+    if (!wide) return Memory::template load<int>(static_cast<const int*>(data) + index);
+    const auto value = Memory::template load<i64>(static_cast<const i64*>(data) + index);
+    return static_cast<int>(greater<i64>(lesser<i64>(value, INT32_MAX), INT32_MIN));
+  }
+};
+
 /// An output of halves or floats whose rows are contiguous.
 struct OutputMatrix {
   void* data;

@@ -55,6 +55,7 @@ install(EXPORT anywarp NAMESPACE anywarp:: FILE anywarpTargets.cmake DESTINATION
 install(FILES "${PROJECT_BINARY_DIR}/anywarpConfig.cmake" "${PROJECT_BINARY_DIR}/anywarpConfigVersion.cmake"
         DESTINATION "${package_folder}")
 get_property(header_folders GLOBAL PROPERTY ANYWARP_HEADER_FOLDERS)
+list(REMOVE_DUPLICATES header_folders)
 foreach(folder IN LISTS header_folders)
   install(DIRECTORY "${folder}/anywarp" TYPE INCLUDE)
 endforeach()

@@ -1,5 +1,5 @@
-# A folder of kernels/ holds one operation, or several that share their kernels. Sets ANYWARP_OPERATIONS and
-# ANYWARP_KERNEL_FOLDERS, and lists the operations in operations.inc for the registries.
+# A family is one operation, or several that share their kernels. Sets ANYWARP_OPERATIONS and
+# ANYWARP_FAMILIES, and lists the operations in operations.inc for the registries.
 
 set(known quant_gemm quant_gemm_topk quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked
           fp8_to_fnuz paged_attention encoder_attention kv_append linear gated_linear add_norm rope)
@@ -11,17 +11,17 @@ if(ANYWARP_OPS)
 else()
   set(ANYWARP_OPERATIONS ${known})
 endif()
-function(anywarp_folder_of result)
-  set(folders ${ARGN})
-  list(TRANSFORM folders REPLACE "^quant_gemm_topk$" quant_gemm)
-  list(TRANSFORM folders REPLACE "^fp8_gemm_.*" fp8_gemm)
-  list(TRANSFORM folders REPLACE "^.*_attention$" attention)
-  list(TRANSFORM folders REPLACE "^gated_linear$" linear)
-  set(${result} ${folders} PARENT_SCOPE)
+function(anywarp_family_of result)
+  set(families ${ARGN})
+  list(TRANSFORM families REPLACE "^quant_gemm_topk$" quant_gemm)
+  list(TRANSFORM families REPLACE "^fp8_gemm_.*" fp8_gemm)
+  list(TRANSFORM families REPLACE "^.*_attention$" attention)
+  list(TRANSFORM families REPLACE "^gated_linear$" linear)
+  set(${result} ${families} PARENT_SCOPE)
 endfunction()
 
-anywarp_folder_of(ANYWARP_KERNEL_FOLDERS ${ANYWARP_OPERATIONS})
-list(REMOVE_DUPLICATES ANYWARP_KERNEL_FOLDERS)
+anywarp_family_of(ANYWARP_FAMILIES ${ANYWARP_OPERATIONS})
+list(REMOVE_DUPLICATES ANYWARP_FAMILIES)
 
 set(listing "")
 foreach(operation IN LISTS ANYWARP_OPERATIONS)

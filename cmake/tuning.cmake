@@ -1,4 +1,4 @@
-# Turns variants' names into the lists of tiles that kernels/tuned_tiles.hpp builds, one header for each kernel folder,
+# Turns variants' names into the lists of tiles that kernels/tuned_tiles.hpp builds, one header for each family,
 # and embeds the platform's rules.
 
 set(ANYWARP_RULES "${ANYWARP_PLATFORM_DIR}/tuned.json" CACHE FILEPATH "The rules that are built in, with their variants")
@@ -60,9 +60,9 @@ foreach(entry IN LISTS wanted)
     set(streams true)
   endif()
   set(tile "{${streams}, ${CMAKE_MATCH_3}, ${CMAKE_MATCH_4}, ${CMAKE_MATCH_6} + 0, ${CMAKE_MATCH_7}, ${CMAKE_MATCH_9} + 0},\n")
-  anywarp_folder_of(folder ${CMAKE_MATCH_1})
-  string(APPEND tiles_of_${folder} "${tile}")
+  anywarp_family_of(family ${CMAKE_MATCH_1})
+  string(APPEND tiles_of_${family} "${tile}")
 endforeach()
-foreach(folder IN LISTS ANYWARP_KERNEL_FOLDERS)
-  file(CONFIGURE OUTPUT "${ANYWARP_GENERATED}/${folder}_tiles.inc" CONTENT "${tiles_of_${folder}}{}\n")
+foreach(family IN LISTS ANYWARP_FAMILIES)
+  file(CONFIGURE OUTPUT "${ANYWARP_GENERATED}/${family}_tiles.inc" CONTENT "${tiles_of_${family}}{}\n")
 endforeach()

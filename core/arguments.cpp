@@ -75,6 +75,24 @@ bool within_plan(const Tensor& planned, const Tensor& given, Rows rows) {
   return given.dtype() == planned.dtype() && shape == planned.shape();
 }
 
+template <class T>
+std::vector<T> read_elements(const Tensor& tensor) {
+  std::vector<T> values(tensor.elements());
+  if (values.empty()) return values;
+  const runtime::DeviceScope scope(tensor.device());
+  const bool has_gaps = tensor.rank() == 2 && tensor.stride(0) != tensor.shape(1);
+  const std::int64_t run = has_gaps ? tensor.shape(1) : tensor.elements();
+  for (std::int64_t row = 0; row * run < tensor.elements(); ++row) {
+    const auto* first = static_cast<const T*>(tensor.data()) + row * tensor.stride(0);
+    if (tensor.device().is_gpu()) {
+      runtime::copy(&values[row * run], first, sizeof(T) * run);
+    } else {
+      std::copy_n(first, run, &values[row * run]);
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
 const Argument& Argument::has_type(std::initializer_list<DType> allowed) const {
@@ -188,21 +206,10 @@ Tensor with_groups(const Tensor& matrix) {
           matrix.device()};
 }
 
-std::vector<std::int32_t> read_indices(const Tensor& indices) {
-  std::vector<std::int32_t> values(indices.elements());
-  if (values.empty()) return values;
-  const runtime::DeviceScope scope(indices.device());
-  const bool has_gaps = indices.rank() == 2 && indices.stride(0) != indices.shape(1);
-  const std::int64_t run = has_gaps ? indices.shape(1) : indices.elements();
-  for (std::int64_t row = 0; row * run < indices.elements(); ++row) {
-    const auto* first = static_cast<const std::int32_t*>(indices.data()) + row * indices.stride(0);
-    if (indices.device().is_gpu()) {
-      runtime::copy(&values[row * run], first, 4 * run);
-    } else {
-      std::copy_n(first, run, &values[row * run]);
-    }
-  }
-  return values;
+std::vector<std::int64_t> read_indices(const Tensor& indices) {
+  if (indices.dtype() == DType::i64) return read_elements<std::int64_t>(indices);
+  const std::vector<std::int32_t> narrow = read_elements<std::int32_t>(indices);
+  return {narrow.begin(), narrow.end()};
 }
 
 }  // namespace anywarp

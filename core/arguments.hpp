@@ -44,7 +44,7 @@ bool rows_aligned(const Tensor& matrix, int bytes);
 /// A matrix as a stack of one. Any other tensor is returned as it is.
 Tensor with_groups(const Tensor& matrix);
 
-/// The values of an i32 vector or matrix with contiguous rows, on the host.
-std::vector<std::int32_t> read_indices(const Tensor& indices);
+/// The values of an i32 or i64 vector or matrix with contiguous rows, on the host.
+std::vector<std::int64_t> read_indices(const Tensor& indices);
 
 }  // namespace anywarp

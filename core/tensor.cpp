@@ -50,6 +50,9 @@ const char* to_string(DType dtype) {
     case DType::i32: return "i32";
     case DType::fp8: return "fp8";
     case DType::fp8_fnuz: return "fp8_fnuz";
+    case DType::fp4: return "fp4";
+    case DType::e8m0: return "e8m0";
+    case DType::i64: return "i64";
   }
   return "unknown";
 }

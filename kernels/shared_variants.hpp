@@ -4,10 +4,10 @@
 
 namespace anywarp {
 
-/// For operations that share their kernels: the variants that are written against `Shared`, as those of the operation
+/// For operations that share their kernels: variants that are written against `Shared`, as those of the operation
 /// whose struct `convert` takes.
 template <class Op, class Shared>
-std::vector<Variant> shared_variants(Shared (*convert)(const Op&)) {
+std::vector<Variant> shared_variants(Shared (*convert)(const Op&), std::vector<Variant> variants) {
   const auto adapt = [convert](auto& callback) {
     if (!callback) return;
     callback = [convert, shared = callback](const Op& op, const auto&... more) {
@@ -15,7 +15,6 @@ std::vector<Variant> shared_variants(Shared (*convert)(const Op&)) {
       return shared(OpRef{&converted}, more...);
     };
   };
-  std::vector<Variant> variants = built_variants<Shared>();
   for (Variant& variant : variants) {
     adapt(variant.shared_bytes_for);
     adapt(variant.declines);

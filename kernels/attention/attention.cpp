@@ -128,7 +128,7 @@ Problem paged_problem(const PagedAttention& op) {
   return p;
 }
 
-void check_rows_are_disjoint(const std::vector<int>& starts, const std::vector<int>& counts) {
+void check_rows_are_disjoint(const std::vector<i64>& starts, const std::vector<int>& counts) {
   std::vector<std::size_t> order(starts.size());
   std::iota(order.begin(), order.end(), 0);
   order.erase(std::remove_if(order.begin(), order.end(), [&](std::size_t b) { return counts[b] == 0; }), order.end());
@@ -144,10 +144,10 @@ void check_rows_are_disjoint(const std::vector<int>& starts, const std::vector<i
 
 void check_paged_indices(const PagedAttention& op) {
   const Problem p = paged_problem(op);
-  const std::vector<int> starts = read_indices(op.q_start);
-  const std::vector<int> lengths = read_indices(op.seq_len);
-  const std::vector<int> prefixes = read_indices(op.ctx_len);
-  const std::vector<int> table = read_indices(op.block_table);
+  const std::vector<i64> starts = read_indices(op.q_start);
+  const std::vector<i64> lengths = read_indices(op.seq_len);
+  const std::vector<i64> prefixes = read_indices(op.ctx_len);
+  const std::vector<i64> table = read_indices(op.block_table);
   std::vector<int> counts(p.sequences);
   for (int b = 0; b < p.sequences; ++b) {
     if (lengths[b] < 0 || lengths[b] > max_length) {
@@ -156,21 +156,21 @@ void check_paged_indices(const PagedAttention& op) {
     if (prefixes[b] < 0 || prefixes[b] > lengths[b]) {
       fail("{}: ctx_len[{}] is {}; it must be from 0 to its seq_len, {}", paged, b, prefixes[b], lengths[b]);
     }
-    counts[b] = lengths[b] - prefixes[b];
+    counts[b] = static_cast<int>(lengths[b] - prefixes[b]);
     if (counts[b] == 0) continue;
     if (starts[b] < 0 || counts[b] > p.tokens - starts[b]) {
       fail("{}: q_start[{}] is {}; its {} new tokens must lie within q's {} rows", paged, b, starts[b], counts[b],
            p.tokens);
     }
-    const int cached = p.has_new_keys ? prefixes[b] : lengths[b];
+    const auto cached = static_cast<int>(p.has_new_keys ? prefixes[b] : lengths[b]);
     if (cached > p.capacity()) {
       fail("{}: {}[{}] is {}; block_table and the cache hold {} tokens a sequence", paged,
            p.has_new_keys ? "ctx_len" : "seq_len", b, cached, p.capacity());
     }
-    const int first_seen = greater(prefixes[b] - p.behind, 0);
+    const int first_seen = greater(static_cast<int>(prefixes[b]) - p.behind, 0);
     for (int entry = first_seen / p.page_size; first_seen < cached && entry <= (cached - 1) / p.page_size; ++entry) {
-      const int page = table[i64{b} * p.table_width + entry];
-      if (p.lacks_page(page)) {
+      const i64 page = table[i64{b} * p.table_width + entry];
+      if (page < 0 || page >= p.pages) {
         fail("{}: block_table[{}, {}] is {}; the cache has {} pages", paged, b, entry, page, p.pages);
       }
     }
@@ -230,7 +230,7 @@ Problem encoder_problem(const EncoderAttention& op) {
 }
 
 void check_encoder_indices(const EncoderAttention& op) {
-  const std::vector<int> lengths = read_indices(op.lens);
+  const std::vector<i64> lengths = read_indices(op.lens);
   for (std::size_t b = 0; b < lengths.size(); ++b) {
     if (lengths[b] < 0 || lengths[b] > op.qkv.shape(1)) {
       fail("{}: lens[{}] is {}; it must be from 0 to L = {}", encoder, b, lengths[b], op.qkv.shape(1));
@@ -279,7 +279,7 @@ const Operation& paged_attention_operation() {
       clone_op<Op>,
       check_paged,
       paged_output,
-      shared_variants(paged_problem),
+      shared_variants(paged_problem, built_variants<Problem>()),
       check_paged_indices,
       [](const Op& op) { return sizes_of(paged_problem(op)); },
   };
@@ -297,7 +297,7 @@ const Operation& encoder_attention_operation() {
       clone_op<Op>,
       check_encoder,
       encoder_output,
-      shared_variants(encoder_problem),
+      shared_variants(encoder_problem, built_variants<Problem>()),
       check_encoder_indices,
       [](const Op& op) { return sizes_of(encoder_problem(op)); },
   };

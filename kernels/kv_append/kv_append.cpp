@@ -29,7 +29,7 @@ void check(const KvAppend& op) {
 
 void check_indices(const KvAppend& op) {
   const PagedCache cache(op);
-  const std::vector<int> slots = read_indices(op.slots);
+  const std::vector<std::int64_t> slots = read_indices(op.slots);
   std::unordered_map<int, std::size_t> writers;
   for (std::size_t token = 0; token < slots.size(); ++token) {
     if (slots[token] < 0) continue;

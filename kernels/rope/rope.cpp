@@ -36,7 +36,7 @@ void check(const Rope& op) {
 }
 
 void check_indices(const Rope& op) {
-  const std::vector<int> positions = read_indices(op.positions);
+  const std::vector<std::int64_t> positions = read_indices(op.positions);
   for (std::size_t token = 0; token < positions.size(); ++token) {
     if (positions[token] < 0 || positions[token] >= op.cos.shape(0)) {
       fail("{}: positions[{}] is {}; cos has {} rows", name, token, positions[token], op.cos.shape(0));

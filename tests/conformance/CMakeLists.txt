@@ -1,6 +1,6 @@
 add_library(anywarp_conformance STATIC array.cpp catalogue.cpp compare.cpp emulation.cpp guarded_tensor.cpp instance.cpp
             neighbours.cpp parallel.cpp product.cpp random.cpp trial.cpp)
-foreach(operation IN LISTS ANYWARP_KERNEL_FOLDERS)
+foreach(operation IN LISTS ANYWARP_FAMILIES)
   file(GLOB sources CONFIGURE_DEPENDS ops/${operation}.cpp ops/${operation}_*.cpp)
   target_sources(anywarp_conformance PRIVATE ${sources})
 endforeach()

@@ -15,7 +15,11 @@ auto with_element_type(DType dtype, Function function) {
     case DType::f16: return function(Eigen::half{});
     case DType::bf16: return function(Eigen::bfloat16{});
     case DType::i8: return function(std::int8_t{});
+    // Their bytes, since an element of fp4 is two values.
+    case DType::fp4:
+    case DType::e8m0:
     case DType::u8: return function(std::uint8_t{});
+    case DType::i64: return function(std::int64_t{});
     case DType::i32: return function(std::int32_t{});
     case DType::fp8: return function(ReferenceFp8<false>{});
     case DType::fp8_fnuz: return function(ReferenceFp8<true>{});

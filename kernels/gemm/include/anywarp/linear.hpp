@@ -7,7 +7,7 @@ namespace anywarp {
 /// `gelu` is the erf form, and `gelu_tanh` its approximation by tanh.
 enum class Activation : int { none, relu, gelu, gelu_tanh, silu };
 
-/// out = activation(x · wᵀ + bias), in one launch. Sums are kept in f32 and narrowed once, after the activation.
+/// out = activation(x · wᵀ + bias), in one launch. The accumulator is f32, and is converted after the activation.
 /// A plan takes any M up to the planned one.
 struct Linear {
   Tensor x;     ///< [M, K], f16 or bf16.
