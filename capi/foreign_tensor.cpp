@@ -1,7 +1,5 @@
 #include "capi/foreign_tensor.hpp"
 
-#include <anywarp/anywarp.h>
-
 #include "core/fail.hpp"
 #include "core/platform.hpp"
 
@@ -17,25 +15,18 @@ struct Values {
 };
 
 DType dtype_of(const ForeignTensor& tensor) {
-  constexpr std::pair<int, DType> known[] = {{kDLFloat, DType::f16},
-                                             {kDLBfloat, DType::bf16},
-                                             {kDLFloat, DType::f32},
-                                             {kDLInt, DType::i8},
-                                             {kDLUInt, DType::u8},
-                                             {kDLInt, DType::i32},
-                                             {ANYWARP_DL_FLOAT8_E4M3FN, DType::fp8},
-                                             {ANYWARP_DL_FLOAT8_E4M3FNUZ, DType::fp8_fnuz}};
-  for (const auto& [code, dtype] : known) {
-    if (tensor.code == code && tensor.bits == 8 * size_of(dtype) && tensor.lanes == 1) return dtype;
-  }
+  if (const ForeignType* type = tensor.type()) return type->dtype;
+  if (tensor.code == ANYWARP_DL_FLOAT4_E2M1FN)
+    fail("it is fp4 of {} x {} bits; it must be 2 x 4, with K/2 such elements in a row", tensor.lanes, tensor.bits);
   const char* kind = tensor.code == kDLFloat  ? "float"
                      : tensor.code == kDLInt  ? "int"
                      : tensor.code == kDLUInt ? "uint"
                                               : nullptr;
-  fail("its type is {}; it must be one of f16, bf16, f32, i8, u8, i32, fp8, fp8_fnuz",
+  fail("its type is {}; it must be one of {}",
        kind != nullptr && tensor.lanes == 1
            ? fmt::format("{}{}", kind, tensor.bits)
-           : fmt::format("DLPack's code {}, of {} x {} bits", tensor.code, tensor.lanes, tensor.bits));
+           : fmt::format("DLPack's code {}, of {} x {} bits", tensor.code, tensor.lanes, tensor.bits),
+       list_names(foreign_types, [](const ForeignType& type) { return to_string(type.dtype); }));
 }
 
 }  // namespace

@@ -16,8 +16,9 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-e
 
 using TypeName = std::pair<const char*, DType>;
 constexpr TypeName type_names[] = {
-    {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32},     {"I8", DType::i8},
-    {"U8", DType::u8},   {"I32", DType::i32},   {"F8_E4M3", DType::fp8}, {"F8_E4M3FNUZ", DType::fp8_fnuz}};
+    {"F16", DType::f16}, {"BF16", DType::bf16},    {"F32", DType::f32},     {"I8", DType::i8},
+    {"U8", DType::u8},   {"I32", DType::i32},      {"F8_E4M3", DType::fp8}, {"F8_E4M3FNUZ", DType::fp8_fnuz},
+    {"I64", DType::i64}, {"F8_E8M0", DType::e8m0}, {"F4", DType::fp4}};
 
 DType type_of(const json& name) {
   for (const auto& [known, dtype] : type_names) {
@@ -44,17 +45,36 @@ std::vector<std::int64_t> sizes_of(const json& entry, const char* key) {
   return list;
 }
 
+/// A file counts fp4's values, and a Tensor its bytes.
+Dims shape_of(const json& entry, DType dtype) {
+  std::vector<std::int64_t> shape = sizes_of(entry, "shape");
+  if (dtype == DType::fp4) {
+    if (shape.empty() || shape.back() % 2 != 0)
+      fail("it is F4 of shape {:.60}; its last dimension must be even, so that rows are whole bytes",
+           entry.at("shape").dump());
+    shape.back() /= 2;
+  }
+  return Dims::of(shape);
+}
+
+std::vector<std::int64_t> shape_in_file(const Tensor& tensor) {
+  std::vector<std::int64_t> shape(tensor.shape().begin(), tensor.shape().end());
+  if (tensor.dtype() == DType::fp4) shape.back() *= 2;
+  return shape;
+}
+
 StoredTensor stored_of(const json& entry, std::size_t data_start, std::size_t data_bytes) {
   for (const char* key : {"dtype", "shape", "data_offsets"}) {
     if (!entry.contains(key)) fail("it has no {}", key);
   }
-  const Tensor tensor(nullptr, type_of(entry.at("dtype")), Dims::of(sizes_of(entry, "shape")), Device::host());
+  const DType dtype = type_of(entry.at("dtype"));
+  const Tensor tensor(nullptr, dtype, shape_of(entry, dtype), Device::host());
   const std::vector<std::int64_t> range = sizes_of(entry, "data_offsets");
   if (range.size() != 2 || range[0] > range[1]) fail("its data_offsets must be [begin, end], in that order");
   const std::int64_t bytes = tensor.elements() * size_of(tensor.dtype());
   if (range[1] - range[0] != bytes) {
-    fail("{} {} takes {} bytes, but its data_offsets span {}", to_string(tensor.dtype()), to_string(tensor.shape()),
-         bytes, range[1] - range[0]);
+    fail("{} {} takes {} bytes, but its data_offsets span {}", to_string(dtype),
+         to_string(Dims::of(shape_in_file(tensor))), bytes, range[1] - range[0]);
   }
   if (static_cast<std::size_t>(range[1]) > data_bytes) {
     fail("it ends at byte {} of the data, but there are {}; the file is truncated", range[1], data_bytes);
@@ -135,7 +155,7 @@ void write_safetensors(const std::string& path, const std::map<std::string, Owne
   for (const auto& [size, named] : ordered) {
     const auto& [tensor, buffer] = named->second;
     header[named->first] = {{"dtype", name_of(tensor.dtype())},
-                            {"shape", std::vector<std::int64_t>(tensor.shape().begin(), tensor.shape().end())},
+                            {"shape", shape_in_file(tensor)},
                             {"data_offsets", {end, end + buffer.bytes()}}};
     end += buffer.bytes();
   }

@@ -1,6 +1,5 @@
 #include "python/arrays.hpp"
 
-#include <anywarp/anywarp.h>
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
@@ -45,18 +44,17 @@ class Torch {
   /// False if it takes the slow way, which also names what is wrong in PyTorch's terms.
   bool describe_quickly(nb::handle tensor, ForeignTensor& foreign) const {
     DLTensor own;
-    if (exchange_ == nullptr || exchange_->view(tensor.ptr(), &own) != 0 || own.ndim > Dims::max_rank ||
-        (own.device.device_type != kDLCPU && own.device.device_type != gpu_type_) ||
-        type_of(own.dtype.code, own.dtype.bits) == nullptr) {
+    if (exchange_ == nullptr || exchange_->view(tensor.ptr(), &own) != 0) {
       PyErr_Clear();
       return false;
     }
     foreign = ForeignTensor::of(own);
-    return true;
+    return foreign.rank <= Dims::max_rank && (foreign.device_type == kDLCPU || foreign.device_type == gpu_type_) &&
+           foreign.type() != nullptr;
   }
 
   /// Of a tensor that was described here.
-  nb::handle dtype_of(const ForeignTensor& tensor) const { return type_of(tensor.code, tensor.bits)->dtype; }
+  nb::handle dtype_of(const ForeignTensor& tensor) const { return dtypes_[tensor.type() - foreign_types]; }
 
   /// Of (sizes, strides, type). None if this PyTorch has none.
   nb::handle allocator_for(const ForeignTensor& like) const {
@@ -68,9 +66,9 @@ class Torch {
 
   ForeignTensor describe(nb::handle tensor, const char* operation, const char* name, Layout& kept) const {
     const nb::object dtype = tensor.attr(dtype_);
-    const Type* type =
-        std::find_if(std::begin(types_), std::end(types_), [&](const Type& own) { return dtype.is(own.dtype); });
-    if (type == std::end(types_))
+    const nb::handle* known =
+        std::find_if(std::begin(dtypes_), std::end(dtypes_), [&](nb::handle own) { return dtype.is(own); });
+    if (known == std::end(dtypes_))
       fail("{}: {} has type {}, which anywarp does not take", operation, name, text_of(dtype));
     const bool on_host = nb::cast<bool>(tensor.attr(is_cpu_));
     if (!(on_host || nb::cast<bool>(tensor.attr(is_cuda_))) || !nb::object(tensor.attr(layout_)).is(strided_)) {
@@ -85,38 +83,26 @@ class Torch {
       kept.shape[axis] = nb::cast<std::int64_t>(sizes[axis]);
       kept.strides[axis] = nb::cast<std::int64_t>(steps[axis]);
     }
+    const ForeignType& type = foreign_types[known - dtypes_];
     return {PyLong_AsVoidPtr(tensor.attr(data_ptr_)().ptr()),
             on_host ? kDLCPU : gpu_type_,
             on_host ? 0 : nb::cast<int>(tensor.attr(get_device_)()),
-            type->code,
-            type->bits,
-            1,
+            type.code,
+            type.bits,
+            type.lanes,
             static_cast<int>(sizes.size()),
             kept.shape,
             kept.strides};
   }
 
  private:
-  struct Type {
-    const char* name;
-    int code, bits;
-    nb::handle dtype;
-  };
-
-  /// Null for a type that anywarp does not take.
-  const Type* type_of(int code, int bits) const {
-    for (const Type& type : types_) {
-      if (code == type.code && bits == type.bits) return &type;
-    }
-    return nullptr;
-  }
-
   explicit Torch(nb::handle module)
       : tensor_type_(nb::getattr(module, "Tensor").release()),
         parameter_type_(nb::getattr(nb::getattr(module, "nn", nb::none()), "Parameter", nb::none()).release()),
         strided_(nb::getattr(module, "strided").release()),
         gpu_type_(module.attr("version").attr("hip").is_none() ? kDLCUDA : kDLROCM) {
-    for (Type& type : types_) type.dtype = nb::getattr(module, type.name, nb::none()).release();
+    for (std::size_t i = 0; i < std::size(dtypes_); ++i)
+      dtypes_[i] = nb::getattr(module, foreign_types[i].name, nb::none()).release();
     const nb::object guards = nb::getattr(nb::getattr(module.attr("_C"), "_dynamo", nb::none()), "guards", nb::none());
     host_allocator_ = nb::getattr(guards, "_empty_strided_cpu", nb::none()).release();
     gpu_allocator_ =
@@ -132,14 +118,7 @@ class Torch {
   nb::handle tensor_type_, parameter_type_, strided_, host_allocator_, gpu_allocator_, current_gpu_;
   int gpu_type_;
   const Exchange* exchange_ = nullptr;
-  Type types_[8] = {{"bfloat16", kDLBfloat, 16},
-                    {"float16", kDLFloat, 16},
-                    {"float32", kDLFloat, 32},
-                    {"int32", kDLInt, 32},
-                    {"int8", kDLInt, 8},
-                    {"uint8", kDLUInt, 8},
-                    {"float8_e4m3fn", ANYWARP_DL_FLOAT8_E4M3FN, 8},
-                    {"float8_e4m3fnuz", ANYWARP_DL_FLOAT8_E4M3FNUZ, 8}};
+  nb::handle dtypes_[std::size(foreign_types)];  // None for one that this PyTorch lacks.
   nb::handle dtype_ = interned("dtype"), shape_ = interned("shape"), stride_ = interned("stride"),
              layout_ = interned("layout"), data_ptr_ = interned("data_ptr"), is_cpu_ = interned("is_cpu"),
              is_cuda_ = interned("is_cuda"), get_device_ = interned("get_device");

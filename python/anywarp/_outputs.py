@@ -12,24 +12,24 @@ Arrays = tuple[Array, ...]
 Attributes = tuple[Any, ...]
 
 
-def _product_shape(x: Array, w: Array) -> tuple[int, ...]:
+def _product_shape(x: Array, w: Array, gated: bool) -> tuple[int, ...]:
     """Of x · wᵀ, where either may be a stack of matrices."""
-    return shape_of(x)[:-1] + shape_of(w)[-2:-1]
+    return shape_of(x)[:-1] + tuple(rows // 2 if gated else rows for rows in shape_of(w)[-2:-1])
 
 
-def product(inputs: Arrays, _: Attributes) -> Arrays:
+def product(inputs: Arrays, attributes: Attributes) -> Arrays:
     x, w = inputs[:2]
-    return (empty(x, _product_shape(x, w)),)
+    return (empty(x, _product_shape(x, w, len(attributes) > 2 and attributes[-1])),)
 
 
 def gated_product(inputs: Arrays, _: Attributes) -> Arrays:
     x, w = inputs
-    return (empty(x, shape_of(x)[:-1] + tuple(rows // 2 for rows in shape_of(w)[:1])),)
+    return (empty(x, _product_shape(x, w, True)),)
 
 
-def fp8_product(inputs: Arrays, _: Attributes) -> Arrays:
+def fp8_product(inputs: Arrays, attributes: Attributes) -> Arrays:
     a, b = inputs[0], inputs[2]
-    return (empty(a, _product_shape(a, b), "bfloat16"),)
+    return (empty(a, _product_shape(a, b, attributes[-1]), "bfloat16"),)
 
 
 def top_k(inputs: Arrays, attributes: Attributes) -> Arrays:

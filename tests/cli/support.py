@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 ANYWARP = os.environ["ANYWARP"]
-FORMATS = {"F16": "e", "F32": "f", "I8": "b", "U8": "B", "I32": "i", "F8_E4M3": "B"}
+FORMATS = {"F16": "e", "F32": "f", "I8": "b", "U8": "B", "I32": "i", "I64": "q"}
+FORMATS |= dict.fromkeys(["F8_E4M3", "F8_E8M0", "F4"], "B")  # As their bytes.
 
 
 @cache

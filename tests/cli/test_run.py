@@ -69,6 +69,22 @@ class Run(CommandTest):
         self.given({**tensors, "m_indices": ("I32", [2], [0, 1])})
         self.assert_refused("m_indices[1] is 1", "run", "fp8_gemm_contiguous", "in", "out")
 
+    def test_fp4_is_counted_in_values(self):
+        tensors = {
+            "x": ("F16", [1, 4], [1000, 100, 10, 1]),
+            "w": ("F4", [1, 4], [0x21, 0xF5]),  # 0.5, 1, 3 and -6.
+            "scale": ("F8_E8M0", [1, 1], [128]),
+            "perm": ("I64", [4], [3, 2, 1, 0]),
+        }
+        self.given({**tensors, "indices": ("I64", [1, 1], [-1])})
+        self.anywarp("run", "quant_gemm_topk", "in", "out")
+        self.assertEqual(
+            load(self.folder / "out"), {"values": ("F32", [1, 1], [-11379]), "indices": ("I64", [1, 1], [0])}
+        )
+        for words, shape in [("must be even", [4, 1]), ("must be even", []), ("fp4 [1, 2] takes 1 bytes", [1, 2])]:
+            self.given({**tensors, "w": ("F4", shape, [0, 0])})
+            self.assert_refused(words, *RUN)
+
     def test_the_log_names_the_choice(self):
         self.given(LAYER)
         self.assertEqual(self.anywarp(*RUN).stderr, "")

@@ -2,6 +2,7 @@
 
 #include <anywarp/anywarp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int failures = 0;
@@ -14,6 +15,33 @@ static void expect(int holds, const char* what) {
 
 static void expect_refusal(anywarp_status status, const char* words) {
   expect(status == ANYWARP_ERROR && strstr(anywarp_last_error(), words) != NULL, words);
+}
+
+/* x[perm] is [1, 10], and the weights are 2 * [0.5, -6]. */
+static void multiply_by_fp4(DLDevice host, const anywarp_stream* stream) {
+  uint16_t x[] = {0x4900, 0x3C00};
+  uint8_t w = 0xF1, scale = 128;
+  int64_t perm[] = {1, 0}, row[] = {1, 2}, one[] = {1, 1};
+  float out = 0;
+  void* workspace = NULL;
+  DLTensor views[] = {{x, host, 2, {kDLFloat, 16, 1}, row, NULL, 0},
+                      {&w, host, 2, {ANYWARP_DL_FLOAT4_E2M1FN, 4, 2}, one, NULL, 0},
+                      {&scale, host, 2, {ANYWARP_DL_FLOAT8_E8M0FNU, 8, 1}, one, NULL, 0},
+                      {perm, host, 1, {kDLInt, 64, 1}, row + 1, NULL, 0},
+                      {&out, host, 2, {kDLFloat, 32, 1}, one, NULL, 0}};
+  const anywarp_tensor tensors[] = {
+      {"x", views}, {"w", views + 1}, {"scale", views + 2}, {"perm", views + 3}, {"out", views + 4}};
+  const anywarp_call call = {"quant_gemm", tensors, 5, NULL, 0};
+  anywarp_plan* plan = NULL;
+  expect(anywarp_plan_create(&call, NULL, &plan) == ANYWARP_OK, "a plan for fp4");
+  workspace = malloc(anywarp_plan_workspace_bytes(plan));
+  expect(
+      anywarp_plan_run(plan, &call, stream, workspace, anywarp_plan_workspace_bytes(plan)) == ANYWARP_OK && out == -119,
+      "fp4's result");
+  free(workspace);
+  anywarp_plan_destroy(plan);
+  views[1].dtype.lanes = 1;
+  expect_refusal(anywarp_validate(&call), "it is fp4 of 1 x 4 bits; it must be 2 x 4");
 }
 
 int main(void) {
@@ -41,6 +69,8 @@ int main(void) {
   expect(anywarp_stream_synchronize(stream) == ANYWARP_OK, "a wait");
   expect(out[0] > 1.9999F && out[0] < 2.0001F && out[1] > -10.001F && out[1] < -9.999F && out[3] > 9.999F,
          "the result");
+
+  multiply_by_fp4(host, stream);
 
   expect_refusal(anywarp_plan_run(NULL, &call, stream, NULL, 0), "the plan is null");
   expect_refusal(anywarp_plan_create(NULL, NULL, &refused), "the call is null");

@@ -30,6 +30,24 @@ def causal(q, k, v):
     return functional.scaled_dot_product_attention(*by_head, mask).transpose(0, 1)
 
 
+def swiglu(both):
+    gate, up = both.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+def fp4_products(x, bias):
+    codes, exponents = torch.randint(16, (48, 256), device=DEVICE), torch.randint(-7, -4, (48, 8), device=DEVICE)
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=DEVICE)[codes % 8] * (1 - codes // 8 * 2)
+    w = (codes[:, ::2] + 16 * codes[:, 1::2]).to(torch.uint8).view(torch.float4_e2m1fn_x2)
+    perm, channels = torch.randperm(256, device=DEVICE), torch.rand(48, device=DEVICE)
+    exact = x.float()[:, perm] @ (values * (2.0**exponents).repeat_interleave(32, 1)).T * channels + bias
+    more = {"bias": bias, "channel_scale": channels, "perm": perm}
+    e8m0 = (exponents + 127).to(torch.uint8).view(torch.float8_e8m0fnu)
+    e4m3 = (2.0**exponents).repeat_interleave(2, 1).to(torch.float8_e4m3fn)
+    yield lambda: anywarp.quant_gemm(x, w, e8m0, activation="silu", gated=True, **more), swiglu(exact)
+    yield lambda: anywarp.quant_gemm_topk(x, w, e4m3, top_k=3, **more)[0], exact.topk(3).values
+
+
 def products():
     x, w, bias = normal(5, 256), normal(48, 256) / 16, normal(48)
     exact = x.float() @ w.float().T
@@ -43,6 +61,9 @@ def products():
         x.float() @ steps.float().T,
     )
 
+    if hasattr(torch, "float4_e2m1fn_x2"):
+        yield from fp4_products(x, bias)
+
     def fp8(tokens, weights):
         return (*anywarp.quantize_fp8(tokens), *anywarp.quantize_fp8(weights, block_rows=128))
 
@@ -52,6 +73,12 @@ def products():
     yield lambda: anywarp.fp8_gemm(*fp8(x, w)), exact
     yield lambda: anywarp.fp8_gemm_contiguous(*fp8(x, torch.stack([-w, w])), groups), exact
     yield lambda: anywarp.fp8_gemm_masked(*fp8(x[None], w[None]), live, expected_m=4)[0], exact
+    channels = normal(48, dtype=torch.float32) / 7000
+    more = {"channel_scale": channels, "bias": bias, "activation": "silu", "gated": True}
+    exact = swiglu(dequantised(a, a_scale, 1) @ b.float().T * channels + bias)
+    yield lambda: anywarp.fp8_gemm(a, a_scale, b, **more), exact
+    yield lambda: anywarp.fp8_gemm_contiguous(a, a_scale, b.expand(2, -1, -1), m_indices=groups, **more), exact
+    yield lambda: anywarp.fp8_gemm_masked(a[None], a_scale[None], b[None], None, live.long(), **more)[0], exact
     if hasattr(torch, "float8_e4m3fnuz"):
         yield lambda: anywarp.fp8_to_fnuz(b, b_scale)[1], 2 * b_scale
 

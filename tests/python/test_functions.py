@@ -86,7 +86,7 @@ class Functions(unittest.TestCase):
         for words, call in {
             "w has type f32; it must be bf16": lambda: anywarp.linear(x, x.float()),
             "x has type torch.float64": lambda: anywarp.linear(x.double(), x),
-            "its type is int64": lambda: anywarp.linear(frozen, numpy.zeros((4, 4), numpy.int64)),
+            "its type is int16": lambda: anywarp.linear(frozen, numpy.zeros((4, 4), numpy.int16)),
             "its last stride must be 1": lambda: anywarp.linear(x.T, x.T),
             "w is a list": lambda: anywarp.linear(x, [[1.0]]),
             "the input w is missing": lambda: anywarp.linear(x, None),

@@ -10,9 +10,12 @@
 /* A library serves programs that were written for its version or an earlier one. */
 #define ANYWARP_ABI_VERSION 1
 
-/* DLPack's type codes for fp8, which its headers name only from 1.1 on. */
+/* DLPack's type codes for fp8, e8m0 and fp4, which its headers name only from 1.1 on. An element of fp4 is a byte:
+ * 2 lanes of 4 bits, so K values of a row are K/2 elements. */
 #define ANYWARP_DL_FLOAT8_E4M3FN 10
 #define ANYWARP_DL_FLOAT8_E4M3FNUZ 11
+#define ANYWARP_DL_FLOAT8_E8M0FNU 14
+#define ANYWARP_DL_FLOAT4_E2M1FN 17
 
 #ifdef __cplusplus
 extern "C" {
