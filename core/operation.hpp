@@ -39,6 +39,8 @@ struct Variant {
   std::function<std::size_t(OpRef)> workspace_bytes;
   /// Whether it uses any of that for this very problem. Taken to be so when absent.
   std::function<bool(OpRef, const DeviceInfo&)> uses_workspace;
+  /// False where the workspace only adds speed: `launch` may then get an empty one. Taken to be true when absent.
+  std::function<bool(OpRef)> needs_workspace;
   /// Work that must not happen inside graph capture; `plan` calls it.
   std::function<void(Device)> prepare;
   std::function<void(OpRef, const LaunchContext&)> launch;

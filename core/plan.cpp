@@ -22,13 +22,19 @@ void check_residence(const Operation& operation, const void* op, Device device) 
   }
 }
 
-void check_workspace(const Operation& operation, Workspace given, std::size_t needed) {
-  if (needed == 0) return;
+bool needs_workspace(const Variant& variant, const void* op) {
+  return variant.workspace_bytes && (!variant.needs_workspace || variant.needs_workspace(OpRef{op}));
+}
+
+/// Empty if it is too small and the plan can do without.
+Workspace checked_workspace(const Operation& operation, Workspace given, std::size_t needed, bool is_required) {
   const std::size_t bytes = given.data != nullptr ? given.bytes : 0;
+  if (needed == 0 || (bytes < needed && !is_required)) return {};
   if (bytes < needed) fail("{}: the workspace has {} bytes; this plan needs {}", operation.name, bytes, needed);
   if (reinterpret_cast<std::uintptr_t>(given.data) % 16 != 0) {
     fail("{}: the workspace is not aligned to 16 bytes", operation.name);
   }
+  return given;
 }
 
 bool writes_nothing(const Operation& operation, const void* op) {
@@ -54,6 +60,7 @@ struct AnyPlan::State {
   std::shared_ptr<void> planned;
   std::vector<const Variant*> variants;
   std::size_t workspace_bytes = 0;
+  bool needs_workspace = false;
   bool is_narrowed = false;  // Then its variant is known to take whatever is as planned.
 };
 
@@ -67,6 +74,7 @@ AnyPlan::AnyPlan(const Operation& operation, const void* op, const PlanOptions& 
     if (variant->workspace_bytes) {
       state.workspace_bytes = std::max(state.workspace_bytes, variant->workspace_bytes(OpRef{op}));
     }
+    state.needs_workspace = state.needs_workspace || needs_workspace(*variant, op);
     if (variant->prepare) variant->prepare(device);
   }
   state_ = std::make_shared<const State>(std::move(state));
@@ -79,8 +87,12 @@ AnyPlan AnyPlan::narrowed() const {
   const bool uses_workspace = chosen.workspace_bytes && !writes_nothing(*state_->operation, op) &&
                               (!chosen.uses_workspace || chosen.uses_workspace(OpRef{op}, device));
   AnyPlan narrow = *this;
-  narrow.state_ = std::make_shared<const State>(State{
-      state_->operation, state_->planned, {&chosen}, uses_workspace ? chosen.workspace_bytes(OpRef{op}) : 0, true});
+  narrow.state_ = std::make_shared<const State>(State{state_->operation,
+                                                      state_->planned,
+                                                      {&chosen},
+                                                      uses_workspace ? chosen.workspace_bytes(OpRef{op}) : 0,
+                                                      needs_workspace(chosen, op),
+                                                      true});
   return narrow;
 }
 
@@ -100,7 +112,7 @@ void AnyPlan::run_as_planned(const void* op, const Stream& stream, Workspace wor
   const Operation& operation = *state_->operation;
   const Device device = operation.tensors.front().of(op).device();
   check_pointers(operation, op);
-  check_workspace(operation, workspace, state_->workspace_bytes);
+  workspace = checked_workspace(operation, workspace, state_->workspace_bytes, state_->needs_workspace);
   if (device.kind != state_->variants.front()->runs_on) {
     fail("{}: the tensors are on {}, but the plan is for {}; make a new plan", operation.name, to_string(device),
          device.is_gpu() ? "the host" : "a GPU");

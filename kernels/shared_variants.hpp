@@ -21,6 +21,7 @@ std::vector<Variant> shared_variants(Shared (*convert)(const Op&), std::vector<V
     adapt(variant.suits);
     adapt(variant.workspace_bytes);
     adapt(variant.uses_workspace);
+    adapt(variant.needs_workspace);
     adapt(variant.launch);
   }
   return variants;

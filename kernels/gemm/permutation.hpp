@@ -90,6 +90,10 @@ inline std::vector<Variant> permuting(std::vector<Variant> variants, LaunchGathe
                                  const Operands& op, const DeviceInfo& device) {
       return op.perm.present() || (has_own && (!uses || uses(OpRef{&op}, device)));
     };
+    variant.needs_workspace = [has_own = bool{variant.workspace_bytes},
+                               needs = variant.needs_workspace](const Operands& op) {
+      return op.perm.present() || (has_own && (!needs || needs(OpRef{&op})));
+    };
     variant.workspace_bytes = [own = variant.workspace_bytes](const Operands& op) {
       return (op.perm.present() ? GatherPasses(op).bytes() : 0) + (own ? own(OpRef{&op}) : 0);
     };

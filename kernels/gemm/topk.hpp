@@ -138,6 +138,7 @@ inline Variant selecting(Variant variant, int span, LaunchSelection select, int 
     return ceil_div<std::size_t>(candidate_bytes(op) + op.m() * ceil_div<i64>(op.n(), span) * words * 4, 16) * 16;
   };
   variant.uses_workspace = nullptr;
+  variant.needs_workspace = nullptr;
   variant.workspace_bytes = [=, inner = variant.workspace_bytes](const Operands& op) {
     return own_bytes(op) + (inner ? inner(OpRef{&op}) : 0);
   };

@@ -11,10 +11,14 @@ struct Recorder {
   Tensor out;
 
   static inline std::string ran;
+  static inline std::size_t given_bytes = 0;
 
   static Variant variant(const char* name) {
     Variant made{name, default_device().kind};
-    made.launch = [name](OpRef /*op*/, const LaunchContext& /*context*/) { ran = name; };
+    made.launch = [name](OpRef /*op*/, const LaunchContext& context) {
+      ran = name;
+      given_bytes = context.workspace.bytes;
+    };
     return made;
   }
 
@@ -26,6 +30,7 @@ struct Recorder {
       small.suits = [](const Recorder& op, const DeviceInfo& /*device*/) { return op.in.shape(0) <= 2; };
       Variant general = variant("tile.general");
       general.workspace_bytes = [](OpRef /*op*/) { return 64; };
+      general.needs_workspace = [](const Recorder& op) { return op.in.shape(0) < 8; };
       Variant roomy = variant("tile.roomy");
       roomy.shared_bytes = 999 * KiB;
       Variant untried = variant("native.untried");
@@ -75,6 +80,15 @@ TEST_SUITE("unit") {
     CHECK(narrowed(problem(4, 3)).workspace_bytes() == 64);
     CHECK(narrowed(problem(4, 4)).workspace_bytes() == 0);
     CHECK_REFUSED(narrowed(problem(4, 4)).run(&odd, Stream(default_device()), {}), "no variant of this plan can take");
+  }
+
+  TEST_CASE("a workspace that only adds speed is given whole or not at all") {
+    const Recorder op = problem(8, 3, true);
+    alignas(16) char scratch[64] = {};
+    for (const std::size_t bytes : {0, 63, 64}) {
+      plan(op).run(op, Stream(default_device()), {scratch, bytes});
+      CHECK(Recorder::given_bytes == (bytes == 64 ? 64 : 0));
+    }
   }
 
   TEST_CASE("run falls back, within the workspace that the plan asked for") {
