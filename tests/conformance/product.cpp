@@ -1,6 +1,10 @@
 #include "tests/conformance/product.hpp"
 
 #include <Eigen/Core>
+#include <numeric>
+#include <set>
+
+#include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
 namespace {
@@ -20,6 +24,22 @@ RowSource RowSource::of(const Array& matrix) {
   const i64 depth = shape[shape.rank() - 1];
   return {shape.rank() == 3 ? shape[0] * shape[1] : shape[0],
           [matrix, depth](i64 row, double* values) { matrix.read(row * depth, depth, values); }};
+}
+
+RowSource RowSource::picked(const std::vector<i64>& wanted, i64 offset) const {
+  return {static_cast<i64>(wanted.size()),
+          [this, &wanted, offset](i64 i, double* values) { read(offset + wanted[i], values); }};
+}
+
+std::vector<i64> sample_of(i64 count, i64 most) {
+  if (count <= most) {
+    std::vector<i64> all(count);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+  std::set<i64> some{0, std::min<i64>(127, count - 1), std::min<i64>(128, count - 1), count - 1};
+  for (Dice dice(count); static_cast<i64>(some.size()) < most;) some.insert(dice.between(0, count - 1));
+  return {some.begin(), some.end()};
 }
 
 Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
@@ -50,11 +70,10 @@ void allow_for_one_sign(Expected& sums, i64 terms, int fraction_bits) {
     sums.slack[i] += static_cast<float>(share * std::abs(sums.value[i]));
 }
 
-std::function<double(double)> half_allowance(DType half) {
+std::function<double(double)> half_allowance(DType half, double tolerance) {
   const double smallest_normal = half == DType::f16 ? 0x1p-14 : 0x1p-126;
   const double lost_below = build().platform.flushes_subnormals ? smallest_normal : 0;
-  return
-      [lost_below](double value) { return std::abs(value) * (std::abs(value) < lost_below ? 1 : f32_sum_tolerance); };
+  return [=](double value) { return std::abs(value) * (std::abs(value) < lost_below ? 1 : tolerance); };
 }
 
 }  // namespace anywarp::conformance

@@ -41,6 +41,16 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(plan(op), "a_scale has shape [2, 3]; a of shape [3, 192] needs [3, 2]");
   }
 
+  TEST_CASE_FIXTURE(Fp8Tensors, "channel_scale and bias are for each row of b, and of each group or all") {
+    using Op = Fp8GemmMasked;
+    const Op op = masked({0, 0});
+    CHECK_REFUSED(plan(with(op, &Op::b_scale, Tensor())), "b_scale is missing; only channel_scale can take its place");
+    CHECK_REFUSED(plan(with(op, &Op::channel_scale, make(DType::f32, {2}))), "b of shape [2, 8, 16] needs [8]");
+    CHECK_REFUSED(plan(with(op, &Op::bias, make(DType::f32, {3, 8}))), "b of shape [2, 8, 16] needs [2, 8]");
+    CHECK_REFUSED(plan(with(op, &Op::b_scale, make(DType::e8m0, {2, 1, 1}))), "b_scale has type e8m0; it must be f32");
+    CHECK_REFUSED(plan(with(op, &Op::gated, true)), "out has shape [2, 4, 8]; b of shape [2, 8, 16] needs [2, 4, 4]");
+  }
+
   TEST_CASE_FIXTURE(Fp8Tensors, "only a platform that has e4m3fnuz takes it") {
     Fp8GemmMasked op = masked({0, 0});
     op.b = make(DType::fp8_fnuz, op.b.shape());

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "tests/conformance/case.hpp"
+#include "tests/conformance/product.hpp"
 
 namespace anywarp::conformance {
 
@@ -30,8 +30,5 @@ struct AttentionHead {
   /// Fills in its queries' targets. `lse` may be null.
   void attend(Expected& out, Expected* lse) const;
 };
-
-/// c in the bound c · Σ|weight · value|, where the weights are rounded to `half`.
-inline double rounded_operand_tolerance(DType half) { return half == DType::f16 ? 0x1p-9 : 0x1p-7; }
 
 }  // namespace anywarp::conformance

@@ -3,7 +3,7 @@
 
 #include "core/fail.hpp"
 #include "tests/conformance/ops/fp8_gemm_problem.hpp"
-#include "tests/conformance/random.hpp"
+#include "tests/conformance/pairwise.hpp"
 
 namespace anywarp::conformance {
 namespace {
@@ -11,6 +11,7 @@ namespace {
 using Data = Fp8GemmData;
 using Change = std::function<void(Data&)>;
 constexpr Fp8Form dense = Fp8Form::dense, contiguous = Fp8Form::contiguous, masked = Fp8Form::masked;
+constexpr i64 two_to_32 = i64{1} << 32;
 constexpr i64 grouped_k_and_n[][2] = {{7168, 4096}, {2048, 7168}};
 
 const Operation* operation_of(Fp8Form form) {
@@ -37,13 +38,16 @@ Case large(Case made) {
   return made;
 }
 
-Change with_indices(const std::vector<int>& indices) {
-  return [=](Data& data) { data.indices = indices; };
+Change with_indices(const std::vector<i64>& indices, DType type = DType::i32) {
+  return [=](Data& data) {
+    data.indices = indices;
+    data.index_type = type;
+  };
 }
 
 /// Pairs of a group and its count of rows.
 Change with_runs(const std::vector<std::pair<int, int>>& runs) {
-  std::vector<int> indices;
+  std::vector<i64> indices;
   for (const auto& [group, rows] : runs) indices.insert(indices.end(), rows, group);
   return with_indices(indices);
 }
@@ -117,11 +121,10 @@ Case random_case(Fp8Form form, int seed) {
                        dice.between(1, 18 * most) * dice.pick<i64>({1, 8}),
                        dice.between(1, 300 * most / grain) * grain};
     Data data = Data::normal(form, size, seed);
-    for (i64 group = 0; form == masked && group < groups; ++group)
-      data.indices[group] = static_cast<int>(dice.between(0, size.m));
+    for (i64 group = 0; form == masked && group < groups; ++group) data.indices[group] = dice.between(0, size.m);
     for (i64 row = 0, group = 0; form == contiguous && row < size.m; ++row) {
       if (dice.between(0, size.m / 4) == 0) group = dice.between(-1, groups - 1);
-      data.indices[row] = static_cast<int>(group);
+      data.indices[row] = group;
     }
     data.out_type = dice.pick({DType::f16, DType::bf16, DType::f32});
     data.a_place = random_placement(dice, data.a.q.shape(), grain);
@@ -134,6 +137,59 @@ Case random_case(Fp8Form form, int seed) {
   return {fmt::format("random.{}", seed), operation_of(form), make, seed < 4 ? Suite::quick : Suite::full};
 }
 
+/// Aligned rows, with the epilogue's arguments varied pairwise. Some rows of the grouped forms are dead.
+Case mixed_case(Fp8Form form, Fp8Size size, Pairwise& choices) {
+  const int gate = choices.pick({1, 0, 2});
+  if (gate == 2) size.n = size.n >= 256 ? size.n / 256 * 256 : size.n + 2;
+  const auto channel_stride = choices.pick<std::optional<i64>>({1, 0, {}, 3});
+  const bool block_scales = choices.flip() || !channel_stride;
+  const DType out_type = choices.pick({DType::f32, DType::bf16, DType::f16});
+  const auto bias = choices.pick<std::optional<DType>>({DType::bf16, DType::f32, {}, DType::f16});
+  const std::string activation = activations[choices.pick({4, 0, 1, 2, 3})];
+  const DType index_type = choices.pick({DType::i64, DType::i32});
+  const auto channels = [&] { return !choices.flip() && form != dense ? Dims{size.groups, size.n} : Dims{size.n}; };
+  const Dims scale_shape = channels();
+  const Dims bias_shape = channels();
+  const std::string name =
+      fmt::format("mixed.m{}.n{}.k{}{}{}{}{}.{}", size.m, size.n, size.k, block_scales ? ".b_scale" : "",
+                  channel_stride ? ".channel_scale" : "", bias ? ".bias" : "", gate > 0 ? ".gated" : "", activation);
+  return named(name, form, size, [=](Data& data) {
+    if (!block_scales) data.b.scale = {};
+    // So that the sums lie where the activations bend.
+    for (i64 i = 0; i < data.a.scale.elements(); ++i) data.a.scale.set(i, data.a.scale.get(i) / std::sqrt(size.k));
+    if (channel_stride) data.epilogue.draw_channel_scale(scale_shape, *channel_stride, block_scales ? 1 : 0.01);
+    if (bias) data.epilogue.bias = normal_array(*bias, bias_shape, 3, 1);
+    data.epilogue.activation = activation;
+    data.epilogue.gated = gate > 0;
+    data.index_type = index_type;
+    if (form != dense && size.m > 1) data.indices.front() = form == masked ? size.m / 3 : -1;
+    data.out_type = out_type;
+    Dice dice(size.m);
+    data.out_place = random_placement(dice, data.out_shape(), 8);
+  });
+}
+
+std::vector<Case> mixed_cases(Fp8Form form) {
+  // M, N and K. The emulator's time goes with their product.
+  constexpr i64 sizes[][3] = {{1, 264, 1152}, {17, 72, 1120}, {130, 72, 144}, {16, 264, 272},   {40, 136, 2304},
+                              {70, 264, 160}, {300, 72, 288}, {3, 10, 0},     {16, 1032, 2304}, {300, 1032, 1184}};
+  std::vector<Case> cases;
+  Pairwise choices;
+  for (int round = 0; round < 4; ++round) {
+    for (int index = 0; index < static_cast<int>(std::size(sizes)); ++index) {
+      const auto [m, n, k] = sizes[index];
+      choices.begin({round, index});
+      Case& mixed = cases.emplace_back(mixed_case(form, {form == dense ? 1 : 2, m, n, k}, choices));
+      mixed.name += fmt::format(".{}", round);
+      // The forms share their kernels, and only the dense one splits K.
+      const bool is_quick = round == 0 && (k == 0 || (form == dense ? index < 4 : index == 2 || index == 3));
+      mixed.suite = is_quick ? Suite::quick : Suite::full;
+      mixed.large = n > 1000;
+    }
+  }
+  return cases;
+}
+
 /// With the cases that every form has.
 Family family_of(Fp8Form form, std::vector<Case> cases) {
   const i64 groups = form == dense ? 1 : 2;
@@ -143,6 +199,7 @@ Family family_of(Fp8Form form, std::vector<Case> cases) {
   cases.push_back(large(
       named("pipeline_races", form, {groups, 9, 80000, 528}, nullptr, {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
   for (int seed = 0; seed < 40; ++seed) cases.push_back(random_case(form, seed));
+  for (const Case& mixed : mixed_cases(form)) cases.push_back(mixed);
   Family family{std::move(cases), {"m", "n", "k"}};
   if (form != dense) family.shape_keys.insert(family.shape_keys.begin(), "g");
   family.benchmark = [form](const auto& size) {
@@ -207,6 +264,8 @@ Family fp8_gemm_contiguous_family() {
             {0, 0, true, making(contiguous, small, padded)}),
       named("all_padding", contiguous, small, with_runs({{-1, 14}})),
       named("groups_out_of_range", contiguous, small, with_runs({{4, 3}, {1, 5}, {INT32_MAX, 3}, {INT32_MIN, 3}})),
+      named("groups_past_32_bits", contiguous, {2, 4, 8, 16},
+            with_indices({1 - two_to_32, 1, two_to_32, 0}, DType::i64)),
       named("broken_alignment_promise", contiguous, small,
             [=](Data& data) {
               uneven(data);
@@ -226,14 +285,15 @@ Family fp8_gemm_contiguous_family() {
 
 Family fp8_gemm_masked_family() {
   constexpr Fp8Size small{4, 8, 40, 528};
-  std::vector<int> uneven(70);
-  for (std::size_t group = 0; group < uneven.size(); ++group) uneven[group] = static_cast<int>(group * 37 % 5 * 75);
+  std::vector<i64> uneven(70);
+  for (std::size_t group = 0; group < uneven.size(); ++group) uneven[group] = static_cast<i64>(group * 37 % 5 * 75);
   std::vector<Case> cases{
       named("graph_replays_with_new_counts", masked, small, with_indices({8, 1, 0, 5}),
             {0, 0, true, making(masked, small, with_indices({0, 1, 3, 8}))}),
       named("all_empty", masked, small, with_indices({0, 0, 0, 0})),
       named("counts_out_of_range", masked, small, with_indices({9, -1, INT32_MAX, INT32_MIN})),
       named("one_count_out_of_range", masked, small, with_indices({8, 3, 9, 0})),
+      named("counts_past_32_bits", masked, {3, 4, 8, 16}, with_indices({two_to_32 + 2, 3, 2 - two_to_32}, DType::i64)),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
       large(named("uneven_groups", masked, {70, 300, 264, 272}, with_indices(uneven))),
       large(named("70000_groups", masked, {70000, 2, 8, 16})),
@@ -247,8 +307,7 @@ Family fp8_gemm_masked_family() {
       for (int draw = 0; draw < 10; ++draw) {
         cases.push_back(large(named(fmt::format("{}.draw{}", full.name, draw), masked, size, [draw](Data& data) {
           Dice dice(draw);
-          for (int& count : data.indices)
-            count = static_cast<int>(64 * dice.between(1, std::min<i64>(6, data.size.m / 64)));
+          for (i64& count : data.indices) count = 64 * dice.between(1, std::min<i64>(6, data.size.m / 64));
         })));
       }
       if (groups != 4) continue;

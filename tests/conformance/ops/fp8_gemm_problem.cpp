@@ -1,8 +1,5 @@
 #include "tests/conformance/ops/fp8_gemm_problem.hpp"
 
-#include <numeric>
-#include <set>
-
 #include "core/fail.hpp"
 #include "tests/conformance/random.hpp"
 
@@ -28,29 +25,12 @@ RowSource dequantised(const Fp8Blocks& blocks, i64 group_rows, i64 block_rows) {
   source.read = [=](i64 row, double* values) {
     blocks.q.read(row * k, k, values);
     const i64 scale_row = row / group_rows * blocks_of(group_rows, block_rows) + row % group_rows / block_rows;
-    for (i64 first = 0; first < k; first += 128) {
+    for (i64 first = 0; blocks.scale.present() && first < k; first += 128) {
       const double scale = blocks.scale.get(scale_row * blocks_of(k) + first / 128);
       for (i64 i = first; i < std::min(first + 128, k); ++i) values[i] *= scale;
     }
   };
   return source;
-}
-
-/// All of [0, count), or both ends of it and some between.
-std::vector<i64> chosen(i64 count, bool sampled) {
-  if (!sampled || count <= 256) {
-    std::vector<i64> all(count);
-    std::iota(all.begin(), all.end(), 0);
-    return all;
-  }
-  std::set<i64> some{0, 127, 128, count - 1};
-  for (Dice dice(count); some.size() < 256;) some.insert(dice.between(0, count - 1));
-  return {some.begin(), some.end()};
-}
-
-RowSource picked(const RowSource& source, const std::vector<i64>& rows, i64 offset) {
-  return {static_cast<i64>(rows.size()),
-          [&source, &rows, offset](i64 i, double* values) { source.read(offset + rows[i], values); }};
 }
 
 std::vector<float> norms(const RowSource& source, i64 k) {
@@ -66,14 +46,14 @@ std::vector<float> norms(const RowSource& source, i64 k) {
 }
 
 bool is_sampled(const Fp8GemmData& data) {
-  return static_cast<double>(RowSource::of(data.a.q).rows * data.size.n) * static_cast<double>(data.size.k) >
-         most_exact_products;
+  const auto outputs = static_cast<double>(RowSource::of(data.a.q).rows * data.size.n);
+  return data.epilogue.is_plain() && outputs * static_cast<double>(data.size.k) > most_exact_products;
 }
 
 Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& b, bool with_slack) {
   const bool sampled = is_sampled(data);
-  const std::vector<i64> rows = chosen(a.rows, sampled);
-  const std::vector<i64> columns = chosen(data.size.n, sampled);
+  const std::vector<i64> rows = sample_of(a.rows, sampled ? 256 : a.rows);
+  const std::vector<i64> columns = sample_of(data.columns(), sampled ? 256 : data.columns());
   const std::size_t width = columns.size();
   Expected out;
   out.value.assign(rows.size() * width, untouched_value);
@@ -87,12 +67,15 @@ Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& 
       if (data.has_bad_index(rows[i])) std::fill_n(out.value.data() + i * width, width, NAN);
     }
     if (group < 0) continue;
-    Expected part = reference_product(picked(a, run, 0), picked(b, columns, group * data.size.n), data.size.k,
-                                      with_slack ? allowance : nullptr);
-    if (data.one_sign) {
-      allow_for_one_sign(part, data.size.k);
-      allow_for_one_sign(part, std::min<i64>(data.size.k, 128), build().platform.fp8_accumulator_bits);
-    }
+    const RowSource matrix{data.size.n, [&](i64 row, double* values) { b.read(group * data.size.n + row, values); }};
+    const Expected part = data.epilogue.reference(matrix, group, columns, [&](const RowSource& weights) {
+      Expected sums = reference_product(a.picked(run), weights, data.size.k, with_slack ? allowance : nullptr);
+      if (data.one_sign) {
+        allow_for_one_sign(sums, data.size.k);
+        allow_for_one_sign(sums, std::min<i64>(data.size.k, 128), build().platform.fp8_accumulator_bits);
+      }
+      return sums;
+    });
     std::copy(part.value.begin(), part.value.end(), out.value.data() + first * width);
     std::copy(part.slack.begin(), part.slack.end(), out.slack.data() + first * width);
   }
@@ -141,14 +124,13 @@ Fp8GemmData Fp8GemmData::normal(Fp8Form form, Fp8Size size, std::uint64_t seed, 
   data.a = quantize_blocks(data.true_a, form == Fp8Form::masked ? Dims{groups, m, k} : Dims{m, k}, 1);
   data.b = quantize_blocks(data.true_b, form == Fp8Form::dense ? Dims{n, k} : Dims{groups, n, k}, 128);
   data.a_scale_place = Placement::by_column(data.a.scale.shape());
-  if (form == Fp8Form::masked) data.indices.assign(groups, static_cast<int>(m));
-  for (i64 row = 0; form == Fp8Form::contiguous && row < m; ++row)
-    data.indices.push_back(static_cast<int>(row * groups / m));
+  if (form == Fp8Form::masked) data.indices.assign(groups, m);
+  for (i64 row = 0; form == Fp8Form::contiguous && row < m; ++row) data.indices.push_back(row * groups / m);
   return data;
 }
 
 Dims Fp8GemmData::out_shape() const {
-  return form == Fp8Form::masked ? Dims{size.groups, size.m, size.n} : Dims{size.m, size.n};
+  return form == Fp8Form::masked ? Dims{size.groups, size.m, columns()} : Dims{size.m, columns()};
 }
 
 bool Fp8GemmData::has_bad_index(i64 row) const {
@@ -159,7 +141,7 @@ bool Fp8GemmData::has_bad_index(i64 row) const {
 i64 Fp8GemmData::group_of(i64 row) const {
   if (has_bad_index(row)) return -1;
   if (form == Fp8Form::masked) return row % size.m < indices[row / size.m] ? row / size.m : -1;
-  return form == Fp8Form::dense ? 0 : std::max(indices[row], -1);
+  return form == Fp8Form::dense ? 0 : std::max<i64>(indices[row], -1);
 }
 
 Problem Fp8GemmData::problem() const {
@@ -180,18 +162,21 @@ Problem Fp8GemmData::problem() const {
     }
     tokens.q.write(row * size.k, size.k, nans.data());
     tokens.scale.write(row * blocks_of(size.k), blocks_of(size.k), nans.data());
-    out.values.write(row * size.n, size.n, untouched.data());
+    out.values.write(row * columns(), columns(), untouched.data());
   }
 
   made.operands = {Operand::input("a", tokens.q, a_place), Operand::input("a_scale", tokens.scale, a_scale_place),
-                   Operand::input("b", b.q, b_place), Operand::input("b_scale", b.scale, b_scale_place), out};
+                   Operand::input("b", b.q, b_place), out};
+  if (b.scale.present()) made.operands.push_back(Operand::input("b_scale", b.scale, b_scale_place));
   if (form != Fp8Form::dense) {
-    const Array values =
-        Array::generate(DType::i32, {static_cast<i64>(indices.size())}, [&](i64 i) { return indices[i]; });
+    const Array values = Array::generate(index_type, {static_cast<i64>(indices.size())},
+                                         [&](i64 i) { return static_cast<double>(indices[i]); });
     made.operands.push_back(Operand::input(form == Fp8Form::masked ? "masked_m" : "m_indices", values));
   }
   made.attributes = attributes;
+  epilogue.add_to(made);
   made.reference = [data = *this] { return reference(data); };
+  if (!epilogue.is_plain()) return made;
   made.measures = [data = *this](const Outputs& outputs, const Expectations& /*expected*/) {
     return difference(data, outputs.at("out"));
   };

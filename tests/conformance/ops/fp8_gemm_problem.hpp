@@ -2,6 +2,7 @@
 
 // The data and the reference of the three fp8 GEMMs.
 
+#include "tests/conformance/epilogue.hpp"
 #include "tests/conformance/ops/fp8_blocks.hpp"
 
 namespace anywarp::conformance {
@@ -15,8 +16,10 @@ struct Fp8Size {
 struct Fp8GemmData {
   Fp8Form form;
   Fp8Size size;
-  Fp8Blocks a, b;
-  std::vector<int> indices;  // m_indices or masked_m.
+  Fp8Blocks a, b;            // b may have no scale.
+  std::vector<i64> indices;  // m_indices or masked_m.
+  DType index_type = DType::i32;
+  Epilogue epilogue;
   std::vector<std::pair<std::string, std::string>> attributes;
   bool one_sign = false;  // Whether no element of a or b is negative.
   DType out_type = DType::bf16;
@@ -28,6 +31,7 @@ struct Fp8GemmData {
   /// a_scale is column-major, as DeepGEMM's callers hold it. All rows are live, in equal groups.
   static Fp8GemmData normal(Fp8Form form, Fp8Size size, std::uint64_t seed, bool varied = true);
 
+  i64 columns() const { return epilogue.columns(size.n); }
   Dims out_shape() const;
   /// Of a row counted through all batches; negative if it is dead, or its index is bad.
   i64 group_of(i64 row) const;

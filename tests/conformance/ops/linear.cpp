@@ -2,21 +2,12 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "tests/conformance/product.hpp"
-#include "tests/conformance/random.hpp"
+#include "tests/conformance/epilogue.hpp"
 
 namespace anywarp::conformance {
 namespace {
 
 constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
-constexpr std::array activations{"none", "relu", "gelu", "gelu_tanh", "silu"};
-
-double activate(const std::string& activation, double x) {
-  if (activation == "relu") return x < 0 ? 0 : x;
-  if (activation == "gelu") return x * std::erfc(-x / M_SQRT2) / 2;
-  if (activation == "gelu_tanh") return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
-  return activation == "silu" ? x / (1 + std::exp(-x)) : x;
-}
 
 struct Setup {
   bool gated;
@@ -39,13 +30,13 @@ struct Setup {
   }
 
   /// The products of some rows of x, with the allowance of both operands.
-  Expected products(const RowSource& x, const Array& w) const {
+  Expected products(const RowSource& x, const RowSource& w) const {
     const std::function<double(double)> allowance = half_allowance(half);
-    Expected sums = reference_product(x, RowSource::of(w), k, allowance);
+    Expected sums = reference_product(x, w, k, allowance);
     if (one_sign) allow_for_one_sign(sums, k);
     if (!build().platform.flushes_subnormals) return sums;
-    const RowSource lost{weight_rows(), [&](i64 row, double* values) {
-                           w.read(row * k, k, values);
+    const RowSource lost{w.rows, [&](i64 row, double* values) {
+                           w.read(row, values);
                            for (i64 i = 0; i < k; ++i)
                              values[i] = allowance(values[i]) - f32_sum_tolerance * std::abs(values[i]);
                          }};
@@ -60,21 +51,12 @@ struct Setup {
     for (i64 row = 0; row < m; ++row) {
       if (!sampled || row < 16 || row >= m - 16 || row % (m / 96 + 1) == 0) rows.push_back(row);
     }
-    const Expected sums =
-        products({static_cast<i64>(rows.size()), [&](i64 i, double* values) { x.read(rows[i] * k, k, values); }}, w);
-    // No activation's slope is steeper than this.
-    const double slope = activation == "none" || activation == "relu" ? 1 : 1.13;
-    Expected out;
-    for (i64 i = 0; i < static_cast<i64>(rows.size()) * n; ++i) {
-      const i64 at = i / n * weight_rows() + i % n;
-      const double added = bias ? biases.get(i % n) : 0;
-      const double gate = activate(activation, sums.value[at] + added);
-      const double slack = slope * (sums.slack[at] + f32_sum_tolerance * std::abs(added));
-      out.value.push_back(gated ? gate * sums.value[at + n] : gate);
-      out.slack.push_back(static_cast<float>(
-          gated ? slack * std::abs(sums.value[at + n]) + (std::abs(gate) + slack) * sums.slack[at + n] : slack));
-      if (sampled) out.sampled.push_back(rows[i / n] * n + i % n);
-    }
+    const Epilogue epilogue{{}, biases, {}, activation, gated};
+    Expected out = epilogue.reference(RowSource::of(w), 0, sample_of(n), [&](const RowSource& weights) {
+      return products(RowSource::of(x).picked(rows), weights);
+    });
+    for (i64 i = 0; sampled && i < static_cast<i64>(rows.size()) * n; ++i)
+      out.sampled.push_back(rows[i / n] * n + i % n);
     // The rows are drawn alike, so the sampled ones' largest slack serves for the others.
     if (sampled) {
       out.row_slack = [most = *std::max_element(out.slack.begin(), out.slack.end()), n = n](i64 /*row*/, float* slack) {

@@ -22,7 +22,7 @@ std::string size_name(i64 m, i64 n, i64 k) { return fmt::format("int8.m{}.n{}.k{
 Case sized(DType half, i64 m, i64 n, i64 k, Suite suite = Suite::quick) {
   const auto make = [=] {
     Data data = Data::random(half, m, n, k, 1);
-    data.bias = normal_array(half, {n}, 7, 1);
+    data.epilogue.bias = normal_array(half, {n}, 7, 1);
     data.out_type = f32;
     return data.problem();
   };
@@ -97,7 +97,7 @@ Case random_case(int seed) {
     const i64 k = dice.between(1, 600);
     Data data = Data::random(half, m, n, k, seed);
     data.scale = normal_array(dice.pick({half, f32}), {n}, seed + 100, 0.01);
-    if (dice.flip()) data.bias = normal_array(dice.pick({half, f32}), {n}, seed + 200, 1);
+    if (dice.flip()) data.epilogue.bias = normal_array(dice.pick({half, f32}), {n}, seed + 200, 1);
     data.out_type = dice.pick({half, f32});
     data.x_place = random_placement(dice, {m, k}, grain);
     data.w_place = random_placement(dice, {n, k}, grain);
@@ -195,7 +195,8 @@ Family quant_gemm_family() {
         cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
   }
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
-  for (const Case& grouped : grouped_quant_gemm_cases()) cases.push_back(grouped);
+  for (const auto& more : {grouped_quant_gemm_cases(), mixed_quant_gemm_cases(false), extreme_quant_gemm_cases()})
+    cases.insert(cases.end(), more.begin(), more.end());
   family.shape_keys = {"m", "n", "k"};
   family.optional_shape_keys = {"bits"};
   family.benchmark = [](const auto& size) {

@@ -22,56 +22,29 @@ struct Setup {
   i64 grain = 0;  // Above 0: random strides, in multiples of this.
   double (*token)(i64 index, double drawn) = nullptr;
   bool one_sign = false;  // Zeros of 0 and positive scales, for tokens that are never negative.
-
-  i64 groups() const { return group_size > 0 ? (k + group_size - 1) / group_size : 1; }
+  bool exact = true;      // Whether group scales are powers of two.
 
   Problem problem() const {
-    Dice dice(k);
-    const auto bytes = [&](DType dtype, const Dims& shape, i64 most) {
-      Array array(dtype, shape);
-      for (i64 i = 0; i < array.elements(); ++i) array.data()[i] = static_cast<unsigned char>(dice.between(0, most));
-      return array;
-    };
-    const Dims by_group = group_size > 0 ? Dims{n, groups()} : Dims{n};
-    const Array x = normal_array(half, {m, k}, 1, 1);
-    for (i64 i = 0; token != nullptr && i < m * k; ++i) x.set(i, token(i, x.get(i)));
-    const Array w = bytes(bits == 4 ? DType::u8 : DType::i8, {n, k * bits / 8}, 255);
-    const Array scale = normal_array(scale_type, by_group, 2, 0.01);
-    const Array zero = bits == 4 && zeros ? bytes(DType::u8, by_group, one_sign ? 0 : 16) : Array();
-    for (i64 i = 0; one_sign && i < scale.elements(); ++i) scale.set(i, std::abs(scale.get(i)));
-    const Array biases = bias ? normal_array(half, {n}, 3, 1) : Array();
+    QuantGemmData data = QuantGemmData::random(half, m, n, k, 1, {bits == 4 ? DType::u8 : DType::i8, group_size});
+    for (i64 i = 0; token != nullptr && i < m * k; ++i) data.x.set(i, token(i, data.x.get(i)));
+    exact ? data.draw_exact_scales(scale_type) : data.draw_scales(scale_type);
+    if (bits == 4 && zeros) data.draw_zeros();
+    if (one_sign) data.zero = Array::filled(DType::u8, data.scale.shape(), 0);
+    for (i64 i = 0; one_sign && i < data.scale.elements(); ++i) data.scale.set(i, std::abs(data.scale.get(i)));
+    if (bias) data.epilogue.bias = normal_array(half, {n}, 3, 1);
+    data.one_sign = one_sign;
+    data.out_type = out_type;
+    if (grain == 0) return data.problem();
 
-    const auto place = [&](const Dims& shape) {
-      return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
-    };
+    Dice dice(k);
+    data.x_place = random_placement(dice, data.x.shape(), grain);
+    data.w_place = random_placement(dice, data.w.shape(), grain);
+    data.out_place = random_placement(dice, data.out_shape(), grain);
     // Checkpoints hold their scales by column.
-    const auto place_scales = [&] {
-      return grain > 0 && group_size > 0 && dice.flip() ? Placement::by_column(by_group) : Placement{};
-    };
-    Problem made;
-    made.operands = {Operand::input("x", x, place(x.shape())), Operand::input("w", w, place(w.shape())),
-                     Operand::input("scale", scale, place_scales()),
-                     Operand::output("out", out_type, {m, n}, place({m, n}))};
-    if (zero.present()) made.operands.push_back(Operand::input("zero", zero, place_scales()));
-    if (bias) made.operands.push_back(Operand::input("bias", biases));
-    made.attributes = {{"group_size", std::to_string(group_size)}};
-    made.reference = [s = *this, x, w, scale, zero, biases] {
-      const auto dequantise = [&](i64 row, double* values) {
-        for (i64 i = 0; i < s.k; ++i) {
-          const i64 group = row * s.groups() + (s.group_size > 0 ? i / s.group_size : 0);
-          const double stored = s.bits == 8 ? w.get(row * s.k + i) : w.data()[(row * s.k + i) / 2] >> (i % 2 * 4) & 15;
-          values[i] = (stored - (zero.present() ? zero.get(group) : s.bits == 4 ? 8 : 0)) * scale.get(group);
-        }
-      };
-      Expected out = reference_product(RowSource::of(x), {s.n, dequantise}, s.k, half_allowance(s.half));
-      if (s.one_sign) allow_for_one_sign(out, s.k);
-      for (i64 i = 0; s.bias && i < s.m * s.n; ++i) {
-        out.value[i] += biases.get(i % s.n);
-        out.slack[i] += static_cast<float>(f32_sum_tolerance * std::abs(biases.get(i % s.n)));
-      }
-      return Expectations{{"out", out}};
-    };
-    return made;
+    for (Placement* place : {&data.scale_place, &data.zero_place}) {
+      if (group_size > 0 && dice.flip()) *place = Placement::by_column(data.scale.shape());
+    }
+    return data.problem();
   }
 };
 
@@ -95,6 +68,7 @@ Case random_case(int seed) {
   s.scale_type = dice.pick({s.half, f32});
   s.out_type = dice.pick({s.half, f32});
   s.grain = dice.pick<i64>({1, 16, 16});
+  s.exact = dice.flip();
   Case made = named(fmt::format("grouped.random.{}", seed), s);
   made.suite = seed < 8 ? Suite::quick : Suite::full;
   return made;

@@ -47,7 +47,7 @@ Problem best_of(Problem product, i64 wanted) {
   const i64 n = out->shape[1];
   const i64 top_k = std::min(wanted, n);
   *out = Operand::output("values", DType::f32, {m, top_k}, {wanted % 2, {top_k + wanted % 3, 1}});
-  product.operands.push_back(Operand::output("indices", DType::i32, {m, top_k}));
+  product.operands.push_back(Operand::output("indices", wanted % 4 == 3 ? DType::i64 : DType::i32, {m, top_k}));
   product.attributes.emplace_back("top_k", std::to_string(top_k));
   product.measures = nullptr;
   product.reference = [=, reference = product.reference] {
@@ -79,7 +79,7 @@ Case with_logits(const char* name, i64 n, i64 top_k, double (*logit)(i64 column)
   const auto make = [=] {
     QuantGemmData data = QuantGemmData::random(DType::f16, 1, n, 16, 1);
     data.w = Array::filled(DType::i8, {n, 16}, 0);
-    data.bias = Array::generate(DType::f32, {n}, logit);
+    data.epilogue.bias = Array::generate(DType::f32, {n}, logit);
     return data.problem();
   };
   Case product;
@@ -117,6 +117,10 @@ Family quant_gemm_topk_family() {
       {"grouped.random.0", 3},
       {"grouped.random.1", 2},
       {"grouped.random.2", 1},
+      {"every_code.mxfp4.bf16", 3},
+      {"far_scales.m2.f16.int4g32", 24},
+      {"perm.past_32_bits", 3},
+      {"perm.several_passes", 2},
       {"int4.m11.n37.k512.g64", 2},
       {"int4.m2.n18.k4352.g128", 1},
       {"int4.m16.n20011.k8448.g32", 20},
@@ -135,6 +139,9 @@ Family quant_gemm_topk_family() {
     if (product == products.cases.end()) fail("quant_gemm has no case {}", wanted.first);
     family.cases.push_back(best_of(*product, wanted.second));
   }
+  Dice dice(1);
+  for (const Case& mixed : mixed_quant_gemm_cases(true))
+    family.cases.push_back(best_of(mixed, dice.pick<i64>({1, 3, 8, 31, 32})));
   family.shape_keys = {"m", "n", "k", "top_k"};
   family.optional_shape_keys = products.optional_shape_keys;
   family.benchmark = [product = products.benchmark](const auto& size) {
