@@ -1,7 +1,7 @@
 find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE arrays.cpp dispatch.cpp module.cpp plan_cache.cpp)
+nanobind_add_module(_core NOMINSIZE arrays.cpp dispatch.cpp flatten.cpp module.cpp plan_cache.cpp)
 target_link_libraries(_core PRIVATE anywarp anywarp_settings)
 # Keeps our Kokkos and our CUDA runtime apart from any others in the process.
 target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL)

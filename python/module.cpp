@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -16,6 +17,7 @@
 #include "python/arrays.hpp"
 #include "python/call_key.hpp"
 #include "python/dispatch.hpp"
+#include "python/flatten.hpp"
 #include "python/plan_cache.hpp"
 
 namespace anywarp::python {
@@ -60,9 +62,37 @@ void fill_with_zeros(const Tensor& tensor, const Stream& stream) {
   runtime::fill_with_zeros(tensor.data(), bytes, stream.native());
 }
 
-std::string attribute_text(nb::handle value) {
-  if (PyBool_Check(value.ptr())) return value.is(Py_True) ? "true" : "false";
-  return text_of(value);
+void set_attribute(Call& call, const std::string& name, nb::handle value) {
+  // To any other attribute None is a wrong value, not its default.
+  for (const Attribute& own : call.operation().attributes) {
+    if (value.is_none() && own.name == name && own.type == Attribute::Type::optional_real) return;
+  }
+  call.set_attribute(name, value.is(Py_True) ? "true" : value.is(Py_False) ? "false" : text_of(value));
+}
+
+/// Each output's shape and type, or None, from the inputs' names, types and shapes. Types are named as in PyTorch.
+nb::list default_outputs(std::string_view name,
+                         const std::vector<std::tuple<std::string, std::string, std::vector<std::int64_t>>>& inputs,
+                         const nb::dict& attributes) {
+  Call call(find_operation(name));
+  for (const auto& [input, type_name, shape] : inputs) {
+    for (const ForeignType& type : foreign_types) {
+      if (type_name == type.name) call.tensor(input) = Tensor(nullptr, type.dtype, Dims::of(shape), Device::host());
+    }
+    if (!call.tensor(input).present()) fail("{}: {} has type {}, which anywarp does not take", name, input, type_name);
+  }
+  for (const auto& [key, value] : attributes) set_attribute(call, text_of(key), value);
+  call.add_default_outputs();
+  nb::list outputs;
+  for (const TensorParameter& parameter : call.operation().tensors) {
+    if (!parameter.is_output()) continue;
+    const Tensor& own = call.tensor(parameter);
+    const ForeignType* type = std::find_if(std::begin(foreign_types), std::end(foreign_types),
+                                           [&](const ForeignType& known) { return known.dtype == own.dtype(); });
+    outputs.append(own.present() ? nb::make_tuple(std::vector(own.shape().begin(), own.shape().end()), type->name)
+                                 : nb::none());
+  }
+  return outputs;
 }
 
 nb::tuple copy_of(const nb::tuple& items) {
@@ -77,12 +107,14 @@ nb::tuple copy_of(const nb::tuple& items) {
 class Binding {
  public:
   /// `stream_of(array)` gives the current stream of its framework, and `bytes_like(array, count)` scratch memory.
-  /// `zeroes_outputs` is for an operation that may leave part of an output untouched.
+  /// `zeroes_outputs` is for an operation that may leave part of an output untouched. `flattened_rank` is for
+  /// `flatten_rows`, or 0.
   Binding(std::string_view name, const std::vector<std::string>& tensors, std::vector<std::string> attributes,
-          bool zeroes_outputs, nb::object stream_of, nb::object bytes_like)
+          bool zeroes_outputs, int flattened_rank, nb::object stream_of, nb::object bytes_like)
       : blank_(find_operation(name)),
         attributes_(std::move(attributes)),
         zeroes_outputs_(zeroes_outputs),
+        flattened_rank_(flattened_rank),
         stream_of_(std::move(stream_of)),
         bytes_like_(std::move(bytes_like)) {
     if (tensors.size() > Views::most_arrays) fail("{}: a binding takes up to {} tensors", name, Views::most_arrays);
@@ -158,23 +190,13 @@ class Binding {
       fail("{}: it takes {} tensors and {} attributes", name(), tensors_.size(), attributes_.size());
   }
 
-  /// To any other attribute None is a wrong value, not its default.
-  bool is_optional(const std::string& attribute) const {
-    const std::vector<Attribute>& all = blank_.operation().attributes;
-    return std::any_of(all.begin(), all.end(), [&](const Attribute& own) {
-      return own.name == attribute && own.type == Attribute::Type::optional_real;
-    });
-  }
-
   Call bind(const Views& views, const nb::tuple& attributes) const {
     Call call = blank_;
-    for (std::size_t i = 0; i < attributes_.size(); ++i) {
-      if (!attributes[i].is_none() || !is_optional(attributes_[i]))
-        call.set_attribute(attributes_[i], attribute_text(attributes[i]));
-    }
+    for (std::size_t i = 0; i < attributes_.size(); ++i) set_attribute(call, attributes_[i], attributes[i]);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       if (views[i].present) call.tensor(*tensors_[i]) = views[i].foreign.view(name(), tensors_[i]->name);
     }
+    if (flattened_rank_ > 0) flatten_rows(call, flattened_rank_);
     return call;
   }
 
@@ -229,6 +251,7 @@ class Binding {
   std::size_t first_output_ = 0;  // Past the last tensor if there is none.
   std::vector<std::string> attributes_;
   bool zeroes_outputs_;
+  int flattened_rank_;
   nb::object stream_of_, bytes_like_;
   PlanCache plans_;
 };
@@ -256,8 +279,9 @@ NB_MODULE(_core, module) {
       .value("checked", Route::checked)
       .value("dispatched", Route::dispatched);
   module.def("route_of", anywarp::python::route_of);
+  module.def("default_outputs", anywarp::python::default_outputs);
   nb::class_<Binding>(module, "Binding")
-      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>, bool, nb::object,
+      .def(nb::init<std::string_view, const std::vector<std::string>&, std::vector<std::string>, bool, int, nb::object,
                     nb::object>())
       .def_static("is_direct",
                   [](const nb::tuple& arrays) { return anywarp::python::route_of(arrays) == Route::direct; })

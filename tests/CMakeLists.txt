@@ -68,6 +68,13 @@ if("paged_attention" IN_LIST suites) # The longest starts first.
   set_tests_properties(paged_attention PROPERTIES COST 1000)
 endif()
 
+if(NOT ANYWARP_OPS AND ANYWARP_BACKEND STREQUAL "host")
+  add_executable(anywarp-describe ../scripts/lib/describe.cpp)
+  target_link_libraries(anywarp-describe PRIVATE anywarp anywarp_settings anywarp_json)
+  target_compile_options(anywarp-describe PRIVATE -O0)
+  add_test(NAME generated_files COMMAND Python3::Interpreter "${ANYWARP_ROOT}/scripts/lib/generate.py" --check $<TARGET_FILE:anywarp-describe>)
+endif()
+
 if(NOT ANYWARP_OPS)
   add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s "${CMAKE_CURRENT_SOURCE_DIR}/cli")
   set_tests_properties(command PROPERTIES ENVIRONMENT "ANYWARP=$<TARGET_FILE:anywarp_command>")

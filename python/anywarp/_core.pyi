@@ -8,6 +8,9 @@ class Route(Enum):
     dispatched = 2
 
 def route_of(arrays: tuple[Any, ...], /) -> Route: ...
+def default_outputs(
+    name: str, inputs: list[tuple[str, str, list[int]]], attributes: dict[str, Any], /
+) -> list[tuple[list[int], str] | None]: ...
 
 class Binding:
     def __init__(
@@ -16,6 +19,7 @@ class Binding:
         tensors: Sequence[str],
         attributes: Sequence[str],
         zeroes_outputs: bool,
+        flattened_rank: int,
         stream_of: Callable[[Any], int],
         bytes_like: Callable[[Any, int], Any],
         /,

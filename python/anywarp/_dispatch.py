@@ -26,7 +26,7 @@ def call(operation: Operation, tensors: tuple[Array, ...], attributes: tuple[Any
             raise Error(f"{operation.name}: {name} is within a torch.func transform, which anywarp does not support")
     if route_of(tensors) == Route.dispatched:
         importlib.import_module("anywarp.torch")
-        operation.operator(*tensors, *attributes, variant)
+        operation.call_operator(tensors, attributes, variant)
     else:
         refuse_negated(operation, tensors)
         _autograd.record(operation, tensors)

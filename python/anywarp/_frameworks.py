@@ -45,6 +45,8 @@ def empty(like: Array, shape: Optional[Sequence[int]] = None, dtype: Optional[st
 
         if not hasattr(torch, dtype):
             raise Error(f"PyTorch {torch.__version__} has no {dtype}; this operation needs a later one")
+        if dtype == "float8_e8m0fnu":  # Inductor can write that type only through a view of bytes.
+            return like.new_empty(*sizes, dtype=torch.uint8).view(torch.float8_e8m0fnu)
         return like.new_empty(*sizes, dtype=getattr(torch, dtype))
     if not hasattr(like, "__array_function__"):
         raise Error(f"cannot make an output like a {type(like).__name__}; pass PyTorch, NumPy or CuPy arrays")

@@ -11,7 +11,7 @@ made when the call runs, by offsets from their bases. That is right whether or n
 """
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Optional
 
 import torch
@@ -77,11 +77,12 @@ def _view(base: Tensor, dtype: torch.dtype, description: Iterator[int]) -> Tenso
     return typed.as_strided(numbers[:rank], numbers[rank:], base.storage_offset() + offset)
 
 
-def register(operation: Operation) -> None:
+def register(operation: Operation, unpacked: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> None:
     """Adds the operator NAME_on_bases, and has functionalization call it in place of NAME.
 
     It takes None for each tensor that lies in one of `bases`. For each such tensor `views` holds its place, its base's
     index, and its rank, offset, sizes and strides, or -1 and 0 if it is the base itself; `dtypes` names its type.
+    An e8m0 input is passed as bytes, with -1 for its base: inductor cannot lower a writing call that has that type.
     """
     count, name = len(operation.names), f"{operation.name}_on_bases"
     arguments = ", ".join([*(f"Tensor? {own}" for own in operation.names), *operation.attributes, "str variant"])
@@ -90,8 +91,8 @@ def register(operation: Operation) -> None:
     def run(bases: Sequence[Tensor], views: Sequence[int], dtypes: Sequence[str], *given: Any) -> None:
         tensors, numbers = list(given[:count]), iter(views)
         for dtype in dtypes:
-            place, base = next(numbers), bases[next(numbers)]
-            tensors[place] = _view(base, getattr(torch, dtype), numbers)
+            place, base, kind = next(numbers), next(numbers), getattr(torch, dtype)
+            tensors[place] = _view(bases[base], kind, numbers) if base >= 0 else tensors[place].view(kind)
         operation.run(tuple(tensors), given[count:-1], given[-1])
 
     _library.impl(name, run, "CompositeExplicitAutograd")
@@ -102,6 +103,7 @@ def register(operation: Operation) -> None:
         if any(own is not FunctionalTensor for own in types):
             return NotImplemented  # A subclass unwraps itself first.
         importlib.import_module("anywarp._reinplace")
+        given = unpacked(given)
         tensors: list[Optional[Tensor]] = list(given[:count])
         bases = {id(base): base for base in map(_base_of, operation.written(given[:count]))}
         with mode:
@@ -115,8 +117,14 @@ def register(operation: Operation) -> None:
             # An input that shares a written base goes the same way, or the base would have to be kept for it.
             if own is not None and id(base := _base_of(own)) in bases:
                 views += [place, list(bases).index(id(base)), *_describe(own, base)]
-                dtypes.append(str(own.dtype).removeprefix("torch."))
                 tensors[place] = None
+            elif own is not None and own.dtype == torch.float8_e8m0fnu:
+                views += [place, -1]
+                with mode:
+                    tensors[place] = own.view(torch.uint8)
+            else:
+                continue
+            dtypes.append(str(own.dtype).removeprefix("torch."))
         with mode:
             on_bases(copies, views, dtypes, *tensors, *given[count:])
         for base, copy in zip(bases.values(), copies):

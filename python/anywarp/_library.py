@@ -6,7 +6,7 @@ one of the version that it needs. So the library must come second, as it does by
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Optional
 
 from ._error import Error
 from ._frameworks import bytes_like, stream_of
@@ -27,8 +27,17 @@ def _require_one_hip_runtime() -> None:
         )
 
 
-def bind(name: str, tensors: list[str], attributes: list[str], zeroes_outputs: bool) -> "Binding":
+def bind(name: str, tensors: list[str], attributes: list[str], zeroes_outputs: bool, flattened_rank: int) -> "Binding":
     from ._core import Binding
 
     _require_one_hip_runtime()
-    return Binding(name, tensors, attributes, zeroes_outputs, stream_of, bytes_like)
+    return Binding(name, tensors, attributes, zeroes_outputs, flattened_rank, stream_of, bytes_like)
+
+
+def default_outputs(
+    name: str, inputs: list[tuple[str, Any, list[int]]], attributes: list[tuple[str, Any]]
+) -> list[Optional[tuple[list[int], str]]]:
+    from . import _core
+
+    named = [(key, str(dtype).removeprefix("torch."), shape) for key, dtype, shape in inputs]
+    return _core.default_outputs(name, named, dict(attributes))

@@ -1,74 +1,72 @@
-"""Makes the outputs that a call leaves out, from its inputs and attributes.
+"""Makes the outputs that a call leaves out.
 
-Each must depend only on the inputs' types and shapes and on the attributes: the binding remembers what it made, and
-does not ask again for a like call. Given bad inputs they make anything, so that the library can name the fault.
+Their types and shapes are the library's, which `from_library` asks for. It knows only plain numbers, so compiled code
+is then specialised on every size. That suits an operation on weights. One on activations has a function of its name
+here too, which keeps sizes symbolic, and takes whichever of the arguments it names. A test holds these to the library.
+
+The binding remembers what was made, and does not ask again for a like call. Given bad inputs these functions make
+anything, so that the library can name the fault.
 """
 
-from typing import Any
+from operator import index
+from typing import Any, Optional
 
+from . import _library
 from ._frameworks import Array, empty, shape_of
 
 Arrays = tuple[Array, ...]
-Attributes = tuple[Any, ...]
 
 
-def _product_shape(x: Array, w: Array, gated: bool) -> tuple[int, ...]:
-    """Of x · wᵀ, where either may be a stack of matrices."""
-    return shape_of(x)[:-1] + tuple(rows // 2 if gated else rows for rows in shape_of(w)[-2:-1])
+def from_library(name: str, inputs: dict[str, Array], attributes: dict[str, Any]) -> tuple[Optional[Array], ...]:
+    """None for an optional output that this call does not have."""
+    given = {key: own for key, own in inputs.items() if own is not None}
+    layouts = [
+        (key, getattr(own, "dtype", type(own)), [index(size) for size in shape_of(own)]) for key, own in given.items()
+    ]
+    values = [(key, index(own) if type(own) is int else own) for key, own in attributes.items()]
+    like = next(iter(inputs.values()))
+    return tuple([empty(like, *own) if own else None for own in _library.default_outputs(name, layouts, values)])
 
 
-def product(inputs: Arrays, attributes: Attributes) -> Arrays:
-    x, w = inputs[:2]
-    return (empty(x, _product_shape(x, w, len(attributes) > 2 and attributes[-1])),)
+def quant_gemm(x: Array, w: Array, gated: bool = False, dtype: Optional[str] = None) -> Arrays:
+    """Either may be a stack of matrices."""
+    columns = tuple([rows // 2 if gated else rows for rows in shape_of(w)[-2:-1]])
+    return (empty(x, shape_of(x)[:-1] + columns, dtype),)
 
 
-def gated_product(inputs: Arrays, _: Attributes) -> Arrays:
-    x, w = inputs
-    return (empty(x, _product_shape(x, w, True)),)
+def gated_linear(x: Array, w: Array) -> Arrays:
+    return quant_gemm(x, w, True)
 
 
-def fp8_product(inputs: Arrays, attributes: Attributes) -> Arrays:
-    a, b = inputs[0], inputs[2]
-    return (empty(a, _product_shape(a, b, attributes[-1]), "bfloat16"),)
+def fp8_gemm(a: Array, b: Array, gated: bool) -> Arrays:
+    return quant_gemm(a, b, gated, "bfloat16")
 
 
-def top_k(inputs: Arrays, attributes: Attributes) -> Arrays:
-    x, count = inputs[0], attributes[1]
-    shape = (*shape_of(x)[:-1], min(max(count, 0), 32))
+linear = quant_gemm
+fp8_gemm_contiguous = fp8_gemm_masked = fp8_gemm
+
+
+def quant_gemm_topk(x: Array, top_k: int) -> Arrays:
+    shape = (*shape_of(x)[:-1], min(max(top_k, 0), 32))
     return empty(x, shape, "float32"), empty(x, shape, "int32")
 
 
-def quantised_weight(inputs: Arrays, attributes: Attributes) -> Arrays:
-    (w,), (bits, group_size) = inputs, attributes
-    shape = shape_of(w)
-    if bits == 4 and len(shape) == 2 and group_size > 0:
-        groups = shape[0], -(-shape[1] // group_size)
-        return empty(w, (shape[0], shape[1] // 2), "uint8"), empty(w, groups, "float32"), empty(w, groups, "uint8")
-    return empty(w, shape, "int8"), empty(w, shape[:1], "float32")
-
-
-def fp8_blocks(inputs: Arrays, attributes: Attributes) -> Arrays:
-    (x,), (block_rows,) = inputs, attributes
+def quantize_fp8(x: Array, block_rows: int) -> Arrays:
     shape = shape_of(x)
-    blocks = tuple(-(-size // block) for size, block in zip(shape[-2:], (max(block_rows, 1), 128)))
-    return empty(x, shape, "float8_e4m3fn"), empty(x, shape[:-2] + blocks, "float32")
+    blocks = tuple(-(-size // block) for size, block in zip(shape[::-1], (128, max(block_rows, 1))))
+    return empty(x, shape, "float8_e4m3fn"), empty(x, shape[:-2] + blocks[::-1], "float32")
 
 
-def fnuz_blocks(inputs: Arrays, _: Attributes) -> Arrays:
-    b, b_scale = inputs
-    return empty(b, dtype="float8_e4m3fnuz"), empty(b_scale)
+def paged_attention(q: Array) -> Arrays:
+    return (empty(q),)
 
 
-def like_queries(inputs: Arrays, _: Attributes) -> Arrays:
-    return (empty(inputs[0]),)
+def encoder_attention(qkv: Array) -> Arrays:
+    shape = shape_of(qkv)
+    return (empty(qkv, (*shape[:2], shape[3] * shape[4]) if len(shape) == 5 else ()),)
 
 
-def joined_heads(inputs: Arrays, _: Attributes) -> Arrays:
-    shape = shape_of(inputs[0])
-    return (empty(inputs[0], (*shape[:2], shape[3] * shape[4]) if len(shape) == 5 else ()),)
-
-
-def normalised(inputs: Arrays, _: Attributes) -> Arrays:
+def add_norm(x: Array, residual: Array, weight: Array, bias: Array) -> Arrays:
     """In the call's half type, if it has one."""
-    halves = [own for own in inputs if getattr(getattr(own, "dtype", None), "itemsize", 0) == 2]
-    return (empty(halves[0] if halves else inputs[0], shape_of(inputs[0])),)
+    halves = [own for own in (x, residual, weight, bias) if getattr(getattr(own, "dtype", None), "itemsize", 0) == 2]
+    return (empty(halves[0] if halves else x, shape_of(x)),)

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import anywarp
 import torch
+from anywarp._operation import Operation
 from torch.nn import functional
 
 DEVICE = "cpu" if anywarp.platform == "cpu" else "cuda"
@@ -116,6 +118,20 @@ def layers():
 def every_call():
     torch.manual_seed(0)
     return [*products(), *layers()]
+
+
+def arguments_of(calls):
+    """The operation, tensors with outputs, and attributes of each call of the library that these make."""
+    seen, call_itself = [], Operation.call
+
+    def record(operation, tensors, attributes, variant):
+        seen.append((operation, call_itself(operation, tensors, attributes, variant), attributes))
+        return seen[-1][1]
+
+    with mock.patch.object(Operation, "call", record):
+        for call in calls:
+            call()
+    return seen
 
 
 def padded_calls():

@@ -166,7 +166,7 @@ class Functions(unittest.TestCase):
         x = normal(1500, 8)
         for rows in range(1500):
             anywarp.gated_linear(x[:rows], x[:2])
-        binding = anywarp.products._gated_linear.binding
+        binding = anywarp._functions._gated_linear.binding
         cached = binding.cached_plans
         anywarp.gated_linear(x[:1499], x[:2])
         self.assertEqual(binding.cached_plans, cached)

@@ -1,34 +1,52 @@
 import unittest
-from unittest import mock
 
 import anywarp.torch
 import torch
 from anywarp._operation import Operation
 from anywarp.compat import deep_gemm
 from anywarp.compat.vllm import context_attention_fwd
-from calls import DEVICE, assert_near, causal, every_call, indices, normal
+from calls import DEVICE, arguments_of, assert_near, causal, every_call, indices, normal
 
 
 class Operators(unittest.TestCase):
     def test_every_operator_passes_opcheck(self):
-        calls = every_call()
-        seen, call_itself = {}, Operation.call
-
-        def record(operation, tensors, attributes, variant):
-            completed = call_itself(operation, tensors, attributes, variant)
-            seen[operation] = (*completed, *attributes, variant)
-            return completed
-
-        with mock.patch.object(Operation, "call", record):
-            for call, _ in calls:
-                call()
+        seen = {
+            operation: (*tensors, *attributes)
+            for operation, tensors, attributes in arguments_of(call for call, _ in every_call())
+        }
         self.assertEqual(set(seen), set(Operation.all))
         for operation, arguments in seen.items():
+            named = dict(zip(operation.arguments, arguments), variant="")
             # The schema test compares tensors by arithmetic, which PyTorch does not have for fp8.
             tests = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
-            tests += [] if "fp8" in operation.name else ["test_schema"]
+            tests += [] if any("float8" in str(getattr(own, "dtype", "")) for own in arguments) else ["test_schema"]
             with self.subTest(operation.name):
-                torch.library.opcheck(operation.operator, arguments, test_utils=tests)
+                torch.library.opcheck(operation.operator, (), named, test_utils=tests)
+
+    def test_later_arguments_follow_the_released_ones(self):
+        x, out, (q, scale) = normal(3, 32), normal(3, 4), anywarp.quantize_weight(normal(4, 32))
+        torch.ops.anywarp.quant_gemm(x, q, scale, None, None, out, 0, False, "")
+        self.assertTrue(torch.equal(out, anywarp.quant_gemm(x, q, scale)))
+        torch.ops.anywarp.quant_gemm(x, q, scale, None, None, out, 0, False, "", scale, activation="relu")
+        self.assertTrue(torch.equal(out, anywarp.quant_gemm(x, q, scale, channel_scale=scale, activation="relu")))
+
+    def test_sizes_of_activations_stay_symbolic(self):
+        def layer(x, w):
+            a, b = anywarp.quantize_fp8(anywarp.add_norm(x, w[0])), anywarp.quantize_fp8(w, block_rows=128)
+            return anywarp.fp8_gemm(*a, *b, gated=True) + anywarp.gated_linear(x, w)
+
+        compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            for x, w in (normal(2, 3, 256), normal(10, 256)), (normal(4, 7, 384), normal(18, 384)):
+                self.assertTrue(torch.equal(compiled(x, w), layer(x, w)))
+
+    def test_weights_are_compiled_for_each_shape(self):
+        def quantise(w, size):
+            return *anywarp.quantize_weight(w, bits=4, group_size=size), *anywarp.quantize_weight(w[1:])
+
+        compiled = torch.compile(quantise, fullgraph=True, dynamic=True, backend="aot_eager")
+        for given in (normal(4, 64), 32), (normal(6, 192), 32), (normal(6, 192), 64):
+            torch.testing.assert_close(compiled(*given), quantise(*given), rtol=0, atol=0)
 
     def test_the_functions_compile_whole(self):
         calls = every_call()

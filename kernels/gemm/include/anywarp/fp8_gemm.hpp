@@ -16,6 +16,7 @@
 
 namespace anywarp {
 
+/// out = a · bᵀ, with a scale for each 1 x 128 of a and 128 x 128 of b.
 struct Fp8Gemm {
   Tensor a;        ///< [M, K], fp8.
   Tensor a_scale;  ///< [M, ⌈K/128⌉].
