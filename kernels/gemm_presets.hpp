@@ -27,22 +27,14 @@ inline std::string block_name(GemmTile::Extents block) {
   return "bm_" + std::to_string(block.m) + ".bn_" + std::to_string(block.n) + ".bk_" + std::to_string(block.k);
 }
 
+/// What follows its family's prefix.
 inline std::string variant_name(const GemmTile& tile) {
-  return (tile.loop == GemmTile::Loop::stream ? "tile.stream." : "tile.") + block_name(tile.block) + ".w_" +
+  return (tile.loop == GemmTile::Loop::stream ? "stream." : "") + block_name(tile.block) + ".w_" +
          std::to_string(tile.warp_count());
 }
 
 inline i64 tile_count(GemmTile::Extents block, i64 m, i64 n) {
   return ceil_div<i64>(m, block.m) * ceil_div<i64>(n, block.n);
-}
-
-/// Whether a preset is a default for an M x N output. Nine tenths of the multiprocessors count as a full card.
-template <class Tile>
-bool preset_suits(const Tile& tile, i64 m, i64 n, const DeviceInfo& device) {
-  // Tiles for any M would waste half their products on the batches that a narrower one reads in one pass.
-  const bool too_tall = tile.block.m > 64 && m <= 64;
-  return m <= tile.max_m && !too_tall &&
-         (tile.grid == GemmTile::Grid::any || 10 * tile_count(tile.block, m, n) >= 9 * i64{device.multiprocessors});
 }
 
 }  // namespace anywarp

@@ -45,8 +45,9 @@ constexpr auto joined(const Tile (&own)[presets], const NamedTile (&named)[names
 /// What an operation's tile kernel asks of a GemmTile.
 struct GemmNeeds {
   int token_bytes, weight_bytes;  // Of one element.
-  int row_atoms;                  // A warp's weights come in multiples of these.
-  int most_warp_extent;           // Along N and along K; 0 for any.
+  int scale_bytes;                // Of a row's 128 elements, at most.
+  bool may_stream;
+  int least_warp_k, most_warp_k;  // 0 for a chunk a lane, and for any.
   int most_sums;                  // A lane's.
 };
 
@@ -62,32 +63,30 @@ constexpr AtomShape atom_shape(bool streams) {
 /// The split among warps that splits K least, and then has the squarest warp tile. No `stages` if there is none.
 constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& needs) {
   const AtomShape atom = atom_shape(name.streams);
-  const int atom_rows = atom.rows * needs.row_atoms;
-  const int depth = 16 / needs.weight_bytes * atom.k_groups;
+  const int depth = needs.least_warp_k > 0 ? needs.least_warp_k : 16 / needs.weight_bytes * atom.k_groups;
   const int threads = name.warps * tile::lanes;
   const int token_chunks = name.k * needs.token_bytes / 16;
   const int stage_bytes = name.k * (name.m * needs.token_bytes + (name.streams ? 0 : name.n * needs.weight_bytes));
-  const int stages = name.streams ? 2
-                                  : greater(lesser(static_cast<int>(platform.shared_bytes) / (stage_bytes + 1024),
-                                                   lesser(4, +tile::Copies<1>::max_stages)),
-                                            2);
+  const int scale_bytes = name.k * (name.m + name.n) / 128 * needs.scale_bytes + 1024;
+  const int stages = name.streams
+                         ? 2
+                         : greater(lesser(static_cast<int>(platform.shared_bytes) / (stage_bytes + scale_bytes),
+                                          lesser(4, +tile::Copies<1>::max_stages)),
+                                   2);
 
   GemmTile best{name.streams ? GemmTile::Loop::stream : GemmTile::Loop::tiled,
                 {name.m, name.n, name.k},
                 {1, 1, name.warps},
                 0,
-                1,
-                GemmTile::any_m,
-                GemmTile::Grid::any};
+                1};
   const bool rescales = !std::is_same_v<tile::Unit<BF16>, BF16>;
   const bool powers_of_two = (name.k & (name.k - 1)) == 0 && (name.warps & (name.warps - 1)) == 0;
   const bool copies_fit = tile::Copies<1>::max_stages > 2 || stage_bytes / threads <= 256;
   if (!powers_of_two || !copies_fit || threads > 512 || token_chunks > (rescales ? tile::lanes : threads) ||
-      (name.streams && needs.weight_bytes > 1))
+      name.n % 16 != 0)
     return best;
-  if (name.streams && name.n * name.k / threads > 256) return best;
-  if (needs.most_warp_extent > 0 &&
-      ((name.n & (name.n - 1)) != 0 || name.m * ceil_div(name.n, 128) * ceil_div(name.k, 128) > threads))
+  // A pass of a copy takes gates and partners alike.
+  if (name.streams ? !needs.may_stream || name.n * name.k / threads > 256 : name.k * needs.weight_bytes / 8 > threads)
     return best;
   int least_perimeter = INT_MAX;
   for (int along_k = 1; along_k <= name.warps && best.stages == 0; along_k *= 2) {
@@ -96,8 +95,8 @@ constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& nee
       const int m = name.m / along_m;
       const int n = name.n / along_n;
       const bool whole =
-          name.m % (along_m * atom.cols) == 0 && name.n % (along_n * atom_rows) == 0 && name.k % (along_k * depth) == 0;
-      const bool within = needs.most_warp_extent == 0 || greater(n, name.k / along_k) <= needs.most_warp_extent;
+          name.m % (along_m * atom.cols) == 0 && name.n % (along_n * atom.rows) == 0 && name.k % (along_k * depth) == 0;
+      const bool within = needs.most_warp_k == 0 || name.k / along_k <= needs.most_warp_k;
       if (!whole || !within || m * n / tile::lanes > needs.most_sums || m + n >= least_perimeter) continue;
       least_perimeter = m + n;
       best.warps = {along_m, along_n, along_k};
@@ -115,24 +114,6 @@ constexpr auto gemm_tiles(const GemmTile (&own)[presets], const NamedTile (&name
         return a.loop == b.loop && a.block.m == b.block.m && a.block.n == b.block.n && a.block.k == b.block.k &&
                a.warp_count() == b.warp_count();
       });
-}
-
-/// `make(index)` for each tile of a list that has a kernel. Only its presets are ever a default.
-template <const auto& list, class Make>
-std::vector<Variant> gemm_tile_variants(Make make) {
-  return variants_of<list.count>([&](auto index) {
-    constexpr GemmTile config = list.tiles[decltype(index)::value];
-    Variant variant{variant_name(config)};
-    if constexpr (config.stages > 0) {
-      variant = make(index);
-    } else {
-      variant.declines = [](OpRef /*op*/) {
-        return "no split of this tile among its warps fits this platform's products and registers";
-      };
-    }
-    variant.opt_in = decltype(index)::value >= list.presets;
-    return variant;
-  });
 }
 
 }  // namespace anywarp

@@ -10,7 +10,7 @@ struct GemmTile {
     stream,  // Weights go from global memory straight to the lanes that multiply them.
     tiled,   // Both operands pass through shared memory.
   };
-  /// Whether the preset is the default only when it gives every multiprocessor a block.
+  /// Whether an attention's preset is the default only when it gives every multiprocessor a block.
   enum class Grid { any, fills_card };
   struct Extents {
     int m, n, k;
@@ -22,10 +22,12 @@ struct GemmTile {
   Extents warps;
   int stages;
   int blocks_per_multiprocessor;  // Sets the register budget.
-  int max_m;                      // The default up to this many tokens.
-  Grid grid;
 
   constexpr int warp_count() const { return warps.m * warps.n * warps.k; }
+};
+
+struct GemmRates {
+  float memory, cache, mma, operands, latency, launch;
 };
 
 namespace presets {

@@ -1,6 +1,6 @@
 #pragma once
 
-// 8-bit values to NVIDIA's packed halves, exactly.
+// Quantised values to NVIDIA's packed halves, exactly.
 
 #include <type_traits>
 
@@ -27,6 +27,19 @@ AW_DEVICE u32 int8_pair(u32 word, int pair) {
 template <class T>
 AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
   return {{int8_pair<T>(low, 0), int8_pair<T>(low, 1), int8_pair<T>(high, 0), int8_pair<T>(high, 1)}};
+}
+
+template <class T>
+using CodeHalf = T;
+
+AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return ptx::prmt(low, high, selector); }
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+  Operand<T> operand;
+  AW_UNROLL
+  for (int w = 0; w < 4; ++w) operand.word[w] = ptx::fma_pair<T>(pairs.word[w], scale, bias);
+  return operand;
 }
 
 /// The type in which fp8 reaches the matrix unit, and what a product of two such operands must be multiplied by.

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <isa/gcn.hpp>  // Quotes would find the one beside this file before the emulator's.
+#include "backends/maths.hpp"
 #include "backends/tile/packed_operand.hpp"
 #include "backends/tile/register_copies.hpp"
 
@@ -47,6 +48,32 @@ AW_DEVICE u32 int8_pair(u32 word, int pair) {
 template <class T>
 AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
   return {{int8_pair<T>(low, 0), int8_pair<T>(low, 1), int8_pair<T>(high, 0), int8_pair<T>(high, 1)}};
+}
+
+template <class T>
+using CodeHalf = F16;
+
+AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  const u32 spread = (selector | selector << 8) & 0x00ff00ffU;
+  return gcn::perm(high, low, (spread | spread << 4) & 0x0f0f0f0fU);
+}
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+  Operand<T> operand;
+  AW_UNROLL
+  for (int w = 0; w < 4; ++w) {
+    if constexpr (std::is_same_v<T, F16>) {
+      operand.word[w] = gcn::pk_fma_f16(pairs.word[w], scale, bias);
+    } else {
+      // Each value exactly fits a float's top half.
+      const auto value = [&](int i) {
+        return bit_cast<u32>(fused(element<F16>(pairs, i), element<F16>({{scale}}, 0), element<F16>({{bias}}, 0)));
+      };
+      operand.word[w] = gcn::perm(value(2 * w + 1), value(2 * w), 0x07060302U);
+    }
+  }
+  return operand;
 }
 
 /// The instruction gets b first, so it computes the transposed product. A lane then accumulates the same row that

@@ -30,18 +30,20 @@ AW_DEVICE auto widen_half(const Chunk& chunk, int half, Widen widen) {
   return widen(half == 0 ? chunk.word[0] : chunk.word[2], half == 0 ? chunk.word[1] : chunk.word[3]);
 }
 
-/// sums += (8-bit rows) · bᵀ over `slabs` slabs, each of 16 values of k a lane. `b_of(j, slab, half)` gives column
-/// atom j's operand for the first or second eight.
+/// sums += (8-bit rows) · bᵀ over `slabs` slabs, each of 16 values of k a lane. `widen(row, low, high)` makes a row's
+/// operand, and `b_of(j, slab, half)` gives column atom j's for the first or second eight.
 template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Widen, class LoadB>
 AW_DEVICE void multiply_slabs(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, int stage, Widen widen,
                               LoadB b_of) {
   // Both halves load the same chunks, and compilers merge those loads where the loop is unrolled.
   const auto multiply_half = [&](int slab, int half) {
-    decltype(widen(0U, 0U)) a[row_atoms][Atom::a_rows];
+    decltype(widen(0, 0U, 0U)) a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int r = 0; r < row_atoms * Atom::a_rows; ++r) {
+      const int row = r / Atom::a_rows * Atom::rows + Atom::a_row(lane_index(), r % Atom::a_rows);
       a[r / Atom::a_rows][r % Atom::a_rows] =
-          widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab), half, widen);
+          widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, slab), half,
+                     [&](u32 low, u32 high) { return widen(row, low, high); });
     }
     multiply_atoms(sums, a, [&](int j) { return b_of(j, slab, half); });
   };
@@ -61,7 +63,7 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
                                        int stage, int b_row, int k) {
   const int lane_row = b_row + Atom::b_row(lane_index());
   const int lane_chunk = k / 8 + 2 * Atom::k_group(lane_index());
-  const auto widen = [](u32 low, u32 high) { return operand_from_int8<Unit<T>>(low, high); };
+  const auto widen = [](int /*row*/, u32 low, u32 high) { return operand_from_int8<Unit<T>>(low, high); };
   const auto b_of = [&](int j, int slab, int half) {
     return operand_from_halves<Unit<T>>(
         halves.tile(stage).load(lane_row + j * Atom::cols, lane_chunk + 2 * Atom::k_groups * slab + half));
@@ -83,31 +85,33 @@ struct Fp8Formats {
   AW_DEVICE float product_scale() const { return fp8_product_scale * (a_is_fnuz ? 0.5F : 1) * (b_is_fnuz ? 0.5F : 1); }
 };
 
-/// sums += (fp8 rows) · (fp8 rows)ᵀ over `slabs` slabs, with each column multiplied by `factor(column)`, which must
-/// include `formats.product_scale()`.
-template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile, class Factor>
+/// sums += (fp8 rows) · (fp8 rows)ᵀ over `slabs` slabs, with each row multiplied by `row_factor(row)` and each column
+/// by `factor(column)`, which must include `formats.product_scale()`.
+template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile, class RowFactor, class Factor>
 AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& a, int stage, const Tile& b, int b_row,
-                            int k, Fp8Formats formats, Factor factor) {
+                            int k, Fp8Formats formats, RowFactor row_factor, Factor factor) {
   const int lane_col = Atom::b_row(lane_index());
   const int lane_chunk = k / 16 + Atom::k_group(lane_index());
-  const auto widen = [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); };
+  const auto widen = [&](int /*row*/, u32 low, u32 high) { return operand_from_fp8(low, high, formats.a_is_fnuz); };
   const auto b_of = [&](int j, int slab, int half) {
     return widen_half(b.load(b_row + j * Atom::cols + lane_col, lane_chunk + slab * Atom::k_groups), half,
                       [&](u32 low, u32 high) { return operand_from_fp8(low, high, formats.b_is_fnuz); });
   };
   if constexpr (multiplies_floats) {
     // Floats can be scaled before they are multiplied, which saves the second set of sums.
-    multiply_slabs<slabs>(sums, a, stage, widen, [&](auto j, int slab, int half) {
-      auto operand = b_of(j, slab, half);
-      const float own = factor(j * Atom::cols + lane_col);
+    const auto scaled = [](auto operand, float own) {
       AW_UNROLL
       for (float& value : operand.value) value *= own;
       return operand;
-    });
+    };
+    multiply_slabs<slabs>(
+        sums, a, stage, [&](auto row, u32 low, u32 high) { return scaled(widen(row, low, high), row_factor(row)); },
+        [&](auto j, int slab, int half) { return scaled(b_of(j, slab, half), factor(j * Atom::cols + lane_col)); });
   } else {
     Sums<Atom, row_atoms, col_atoms> unscaled;
     multiply_slabs<slabs>(unscaled, a, stage, widen, b_of);
-    sums.add_scaled(unscaled, factor);
+    sums.add_scaled(
+        unscaled, [&](int held) { return row_factor(sums.row(held)); }, factor);
   }
 }
 

@@ -94,14 +94,19 @@ class TileCopy : public TileShare<Tile, threads> {
  public:
   using Share::chunk, Share::passes, Share::row, Share::row_step, Share::takes_part;
 
-  AW_DEVICE explicit TileCopy(const GlobalRows& source) : source_(source.from(Share::first_row())) {}
+  /// `Rows` is GlobalRows, or has its `row` and `live` and the same distance from any row to the one a pass later.
+  template <class Rows>
+  AW_DEVICE explicit TileCopy(const Rows& source)
+      : data_(source.row(Share::first_row())),
+        pass_pitch_(source.row(row_step) - source.row(0)),
+        live_(source.live - Share::first_row()) {}
 
   /// For whole tiles of rows that are aligned to 16 bytes.
   AW_DEVICE void start(const Tile& tile, int step) {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       if (!takes_part(pass)) continue;
-      copies_.start(pass, Share::offset(tile, pass), source_.row(pass * row_step) + byte(step), live(pass));
+      copies_.start(pass, Share::offset(tile, pass), data_ + pass * pass_pitch_ + byte(step), live(pass));
     }
   }
 
@@ -115,7 +120,7 @@ class TileCopy : public TileShare<Tile, threads> {
   /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
   AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
     if (!takes_part(pass) || !live(pass)) return {};
-    return anywarp::load_ragged<element_bytes, GlobalMemory>(source_.row(pass * row_step), byte(step),
+    return anywarp::load_ragged<element_bytes, GlobalMemory>(data_ + pass * pass_pitch_, byte(step),
                                                              i64{depth} * element_bytes);
   }
 
@@ -130,10 +135,12 @@ class TileCopy : public TileShare<Tile, threads> {
   AW_DEVICE const Chunk& held(int pass) const { return copies_.held[pass]; }
 
  private:
-  AW_DEVICE bool live(int pass) const { return pass * row_step < source_.live; }
+  AW_DEVICE bool live(int pass) const { return pass * row_step < live_; }
   static AW_DEVICE i64 byte(int step) { return 16 * (i64{step} * Tile::chunks + chunk()); }
 
-  GlobalRows source_;
+  const char* data_;
+  i64 pass_pitch_;
+  int live_;
   Copies<passes> copies_;
 };
 

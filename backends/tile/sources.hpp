@@ -17,7 +17,8 @@ class StagedRows {
   static constexpr int shared_bytes = stages * Tile::bytes;
   static constexpr bool rescaled = false;
 
-  AW_DEVICE StagedRows(const GlobalRows& source, int shared_base) : copy_(source), base_(shared_base) {}
+  template <class Rows>
+  AW_DEVICE StagedRows(const Rows& source, int shared_base) : copy_(source), base_(shared_base) {}
 
   AW_DEVICE void start(int stage, int step) { copy_.start(tile(stage), step); }
   AW_DEVICE void finish(int stage) { copy_.finish(tile(stage)); }
@@ -42,7 +43,8 @@ class RescaledRows : public StagedRows<rows, depth, 2, threads, stages> {
   static constexpr int shared_bytes = Base::shared_bytes + ceil_div(stages * rows * 4, 16) * 16;
   static constexpr bool rescaled = true;
 
-  AW_DEVICE RescaledRows(const GlobalRows& source, int shared_base) : Base(source, shared_base) {}
+  template <class Rows>
+  AW_DEVICE RescaledRows(const Rows& source, int shared_base) : Base(source, shared_base) {}
 
   AW_DEVICE void finish(int stage) {
     AW_UNROLL
@@ -75,7 +77,8 @@ using StagedHalves = std::conditional_t<std::is_same_v<Unit<T>, T>, StagedRows<r
 template <class Atom, int rows, int depth, int threads, int stages>
 class StagedBytes : public StagedRows<rows, depth, 1, threads, stages> {
  public:
-  AW_DEVICE StagedBytes(const GlobalRows& source, int shared_base, int warp_row, int warp_chunk)
+  template <class Rows>
+  AW_DEVICE StagedBytes(const Rows& source, int shared_base, int warp_row, int warp_chunk)
       : StagedRows<rows, depth, 1, threads, stages>(source, shared_base),
         row_(warp_row),
         chunk_(warp_chunk + Atom::k_group(lane_index())) {}
@@ -97,7 +100,8 @@ class StreamedBytes {
  public:
   static constexpr int shared_bytes = 0;
 
-  AW_DEVICE StreamedBytes(const GlobalRows& source, int /*shared_base*/, int warp_row, int warp_chunk)
+  template <class Rows>
+  AW_DEVICE StreamedBytes(const Rows& source, int /*shared_base*/, int warp_row, int warp_chunk)
       : byte_(16 * (warp_chunk + Atom::k_group(lane_index()))) {
     AW_UNROLL
     for (int r = 0; r < held_rows; ++r) {

@@ -93,16 +93,6 @@ struct Sums {
     }
   }
 
-  /// Multiplies this lane's part of one row by its part of another, which has the same place in its atom.
-  AW_DEVICE void multiply_rows(int held, int other) {
-    AW_UNROLL
-    for (int i = 0; i < col_atoms * Atom::values; ++i) {
-      const int v = i % Atom::values;
-      if (Atom::c_slot(v) == held % Atom::c_rows)
-        atom[held / Atom::c_rows][i / Atom::values][v] *= atom[other / Atom::c_rows][i / Atom::values][v];
-    }
-  }
-
   /// Totals the sums of `parts` warps and of the lanes that split K, in a fixed order. The warps that share a tile
   /// pass the same `tile`, below `tiles`; idle ones pass a later `part`. Returns whether this lane is the one to store
   /// its totals.

@@ -6,30 +6,30 @@
 namespace anywarp::presets {
 
 // Derived from the limits and from counts; not timed on an Ampere card. All fit the 99 KiB of sm_86 and sm_89.
-// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
     // One instruction's width of tokens. 128 rows keep the tokens' re-reads under a tenth of the weights.
-    {stream, {8, 128, 256}, {1, 8, 1}, 2, 2, 8, fills_card},
+    {stream, {8, 128, 256}, {1, 8, 1}, 2, 2},
     // Twice the tokens need over twice the rows for the same share.
-    {stream, {16, 320, 128}, {1, 10, 1}, 2, 1, 16, fills_card},
+    {stream, {16, 320, 128}, {1, 10, 1}, 2, 1},
     // A narrow layer: the warps split K, so that 4096 rows still make 256 blocks.
-    {stream, {16, 16, 1024}, {1, 1, 8}, 2, 1, 16, any_grid},
+    {stream, {16, 16, 1024}, {1, 1, 8}, 2, 1},
     // A verification batch: every weight is widened once.
-    {tiled, {64, 256, 64}, {1, 8, 1}, 4, 1, 64, fills_card},
+    {tiled, {64, 256, 64}, {1, 8, 1}, 4, 1},
     // 64 x 48 a warp, since 64 x 64 spills. Three stages take 84 KiB.
-    {tiled, {128, 192, 64}, {2, 4, 1}, 3, 1, any_m, fills_card},
+    {tiled, {128, 192, 64}, {2, 4, 1}, 3, 1},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},
+    {tiled, {64, 32, 256}, {1, 1, 4}, 2, 1},
 };
 
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
-    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2, 8, any_grid},
+    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for. Three stages fit in 99 KiB.
-    {tiled, {128, 128, 128}, {4, 2, 1}, 3, 1, any_m, fills_card},
+    {tiled, {128, 128, 128}, {4, 2, 1}, 3, 1},
     // 2112 rows at M = 64 still make 132 blocks.
-    {tiled, {32, 32, 512}, {1, 1, 4}, 2, 1, any_m, any_grid},
+    {tiled, {32, 32, 512}, {1, 1, 4}, 2, 1},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
@@ -48,23 +48,25 @@ inline constexpr AttentionTile attention[] = {
 // least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
-    {tiled, {8, 32, 256}, {1, 1, 4}, 3, 2, 8, any_grid},
-    {tiled, {16, 32, 256}, {1, 1, 4}, 3, 2, 16, any_grid},
+    {tiled, {8, 32, 256}, {1, 1, 4}, 3, 2},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 3, 2},
     // 64 x 64 a warp.
-    {tiled, {128, 256, 32}, {2, 4, 1}, 4, 1, any_m, fills_card},
+    {tiled, {128, 256, 32}, {2, 4, 1}, 4, 1},
     // Two blocks a multiprocessor, so that one's stores overlap the other's products.
-    {tiled, {128, 64, 64}, {2, 2, 1}, 3, 2, any_m, fills_card},
+    {tiled, {128, 64, 64}, {2, 2, 1}, 3, 2},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 128}, {2, 1, 2}, 3, 2, any_m, any_grid},
+    {tiled, {64, 32, 128}, {2, 1, 2}, 3, 2},
 };
 
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
-    {tiled, {8, 32, 512}, {1, 1, 8}, 3, 1, 8, any_grid},
-    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2, 32, any_grid},
+    {tiled, {8, 32, 512}, {1, 1, 8}, 3, 1},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for.
-    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1, any_m, any_grid},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1},
 };
+
+inline constexpr GemmRates gemm_rates{1500, 30, 2700, 150, 700, 3000};
 
 }  // namespace anywarp::presets

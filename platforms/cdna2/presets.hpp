@@ -7,29 +7,29 @@ namespace anywarp::presets {
 
 // Derived from the limits and from counts; not timed on an MI250X. Copies pass through registers, so there are two
 // stages. MFMA is 16 tokens wide, so no tile is narrower.
-// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
     // 384 rows keep the tokens' re-reads under a tenth of the weights; eight waves load the four SIMDs evenly.
-    {stream, {16, 384, 128}, {1, 8, 1}, 2, 1, 16, fills_card},
+    {stream, {16, 384, 128}, {1, 8, 1}, 2, 1},
     // A narrow layer: the waves split K, so that 4096 rows still make 128 blocks for 110 compute units.
-    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2},
     // A verification batch: every weight is widened once, and skips the LDS.
-    {stream, {64, 256, 128}, {1, 8, 1}, 2, 1, 64, fills_card},
+    {stream, {64, 256, 128}, {1, 8, 1}, 2, 1},
     // All 64 KiB of LDS. 128 x 32 a wave spreads each widening over eight products.
-    {tiled, {128, 256, 64}, {1, 8, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 256, 64}, {1, 8, 1}, 2, 1},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 128}, {1, 2, 2}, 2, 1, any_m, any_grid},
+    {tiled, {64, 32, 128}, {1, 2, 2}, 2, 1},
 };
 
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each wave takes one block of scales.
-    {stream, {16, 32, 512}, {1, 2, 4}, 2, 1, 16, any_grid},
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 1},
     // Whole blocks of scales would leave no LDS for the scales. 64 x 64 a wave spreads each widening over four
     // products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
     // 2112 rows at M = 64 still make 132 blocks for 110 compute units.
-    {tiled, {32, 32, 256}, {1, 1, 4}, 2, 1, any_m, any_grid},
+    {tiled, {32, 32, 256}, {1, 1, 4}, 2, 1},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
@@ -47,19 +47,21 @@ inline constexpr AttentionTile attention[] = {
 // least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the waves split K.
-    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1, 16, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1},
     // All 64 KiB of LDS. 64 x 64 a wave spreads each read of it over four products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
     // Whatever is too small to fill the card with that.
-    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2, any_m, any_grid},
+    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2},
 };
 
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the waves split K, so that 4096 rows still fill the card.
-    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 2, 32, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 2},
     // 64 x 64 a wave spreads each widening over four products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, any_grid},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
 };
+
+inline constexpr GemmRates gemm_rates{1400, 30, 1600, 100, 700, 3000};
 
 }  // namespace anywarp::presets

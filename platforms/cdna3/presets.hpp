@@ -7,30 +7,30 @@ namespace anywarp::presets {
 
 // Derived from the limits and from counts; not timed on an MI300X. It has 304 compute units to fill, so its blocks
 // take fewer rows than cdna2's. Copies pass through registers, so there are two stages.
-// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
     // 288 rows keep the tokens' re-reads under a tenth of the weights, and give a large head three blocks a unit.
-    {stream, {16, 288, 128}, {1, 6, 1}, 2, 2, 16, fills_card},
+    {stream, {16, 288, 128}, {1, 6, 1}, 2, 2},
     // A narrow layer: one MFMA's height of rows, the fewest that a block can take, and the waves split K.
-    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2, 16, any_grid},
+    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2},
     // A verification batch: every weight is widened once, and skips the LDS.
-    {stream, {64, 128, 128}, {1, 4, 1}, 2, 2, 64, fills_card},
+    {stream, {64, 128, 128}, {1, 4, 1}, 2, 2},
     // 4096 x 4096 makes 1024 blocks. 128 x 32 a wave spreads each widening over eight products.
-    {tiled, {128, 128, 64}, {1, 4, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {1, 4, 1}, 2, 1},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1, any_m, any_grid},
+    {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1},
 };
 
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding, and any narrow layer: the smallest tile that MFMA has makes the most blocks.
-    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2, 16, any_grid},
+    {stream, {16, 16, 512}, {1, 1, 4}, 2, 2},
     // For what the native kernel declines. Whole blocks of scales would leave no LDS for the scales.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
     // A batch on a wide layer: the weights skip the LDS.
-    {stream, {64, 64, 128}, {1, 4, 1}, 2, 2, any_m, fills_card},
+    {stream, {64, 64, 128}, {1, 4, 1}, 2, 2},
     // 2112 rows at M = 64 still make 264 blocks for 304 compute units.
-    {stream, {32, 16, 512}, {1, 1, 4}, 2, 1, any_m, any_grid},
+    {stream, {32, 16, 512}, {1, 1, 4}, 2, 1},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
@@ -48,19 +48,21 @@ inline constexpr AttentionTile attention[] = {
 // least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the waves split K.
-    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1, 16, any_grid},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1},
     // All 64 KiB of LDS. 64 x 64 a wave spreads each read of it over four products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
     // Whatever is too small to fill the card with that.
-    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2, any_m, any_grid},
+    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2},
 };
 
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the waves split K, so that 4096 rows still fill the card.
-    {tiled, {16, 16, 256}, {1, 1, 4}, 2, 2, 32, any_grid},
+    {tiled, {16, 16, 256}, {1, 1, 4}, 2, 2},
     // 64 x 64 a wave spreads each widening over four products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1, any_m, any_grid},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
 };
+
+inline constexpr GemmRates gemm_rates{4500, 40, 3800, 130, 700, 3000};
 
 }  // namespace anywarp::presets

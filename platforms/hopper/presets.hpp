@@ -8,29 +8,29 @@ namespace anywarp::presets {
 
 // All are chosen by timing on an H100.
 
-// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
     // Half a KiB of each row at a time suits the memory: 2% faster on a head than 128 or 256 bytes.
-    {stream, {8, 64, 512}, {1, 4, 2}, 2, 2, 8, fills_card},
+    {stream, {8, 64, 512}, {1, 4, 2}, 2, 2},
     // Two blocks a multiprocessor beat one of 384 rows by 4%, though they re-read the tokens more.
-    {stream, {16, 128, 256}, {1, 8, 1}, 2, 2, 16, fills_card},
+    {stream, {16, 128, 256}, {1, 8, 1}, 2, 2},
     // A narrow layer: the warps split K, so that 4096 rows still make 256 blocks.
-    {stream, {16, 16, 1024}, {1, 1, 8}, 2, 2, 16, any_grid},
+    {stream, {16, 16, 1024}, {1, 1, 8}, 2, 2},
     // A verification batch: every weight is widened once.
-    {tiled, {64, 256, 128}, {1, 8, 1}, 4, 1, 64, fills_card},
-    {tiled, {128, 256, 64}, {2, 4, 1}, 4, 1, any_m, fills_card},
+    {tiled, {64, 256, 128}, {1, 8, 1}, 4, 1},
+    {tiled, {128, 256, 64}, {2, 4, 1}, 4, 1},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1, any_m, any_grid},
+    {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1},
 };
 
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
-    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2, 16, any_grid},
+    {stream, {16, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for.
-    {tiled, {128, 128, 128}, {4, 2, 1}, 4, 1, any_m, fills_card},
+    {tiled, {128, 128, 128}, {4, 2, 1}, 4, 1},
     // Whatever is too small to fill the card with that.
-    {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1, any_m, any_grid},
+    {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1},
 };
 
 // Columns: block {m, n, k}, consumers, stages, largest M, grid.
@@ -89,14 +89,14 @@ inline constexpr AttentionTile attention[] = {
 // least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
-    {tiled, {8, 32, 256}, {1, 1, 4}, 4, 2, 8, any_grid},
-    {tiled, {16, 32, 256}, {1, 1, 4}, 4, 2, 16, any_grid},
+    {tiled, {8, 32, 256}, {1, 1, 4}, 4, 2},
+    {tiled, {16, 32, 256}, {1, 1, 4}, 4, 2},
     // 64 x 64 a warp. Two blocks a multiprocessor, so that one's copies and stores overlap the other's products: 10%
     // faster than one of twice the size.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 3, 2, any_m, fills_card},
-    {tiled, {128, 64, 64}, {2, 2, 1}, 4, 2, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 2, 1}, 3, 2},
+    {tiled, {128, 64, 64}, {2, 2, 1}, 4, 2},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 128}, {2, 1, 2}, 4, 2, any_m, any_grid},
+    {tiled, {64, 32, 128}, {2, 1, 2}, 4, 2},
 };
 
 // Columns as for attention, where the warps are the consumers'.
@@ -134,10 +134,12 @@ inline constexpr HalfTile linear_native[] = {
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
-    {tiled, {8, 32, 512}, {1, 1, 8}, 4, 1, 8, any_grid},
-    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2, 32, any_grid},
+    {tiled, {8, 32, 512}, {1, 1, 8}, 4, 1},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for.
-    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1, any_m, any_grid},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1},
 };
+
+inline constexpr GemmRates gemm_rates{3000, 40, 4900, 250, 700, 1500};
 
 }  // namespace anywarp::presets

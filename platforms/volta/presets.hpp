@@ -7,30 +7,30 @@ namespace anywarp::presets {
 
 // Derived from the limits and from counts; not timed on a V100. Copies pass through registers, so there are two
 // stages. K tiles stop at 256, where one warp still holds the row of bf16 that it must rescale.
-// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks a multiprocessor, largest M, grid.
+// Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
     // One instruction's width of tokens. 128 rows keep the tokens' re-reads under a tenth of the weights.
-    {stream, {8, 128, 128}, {1, 8, 1}, 2, 2, 8, fills_card},
+    {stream, {8, 128, 128}, {1, 8, 1}, 2, 2},
     // Twice the tokens need twice the rows for the same share.
-    {stream, {16, 256, 128}, {1, 8, 1}, 2, 1, 16, fills_card},
+    {stream, {16, 256, 128}, {1, 8, 1}, 2, 1},
     // A narrow layer: the warps split K, so that 4096 rows still make 128 blocks.
-    {stream, {16, 32, 256}, {1, 4, 2}, 2, 2, 16, any_grid},
+    {stream, {16, 32, 256}, {1, 4, 2}, 2, 2},
     // A verification batch: every weight is widened once.
-    {tiled, {64, 256, 64}, {1, 8, 1}, 2, 1, 64, fills_card},
+    {tiled, {64, 256, 64}, {1, 8, 1}, 2, 1},
     // bf16 needs a second set of sums for each K tile, which leaves registers for 64 x 32 a warp.
-    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
     // Whatever is too small to fill the card with those.
-    {tiled, {64, 32, 128}, {2, 1, 4}, 2, 1, any_m, any_grid},
+    {tiled, {64, 32, 128}, {2, 1, 4}, 2, 1},
 };
 
 // Columns as above. Each K tile has a second set of sums, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
-    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2, 8, any_grid},
+    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp, and half a block of scales a tile to spare the registers that copies pass through.
-    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
     // 2112 rows at M = 64 still make 132 blocks.
-    {tiled, {32, 32, 256}, {1, 1, 4}, 2, 2, any_m, any_grid},
+    {tiled, {32, 32, 256}, {1, 1, 4}, 2, 2},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
@@ -48,21 +48,23 @@ inline constexpr AttentionTile attention[] = {
 // least.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K.
-    {tiled, {8, 64, 128}, {1, 1, 8}, 2, 2, 8, any_grid},
-    {tiled, {16, 64, 128}, {1, 1, 8}, 2, 1, 16, any_grid},
+    {tiled, {8, 64, 128}, {1, 1, 8}, 2, 2},
+    {tiled, {16, 64, 128}, {1, 1, 8}, 2, 1},
     // bf16 needs a second set of sums for each K tile, which leaves registers for 32 x 64 a warp.
-    {tiled, {128, 128, 32}, {4, 2, 1}, 2, 1, any_m, fills_card},
+    {tiled, {128, 128, 32}, {4, 2, 1}, 2, 1},
     // Whatever is too small to fill the card with that.
-    {tiled, {32, 64, 64}, {2, 1, 2}, 2, 2, any_m, any_grid},
+    {tiled, {32, 64, 64}, {2, 1, 2}, 2, 2},
 };
 
 // 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K.
-    {tiled, {8, 32, 256}, {1, 1, 8}, 2, 2, 8, any_grid},
-    {tiled, {16, 32, 256}, {1, 1, 8}, 2, 2, 32, any_grid},
+    {tiled, {8, 32, 256}, {1, 1, 8}, 2, 2},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 2, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for.
-    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1, any_m, any_grid},
+    {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
 };
+
+inline constexpr GemmRates gemm_rates{850, 28, 1200, 100, 600, 3000};
 
 }  // namespace anywarp::presets

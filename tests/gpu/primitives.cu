@@ -78,8 +78,9 @@ struct ByteProducts : Block<> {
     Square<Atom> sums;
     const auto multiply = [&](int stage) {
       if constexpr (fp8) {
-        tile::multiply_fp8<slabs>(sums, a, stage, b.tile(stage), 0, 0, {},
-                                  [](int /*col*/) { return tile::fp8_product_scale; });
+        tile::multiply_fp8<slabs>(
+            sums, a, stage, b.tile(stage), 0, 0, {}, [](int /*row*/) { return 1.0F; },
+            [](int /*col*/) { return tile::fp8_product_scale; });
       } else {
         tile::multiply_int8_by_halves<T, slabs>(sums, a, b, stage, 0, 0);
       }

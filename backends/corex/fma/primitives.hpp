@@ -42,6 +42,28 @@ AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
   return operand;
 }
 
+template <class T>
+using CodeHalf = F16;
+
+AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  u32 picked = 0;
+  AW_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const u32 index = selector >> 4 * i;
+    picked |= (((index & 4) != 0 ? high : low) >> 8 * (index & 3) & 0xffU) << 8 * i;
+  }
+  return picked;
+}
+
+template <class T>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+  Operand<T> operand;
+  AW_UNROLL
+  for (int k = 0; k < 8; ++k)
+    operand.value[k] = element<F16>(pairs, k) * element<F16>({{scale}}, 0) + element<F16>({{bias}}, 0);
+  return operand;
+}
+
 using Fp8Unit = Fp8;
 inline constexpr float fp8_product_scale = 0x1p16F;
 

@@ -72,6 +72,11 @@ u32 pk_mul_f16(u32 a, u32 b) {
   return narrow_pair<F16>(half_at<F16>(&a, 0) * half_at<F16>(&b, 0), half_at<F16>(&a, 1) * half_at<F16>(&b, 1));
 }
 
+u32 pk_fma_f16(u32 a, u32 b, u32 c) {
+  const auto fma = [&](int i) { return half_at<F16>(&a, i) * half_at<F16>(&b, i) + half_at<F16>(&c, i); };
+  return narrow_pair<F16>(fma(0), fma(1));
+}
+
 template <class T, int registers>
 void mfma(float (&c)[registers], const u32 (&a)[2], const u32 (&b)[2]) {
   MatrixOperands operands{c, a, b};

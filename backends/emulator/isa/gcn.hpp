@@ -9,6 +9,7 @@ namespace anywarp::gcn {
 u32 perm(u32 high, u32 low, u32 selector);
 u32 pk_add_f16(u32 a, u32 b);
 u32 pk_mul_f16(u32 a, u32 b);
+u32 pk_fma_f16(u32 a, u32 b, u32 c);
 
 template <int control>
 u32 dpp(u32 value) {

@@ -20,6 +20,10 @@ AW_DEVICE u32 pk_add_f16(u32 a, u32 b) {
 AW_DEVICE u32 pk_mul_f16(u32 a, u32 b) {
   return bit_cast<u32>(bit_cast<Vector<_Float16, 2>>(a) * bit_cast<Vector<_Float16, 2>>(b));
 }
+AW_DEVICE u32 pk_fma_f16(u32 a, u32 b, u32 c) {
+  using Pair = Vector<_Float16, 2>;
+  return bit_cast<u32>(bit_cast<Pair>(a) * bit_cast<Pair>(b) + bit_cast<Pair>(c));
+}
 
 /// A move within each row of 16 lanes, which costs no LDS access.
 template <int control>

@@ -3,14 +3,17 @@
 // made e4m3fnuz once, on their way into the LDS.
 
 #include "backends/block_order.hpp"
-#include "backends/tile/shared_tile.hpp"
-#include "kernels/fp8_gemm/problem.hpp"
+#include "kernels/gemm/tile/epilogue.hpp"
 #include "kernels/gemm_presets.hpp"
 
 namespace anywarp {
-namespace fp8_gemm {
+namespace gemm::cdna {
 
-struct CdnaKernel {
+struct Launch : Problem {
+  tiled::RowOrder order;
+};
+
+struct Kernel {
   static constexpr int side = scale_block, atom = 32, atoms = 2, wave_side = atoms * atom, values = 16;
   static constexpr int threads = 4 * tile::lanes, blocks_per_multiprocessor = 2;
   static constexpr int l2_caches = 8;
@@ -18,6 +21,8 @@ struct CdnaKernel {
   using Tile = tile::SharedTile<side, scale_block>;
   using Copy = tile::TileCopy<Tile, threads, 1>;
   static constexpr int shared_bytes = 2 * Tile::bytes;
+  using Output = tiled::OutputTile<side, side, 1, threads, atom, shared_bytes>;
+  static_assert(Output::shared_bytes <= shared_bytes);
 
   /// By token atom and weight atom. Tokens are the instruction's columns, so a lane's sums of an atom share a scale.
   using Sums = float[atoms][atoms][values];
@@ -28,16 +33,18 @@ struct CdnaKernel {
     return cache * (blocks / l2_caches) + lesser(cache, blocks % l2_caches) + block / l2_caches;
   }
 
-  static AW_DEVICE void run(const Problem& p) {
-    const int tiles_m = ceil_div(p.m, +side);
+  static AW_DEVICE void run(const Launch& p) {
+    const int tiles_m = ceil_div(p.m(), +side);
     const int tiles_n = ceil_div(p.n, +side);
-    p.mark_bad_indices<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
-                                           i64{p.batches} * tiles_m * tiles_n * threads);
+    p.mark_bad_rows<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
+                                        i64{p.scheduler.batches} * tiles_m * tiles_n * threads);
     // Batch by batch, so that one with few live rows leaves no cache idle.
     const int tiles = tiles_m * tiles_n;
     const TileIndex block = banded_tile(tile_of_block(simt::block_index() % tiles, tiles), tiles_m, tiles_n, 4);
-    p.for_each_segment<tile::GlobalMemory>(simt::block_index() / tiles, block.m * side, side, tile::Warp{},
-                                           [&](const Segment& segment) { multiply(p, segment, block.n * side); });
+    p.scheduler.for_each_segment<tile::GlobalMemory>(simt::block_index() / tiles, block.m * side, side, tile::Warp{},
+                                                     [&](const Segment& segment) {
+                                                       multiply(p, {segment, p.order, block.n * side, 0, p.k});
+                                                     });
   }
 
   /// One operand's next K block. Dead rows repeat the last live one, so that no load needs a branch.
@@ -45,7 +52,8 @@ struct CdnaKernel {
     const char* rows[Copy::passes];
     Chunk held[Copy::passes];
 
-    AW_DEVICE explicit Fetch(const GlobalRows& source) {
+    template <class Rows>
+    AW_DEVICE explicit Fetch(const Rows& source) {
       AW_UNROLL
       for (int pass = 0; pass < Copy::passes; ++pass) rows[pass] = source.row(lesser(Copy::row(pass), source.live - 1));
     }
@@ -89,15 +97,16 @@ struct CdnaKernel {
     }
   }
 
-  static AW_DEVICE void multiply(const Problem& p, const Segment& segment, int first_n) {
+  static AW_DEVICE void multiply(const Launch& p, const tiled::Work& work) {
+    const Segment& segment = work.segment;
     const Tile tokens{0};
     const Tile weights{Tile::bytes};
     const int token = tile::warp_index() / 2 * wave_side;
     const int row = tile::warp_index() % 2 * wave_side;
     const int own_m = segment.first + token + tile::lane_index() % atom;
-    const float product_scale = (p.a_is_fnuz ? 1.0F : 2.0F) * (p.b_is_fnuz ? 1.0F : 2.0F);
-    Fetch a(p.a.rows(segment.batch, segment.first, segment.end));
-    Fetch b(p.b.rows(segment.group, first_n, p.n));
+    const float product_scale = (p.x_is_fnuz ? 1.0F : 2.0F) * (p.w.is_fnuz ? 1.0F : 2.0F);
+    Fetch a(work.tokens<8>(p));
+    Fetch b(work.weights<8>(p));
     const auto fetch_quarter = [&](int quarter, int step) {
       a.load(quarter, step, p.k);
       b.load(quarter, step, p.k);
@@ -109,16 +118,23 @@ struct CdnaKernel {
     AW_ROLLED
     for (int step = 0; step * scale_block < p.k; ++step) {
       simt::barrier();
-      a.store(tokens, step, p.k, p.a_is_fnuz);
-      b.store(weights, step, p.k, p.b_is_fnuz);
+      a.store(tokens, step, p.k, p.x_is_fnuz);
+      b.store(weights, step, p.k, p.w.is_fnuz);
       simt::barrier();
 
-      const auto b_scale = simt::load_global<float>(p.b_scale.at(segment.group, first_n / scale_block, step));
+      // Of even and of odd rows, which differ when they are gates and partners.
+      float b_scales[2] = {1, 1};
+      AW_UNROLL
+      for (int odd = 0; odd < 2; ++odd) {
+        if (p.w.scale.data != nullptr)
+          b_scales[odd] =
+              simt::load_global<float>(p.w.scale.at(segment.matrix, work.weight_row(p, odd) / scale_block, step));
+      }
       float a_scales[atoms];
       AW_UNROLL
       for (int i = 0; i < atoms; ++i) {
         a_scales[i] =
-            simt::load_global<float>(p.a_scale.at(segment.batch, lesser(own_m + i * atom, segment.end - 1), step));
+            simt::load_global<float>(p.x_scale.at(segment.batch, lesser(own_m + i * atom, segment.end - 1), step));
       }
       Sums block = {};
       AW_UNROLL
@@ -134,58 +150,56 @@ struct CdnaKernel {
       for (int r = 0; r < atoms * atoms * values; ++r) {
         const int i = r / (atoms * values);
         sums[i][r / values % atoms][r % values] +=
-            block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale * product_scale);
+            block[i][r / values % atoms][r % values] * (a_scales[i] * b_scales[r % 2] * product_scale);
       }
     }
-    store(p, segment, sums, own_m, first_n + row + tile::lane_index() / atom * 4);
+    Output::store(p, work, segment.batch, [&](int first_token) { spill(sums, token - first_token, row); });
   }
 
-  /// A lane's sums of an atom are four columns in every eight.
-  static AW_DEVICE void store(const Problem& p, const Segment& segment, const Sums& sums, int own_m, int own_n) {
-    const auto store_all = [&](auto type) {
-      using T = decltype(type);
+  /// A lane's accumulators of an atom are four rows in every eight, which are one chunk of the output's tile.
+  static AW_DEVICE void spill(const Sums& sums, int first_token, int first_row) {
+    AW_UNROLL
+    for (int i = 0; i < atoms; ++i) {
+      const int token = first_token + i * atom;
+      if (token < 0 || token >= Output::tokens) continue;
       AW_UNROLL
-      for (int i = 0; i < atoms; ++i) {
-        const int live_columns = own_m + i * atom < segment.end ? p.n - own_n : 0;
-        T* out = reinterpret_cast<T*>(p.out.at(segment.batch, own_m + i * atom, own_n));
+      for (int r = 0; r < atoms * values; r += 4) {
+        const int swizzle = Output::swizzle(2 * r);
+        Chunk chunk;
         AW_UNROLL
-        for (int r = 0; r < atoms * values; ++r) {
-          const int column = r / 4 * 8 + r % 4;
-          if (column < live_columns) simt::store_global(out + column, narrow<T>(sums[i][r / values][r % values]));
-        }
+        for (int w = 0; w < 4; ++w) chunk.word[w ^ swizzle] = bit_cast<u32>(sums[i][r / values][r % values + w]);
+        simt::store_shared(Output::offset(0, token + tile::lane_index() % atom,
+                                          first_row + 2 * r + tile::lane_index() / atom * 4 + swizzle),
+                           chunk);
       }
-    };
-    p.out_type == DType::f32 ? store_all(float{}) : p.out_type == DType::bf16 ? store_all(BF16{}) : store_all(F16{});
+    }
   }
 };
 
-}  // namespace fp8_gemm
+}  // namespace gemm::cdna
 
 template <>
-std::vector<Variant> native_variants<fp8_gemm::Operands>() {
-  using fp8_gemm::CdnaKernel;
-  using fp8_gemm::Operands;
-  static constexpr GemmTile tile{GemmTile::Loop::tiled,
-                                 {CdnaKernel::side, CdnaKernel::side, fp8_gemm::scale_block},
-                                 {2, 2, 1},
-                                 1,
-                                 2,
-                                 GemmTile::any_m,
-                                 GemmTile::Grid::fills_card};
+std::vector<Variant> native_variants<gemm::BlockFp8>() {
+  using gemm::Operands;
+  using gemm::cdna::Kernel;
+  static constexpr GemmTile::Extents block{Kernel::side, Kernel::side, gemm::scale_block};
   Variant variant;
-  variant.name = "native." + block_name(tile.block);
-  variant.shared_bytes = CdnaKernel::shared_bytes;
+  variant.name = "native." + block_name(block);
+  variant.shared_bytes = Kernel::shared_bytes;
   variant.declines = [](const Operands& op) {
-    return op.k() > 0 && op.k() % 16 == 0 && rows_aligned(op.a, 16) && rows_aligned(op.b, 16)
-               ? nullptr
-               : "it needs K and the rows of a and b in whole steps of 16 bytes";
+    if (op.k() == 0 || op.k() % 16 != 0 || !rows_aligned(op.x, 16) || !rows_aligned(op.w, 16))
+      return "it needs K and the rows of a and b in whole steps of 16 bytes";
+    const bool straddles = op.gated && op.scale.present() && op.columns() % (Kernel::side / 2) != 0;
+    return straddles ? "it needs the gated output's columns in whole steps of 64" : static_cast<const char*>(nullptr);
   };
+  // The tile tier has narrower tiles and split-K for whatever does not fill nine tenths of the card with these.
   variant.suits = [](const Operands& op, const DeviceInfo& device) {
-    return preset_suits(tile, op.group_rows, op.n() * op.runs(), device);
+    return op.group_rows() > block.m / 2 &&
+           10 * op.runs() * tile_count(block, op.group_rows(), op.n()) >= 9 * i64{device.multiprocessors};
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
-    simt::launch<CdnaKernel>(context.stream, op.batches() * tile_count(tile.block, op.m(), op.n()),
-                             fp8_gemm::Problem::of(op));
+    simt::launch<Kernel>(context.stream, op.batches() * tile_count(block, op.m(), op.n()),
+                         gemm::cdna::Launch{gemm::Problem::of(op), gemm::tiled::RowOrder::of(op)});
   };
   return {variant};
 }

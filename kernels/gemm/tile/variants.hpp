@@ -1,0 +1,65 @@
+#pragma once
+
+// From a family to its variants. A family has its `tiles`, the `prefix` of their names, `declines(operands)`, and
+// `with_loop<Layout>(operands, function)`, which calls `function` with a value of the main loop that takes them.
+
+#include "kernels/gemm/tile/cost.hpp"
+#include "kernels/gemm/tile/kernel.hpp"
+#include "kernels/tuned_tiles.hpp"
+
+namespace anywarp::gemm::tiled {
+
+/// Everything but the kernel.
+inline Variant described(const GemmTile* tile, const GemmTile* end_of_presets) {
+  Variant variant;
+  // The first that beats all later ones is the best, and so it is of those that a limit on shared memory leaves.
+  variant.suits = [=](const Operands& op, const DeviceInfo& device) {
+    const float own = best_split(*tile, op, device).nanoseconds;
+    return std::all_of(lesser(tile + 1, end_of_presets), end_of_presets,
+                       [&](const GemmTile& later) { return own <= best_split(later, op, device).nanoseconds; });
+  };
+  variant.workspace_bytes = [=](const Operands& op) {
+    const auto parts = static_cast<int>(lesser<i64>(ceil_div<i64>(op.k(), tile->block.k), most_parts));
+    return parts > 1 ? lesser(partial_bytes(op, parts), most_partial_bytes) : 0;
+  };
+  variant.uses_workspace = [=](const Operands& op, const DeviceInfo& device) {
+    return best_split(*tile, op, device).parts > 1;
+  };
+  variant.needs_workspace = [](OpRef /*op*/) { return false; };
+  return variant;
+}
+
+/// Only a family's presets are ever a default.
+template <class Family>
+std::vector<Variant> family_variants() {
+  return variants_of<Family::tiles.count>([](auto index) {
+    static constexpr int place = decltype(index)::value;
+    static constexpr const GemmTile* tile = &Family::tiles.tiles[place];
+    Variant variant = described(tile, Family::tiles.tiles + Family::tiles.presets);
+    variant.name = Family::prefix + variant_name(*tile);
+    variant.opt_in = place >= Family::tiles.presets;
+    if constexpr (tile->stages == 0) {
+      variant.declines = [](OpRef /*op*/) {
+        return "no split of this tile among its warps fits this platform's MMAs and registers";
+      };
+    } else {
+      using Own = Layout<Family, place>;
+      const auto shared_bytes = [](const Operands& op) {
+        std::size_t bytes = 0;
+        Family::template with_loop<Own>(op, [&](auto loop) { bytes = Kernel<decltype(loop)>::shared_bytes; });
+        return bytes;
+      };
+      variant.shared_bytes = shared_bytes({});
+      variant.shared_bytes_for = shared_bytes;
+      variant.declines = [](const Operands& op) { return Family::declines(op); };
+      variant.launch = [](const Operands& op, const LaunchContext& context) {
+        const int parts = context.workspace.bytes > 0 ? best_split(*tile, op, context.device).parts : 1;
+        Family::template with_loop<Own>(
+            op, [&](auto loop) { Kernel<decltype(loop)>::launch(context.stream, op, parts, context.workspace.data); });
+      };
+    }
+    return variant;
+  });
+}
+
+}  // namespace anywarp::gemm::tiled
