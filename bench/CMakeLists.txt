@@ -1,6 +1,6 @@
 add_library(anywarp_bench STATIC results.cpp results_file.cpp sweep.cpp timer.cpp peers/eigen.cpp
             probes/ceilings.cpp report/changes.cpp report/charts.cpp report/correctness.cpp
-            report/datasheets.cpp report/page.cpp report/speed.cpp report/speed_ups.cpp report/sweep.cpp
+            report/datasheets.cpp report/formats.cpp report/page.cpp report/speed.cpp report/speed_ups.cpp report/sweep.cpp
             report/table.cpp)
 target_link_libraries(anywarp_bench PUBLIC anywarp_conformance anywarp_json PRIVATE Eigen3::Eigen)
 # Only a peer needs speed, and this halves the time to compile the rest.

@@ -14,8 +14,6 @@ namespace {
 
 constexpr double batch_seconds = 2e-3;
 constexpr int max_launches = 2000;
-// Keeps the card under its power limit, so that the order of the cases does not matter.
-constexpr std::chrono::milliseconds rest{10};
 constexpr std::chrono::milliseconds rest_after_load{500};
 
 double seconds_of(const Stream& stream, const std::function<void()>& work) {
@@ -74,7 +72,8 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(st
   for (double loaded = 0; loaded < repeats.load_seconds;) loaded += std::max(seconds_of(stream, batch), 1e-6);
   std::vector<double> samples(repeats.samples);
   for (double& sample : samples) {
-    if (stream.device().is_gpu() && repeats.load_seconds == 0) std::this_thread::sleep_for(rest);
+    if (stream.device().is_gpu() && repeats.load_seconds == 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(repeats.rest_ms));
     head_start();
     sample = seconds_of(stream, batch) / launches * 1e6;
   }

@@ -18,6 +18,8 @@ struct Time {
 struct Repeats {
   int warm_ups = 0;  // Beyond those that size the batch.
   int samples = 11;
+  /// Before each sample. It keeps the card under its power limit, so that the order of the cases does not matter.
+  int rest_ms = 10;
   /// Above 0: the batch runs for this long first, and the card gets no rest between samples.
   double load_seconds = 0;
 };

@@ -7,7 +7,6 @@
 #include "cli/progress.hpp"
 #include "cli/suite.hpp"
 #include "core/runtime.hpp"
-#include "core/selection.hpp"
 #include "tests/conformance/catalogue.hpp"
 
 namespace anywarp::cli {
@@ -18,6 +17,7 @@ using conformance::Case;
 /// Smaller products do not take a card to its power limit.
 constexpr double least_sustained_flops = 1e11;
 constexpr double sustained_load_seconds = 1.5;
+constexpr int short_rest_ms = 2;
 
 std::vector<Case> cases_of(const BenchOptions& options) {
   if (options.shapes.empty()) return conformance::cases_to_time(options.op, options.suite);
@@ -47,12 +47,6 @@ double time_alone(const bench::ColdCall& cold, const std::string& variant) {
   return us;
 }
 
-bool worth_timing(const Variant& variant, const Call& call, const BenchOptions& options) {
-  if (options.variant == variant.name) return true;
-  if (!obstacle(variant, call.op(), default_device(), {}).empty()) return false;
-  return options.all_variants || call.plan({std::string(variant.tier())}).variant() == variant.name;
-}
-
 void time_case(const Case& timed, const BenchOptions& options, bench::Results& results, Progress& progress) {
   conformance::Trial trial(timed);
   const auto instance = [&]() -> const conformance::Instance& {
@@ -64,25 +58,27 @@ void time_case(const Case& timed, const BenchOptions& options, bench::Results& r
   // Every check comes first: a failed one replaces the tensors.
   std::vector<bench::Check> passed;
   for (const Variant* variant : chosen_variants(*timed.operation, options)) {
-    if (!worth_timing(*variant, instance().call(), options)) continue;
+    if (!is_wanted(*variant, instance().call(), options)) continue;
     progress.show(fmt::format("checking {} {}", timed.name, variant->name));
     results.checks.push_back(
         {timed.operation->name, timed.name, variant->name, trial.check(*variant, variant->name == selected)});
     if (results.checks.back().verdict.status == conformance::Status::passed) passed.push_back(results.checks.back());
   }
   const bench::ColdCall cold(instance().call(), instance().stream());
+  bench::Repeats repeats;
+  if (is_long(timed.suite)) repeats.rest_ms = short_rest_ms;
   for (const bench::Check& check : passed) {
     progress.show(fmt::format("timing {} {}", timed.name, check.variant));
-    const bench::Time time = cold.time(check.variant);
+    const bench::Time time = cold.time(check.variant, repeats);
     results.timings.push_back({check.op, timed.name, check.variant, timed.shape, time.us, time.spread,
                                check.variant == selected, timed.work, results.ceilings.floor_us(timed.work),
                                check.verdict.measures});
     if (check.variant != selected) continue;
-    results.timings.back().alone_us = time_alone(cold, selected);
+    if (!is_long(timed.suite)) results.timings.back().alone_us = time_alone(cold, selected);
     if (options.sustained && timed.work.flops >= least_sustained_flops) {
-      bench::Repeats repeats;
-      repeats.load_seconds = sustained_load_seconds;
-      results.timings.back().sustained_us = cold.time(selected, repeats).us;
+      bench::Repeats loaded;
+      loaded.load_seconds = sustained_load_seconds;
+      results.timings.back().sustained_us = cold.time(selected, loaded).us;
     }
   }
 }

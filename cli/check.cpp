@@ -16,6 +16,8 @@ int check(const SuiteOptions& options) {
       progress.next(doing);
       conformance::Trial trial(tried);
       for (const Variant* variant : chosen_variants(*tried.operation, options)) {
+        if (is_long(tried.suite) && !is_wanted(*variant, trial.instance(default_device().kind).call(), options))
+          continue;
         progress.show(doing + " " + variant->name);
         results.checks.push_back({tried.operation->name, tried.name, variant->name, trial.check(*variant)});
       }

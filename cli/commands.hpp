@@ -19,11 +19,11 @@ struct SuiteOptions {
   std::string variant;
   std::string json;
   bool append = false;
+  bool all_variants = false;
 };
 
 struct BenchOptions : SuiteOptions {
   std::vector<std::string> shapes;
-  bool all_variants = false;
   bool sustained = false;
   bool constant_weights = false;
 };

@@ -22,7 +22,8 @@ void add_file_options(CLI::App& command, SuiteOptions& options) {
 
 void add_case_options(CLI::App& command, SuiteOptions& options, const char* suites, bool takes_near = false) {
   using conformance::Suite;
-  std::map<std::string, Suite> known{{"quick", Suite::quick}, {"full", Suite::full}};
+  std::map<std::string, Suite> known{
+      {"quick", Suite::quick}, {"full", Suite::full}, {"serving", Suite::serving}, {"cliffs", Suite::cliffs}};
   if (takes_near) known.emplace("near", Suite::near);
   command.add_option("--op", options.op, "Only this operation");
   command
@@ -35,7 +36,8 @@ void add_case_options(CLI::App& command, SuiteOptions& options, const char* suit
 
 void add_bench_options(CLI::App& command, BenchOptions& options) {
   add_case_options(command, options,
-                   "quick (the default), full for the real sizes, or near for seeded ones around those",
+                   "quick (the default); full for the real sizes, near for seeded ones around those; serving for "
+                   "the layers that servers run, cliffs for seeded ones at odd batch sizes",
                    /*takes_near=*/true);
   add_file_options(command, options);
   command.add_option("--shape", options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");
@@ -47,7 +49,7 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
 
 void add_tune_options(CLI::App& command, TuneOptions& options) {
   options.suite = conformance::Suite::full;
-  add_case_options(command, options, "full (the default), or quick");
+  add_case_options(command, options, "full (the default), quick, serving or cliffs");
   command.get_option("--op")->required()->description("The operation");
   CLI::Option* shape =
       command.add_option("--shape", options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");
@@ -101,7 +103,9 @@ int dispatch(int argc, char** argv) {
 
   SuiteOptions check_options;
   command = app.add_subcommand("check", "Compare every variant with the reference");
-  add_case_options(*command, check_options, "quick (the default), or full for the real sizes");
+  add_case_options(*command, check_options, "quick (the default), full for the real sizes, serving or cliffs");
+  command->add_flag("--all-variants", check_options.all_variants,
+                    "In serving and cliffs too, which otherwise check each tier's best");
   add_file_options(*command, check_options);
   command->callback([&] { status = check(check_options); });
 

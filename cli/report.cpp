@@ -30,7 +30,9 @@ std::vector<bench::Table> tables_of(const std::vector<bench::Results>& all) {
     // Only a platform's own chip gives it a time.
     if (results.evidence != bench::Evidence::hardware) continue;
     if (!results.timings.empty()) tables.push_back(bench::comparison(results));
-    if (const bench::Table table = bench::speed_ups(results); !table.rows.empty()) tables.push_back(table);
+    for (const bench::Table& table : {bench::speed_ups(results), bench::format_ratios(results)}) {
+      if (!table.rows.empty()) tables.push_back(table);
+    }
     for (const bench::Table& table : bench::measure_tables(results)) tables.push_back(table);
     if (!results.sweep.op.empty()) tables.push_back(bench::sweep_tables(results).back());
   }

@@ -24,6 +24,12 @@ std::vector<const Variant*> chosen_variants(const Operation& operation, const Su
   return chosen;
 }
 
+bool is_wanted(const Variant& variant, const Call& call, const SuiteOptions& options) {
+  if (options.variant == variant.name) return true;
+  if (!obstacle(variant, call.op(), default_device(), {}).empty()) return false;
+  return options.all_variants || call.plan({std::string(variant.tier())}).variant() == variant.name;
+}
+
 std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases, const SuiteOptions& options) {
   const auto keep_if = [&](auto wanted) {
     cases.erase(std::remove_if(cases.begin(), cases.end(), std::not_fn(wanted)), cases.end());

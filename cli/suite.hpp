@@ -12,6 +12,9 @@ std::vector<conformance::Case> chosen_cases(std::vector<conformance::Case> cases
 
 std::vector<const Variant*> chosen_variants(const Operation& operation, const SuiteOptions& options);
 
+/// Whether it is its tier's best for this call on the default device, or the options ask for it.
+bool is_wanted(const Variant& variant, const Call& call, const SuiteOptions& options);
+
 /// Empty results for this device. Throws now if they could not be saved later.
 bench::Results begin_results(const SuiteOptions& options);
 

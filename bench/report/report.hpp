@@ -33,6 +33,9 @@ Table comparison(const Results& results);
 /// One row a family of cases that has peers, with and without our PDL. Yardsticks do not count.
 Table speed_ups(const Results& results);
 
+/// Of the layers of `serving` and `cliffs`: each format's speed over bf16 cuBLAS's and its twin's, and the tile tier's.
+Table format_ratios(const Results& results);
+
 /// One row a timing.
 Table timing_table(const Results& results);
 

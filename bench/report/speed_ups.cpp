@@ -1,11 +1,10 @@
 // Our speed over the fastest peers', summed up by families of cases.
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
+#include "bench/report/ratios.hpp"
 #include "bench/report/report.hpp"
-#include "core/fail.hpp"
 
 namespace anywarp::bench {
 namespace {
@@ -17,6 +16,10 @@ std::string family_of(const Timing& timing) {
     return conformance::size_or(shape, key, otherwise);
   };
   const std::string& op = timing.op;
+  if (size("layer") != 0) {
+    if (op != "quant_gemm") return op == "fp8_gemm" ? "layers, fp8" : "layers, bf16";
+    return fmt::format(size("float") != 0 ? "layers, fp{} weights" : "layers, int{}", size("bits"));
+  }
   if (op == "linear" || op == "gated_linear" || op == "add_norm" || op == "rope") return "layer operations";
   if (shape.empty()) return op;
   if (op == "quant_gemm") {
@@ -30,23 +33,6 @@ std::string family_of(const Timing& timing) {
   const std::string heads = size("head_size", 128) != 128 ? fmt::format(", heads of {}", size("head_size")) : "";
   return op + heads + (size("q") == 1 ? ", decode" : ", prefill");
 }
-
-struct Ratios {
-  int count = 0;
-  double log_sum = 0;
-  double worst = HUGE_VAL;
-  std::string worst_case;
-
-  void add(double ratio, const std::string& name) {
-    ++count;
-    log_sum += std::log(ratio);
-    if (ratio < worst) worst_case = name;
-    worst = std::min(worst, ratio);
-  }
-
-  std::string mean_text() const { return fmt::format("{:.2f}", std::exp(log_sum / count)); }
-  std::string worst_text() const { return fmt::format("{:.2f}", worst); }
-};
 
 struct Summary {
   Ratios as_run, without_pdl;

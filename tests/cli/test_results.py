@@ -24,9 +24,9 @@ def results(platform, evidence, **more):
 class Suites(CommandTest):
     def test_check_writes_what_report_reads(self):
         self.anywarp("check", "--op", "quantize_weight", "--case", "ties_to_even", "--json", "r.json")
-        self.anywarp("check", "--op", "quant_gemm", "--case", "narrowed", "--json", "r.json", "--append")
+        self.anywarp("check", "--op", "quant_gemm", "--case", "fused_layers", "--json", "r.json", "--append")
         written = self.read_json("r.json")
-        self.assertEqual({c["case"] for c in written["checks"]}, {"ties_to_even", "narrowed_after_the_scale"})
+        self.assertEqual({c["case"] for c in written["checks"]}, {"ties_to_even", "fused_layers_keep_their_scales"})
         self.assertRegex(
             self.anywarp("report", "r.json").stdout, rf"quant_gemm +{written['platform']} .*{written['evidence']} 1/1"
         )
@@ -56,6 +56,7 @@ class Suites(CommandTest):
             return
         for shape, case in {
             "m=1,n=64,k=256,bits=4": "int4.m1.n64.k256",
+            "m=1,n=64,k=256,bits=4,float=1,group_size=16": "nvfp4.m1.n64.k256",
             "b=1,q=4": "paged.b1.ctx0.q4.split",
             "b=1,q=1,ctx=32,window=8,split=0": "paged.b1.ctx32.q1.w8.nhd",
         }.items():

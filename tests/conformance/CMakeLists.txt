@@ -1,5 +1,5 @@
 add_library(anywarp_conformance STATIC array.cpp catalogue.cpp compare.cpp emulation.cpp epilogue.cpp guarded_tensor.cpp
-            instance.cpp neighbours.cpp parallel.cpp product.cpp random.cpp trial.cpp)
+            instance.cpp layers.cpp neighbours.cpp parallel.cpp product.cpp random.cpp trial.cpp)
 foreach(operation IN LISTS ANYWARP_FAMILIES)
   file(GLOB sources CONFIGURE_DEPENDS ops/${operation}.cpp ops/${operation}_*.cpp)
   target_sources(anywarp_conformance PRIVATE ${sources})

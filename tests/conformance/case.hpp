@@ -77,8 +77,11 @@ struct Drill {
   std::function<Problem()> changed;
 };
 
-/// `near` is only timed, and is derived from `full`.
-enum class Suite { quick, full, near };
+/// `near` is only timed, and is derived from `full`. `serving` and `cliffs` have benchmark cases alone.
+enum class Suite { quick, full, near, serving, cliffs };
+
+/// These have hundreds of large cases, so the command spends less time on each.
+inline bool is_long(Suite suite) { return suite == Suite::serving || suite == Suite::cliffs; }
 
 using Shape = std::vector<std::pair<std::string, i64>>;
 
@@ -93,7 +96,7 @@ struct Case {
   std::string name;
   const Operation* operation = nullptr;
   std::function<Problem()> make;
-  /// Checks of the full suite include the quick ones. The benchmark's two suites are separate.
+  /// Checks of the full suite include the quick ones. The benchmark's suites are separate.
   Suite suite = Suite::quick;
   Drill drill;
   bool large = false;  // Too much for the emulator.

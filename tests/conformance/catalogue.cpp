@@ -71,8 +71,10 @@ std::map<std::string, i64> parse_shape(std::string_view text) {
 }  // namespace
 
 std::vector<Case> cases_to_check(std::string_view operation, Suite suite) {
-  return cases_where(operation,
-                     [&](const Case& c) { return suite == Suite::full || (c.suite == suite && !c.timed()); });
+  if (is_long(suite)) return cases_to_time(operation, suite);
+  return cases_where(operation, [&](const Case& c) {
+    return suite == Suite::full ? !is_long(c.suite) : c.suite == suite && !c.timed();
+  });
 }
 
 std::vector<Case> cases_to_time(std::string_view operation, Suite suite) {

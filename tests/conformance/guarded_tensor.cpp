@@ -10,6 +10,7 @@ namespace anywarp::conformance {
 namespace {
 
 constexpr i64 band_bytes = 4096;
+constexpr std::size_t poison_bytes = 8 * MiB;
 
 }  // namespace
 
@@ -66,11 +67,14 @@ void GuardedTensor::fill(const Array& values, unsigned char poison) {
     buffer_.upload(band.data(), band_bytes, origin_ + values.bytes());
     return;
   }
-  std::vector<unsigned char> image(buffer_.bytes(), poison);
+  // Poison alone goes in pieces, which spares a large output its page faults on the host.
+  std::vector<unsigned char> image(values.present() ? buffer_.bytes() : std::min(buffer_.bytes(), poison_bytes),
+                                   poison);
   if (values.present()) {
     for_each_run([&](i64 from, i64 to, i64 bytes) { std::memcpy(&image[to], values.data() + from, bytes); });
   }
-  buffer_.upload(image.data(), image.size());
+  for (std::size_t offset = 0; offset < buffer_.bytes(); offset += image.size())
+    buffer_.upload(image.data(), std::min(image.size(), buffer_.bytes() - offset), offset);
 }
 
 LateCopy GuardedTensor::withhold() {

@@ -42,6 +42,14 @@ std::vector<i64> sample_of(i64 count, i64 most) {
   return {some.begin(), some.end()};
 }
 
+void mark_sampled(Expected& expected, const std::vector<i64>& rows, const std::vector<i64>& columns, i64 width) {
+  for (const i64 row : rows) {
+    for (const i64 column : columns) expected.sampled.push_back(row * width + column);
+  }
+  const float most = *std::max_element(expected.slack.begin(), expected.slack.end());
+  expected.row_slack = [=](i64 /*row*/, float* slack) { std::fill_n(slack, width, most); };
+}
+
 Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,
                            const std::function<double(double)>& allowance) {
   const Matrix left = read_rows(a, 0, a.rows, depth);

@@ -22,6 +22,10 @@ struct RowSource {
 /// All of [0, count) if that is no more than `most`. Else that many, with both ends among them.
 std::vector<i64> sample_of(i64 count, i64 most = INT64_MAX);
 
+/// Says that `expected` has these rows and columns of an output of this width. All rows are drawn alike, so their
+/// largest slack serves for the others.
+void mark_sampled(Expected& expected, const std::vector<i64>& rows, const std::vector<i64>& columns, i64 width);
+
 /// value = a · bᵀ and slack = allowance(a) · |b|ᵀ, in double, where `allowance` is applied to each element.
 /// Without an `allowance` there is no slack.
 Expected reference_product(const RowSource& a, const RowSource& b, i64 depth,

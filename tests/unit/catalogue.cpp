@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "core/fail.hpp"
 #include "core/selection.hpp"
@@ -112,6 +113,15 @@ TEST_CASE("the near suite is seeded, and is close to the full one without repeat
       const double ratio = near[i].work.bytes / own.work.bytes;
       return own.operation == near[i].operation && ratio > 0.3 && ratio < 3;
     }));
+  }
+}
+
+TEST_CASE("the long suites stay out of the full one, and no two benchmarks share a name" *
+          doctest::test_suite("unit")) {
+  for (const Case& checked : cases_to_check("", Suite::full)) CHECK(!is_long(checked.suite));
+  std::set<std::string> names;
+  for (const Suite suite : {Suite::full, Suite::serving, Suite::cliffs}) {
+    for (const Case& timed : cases_to_time("", suite)) CHECK_MESSAGE(names.insert(timed.name).second, timed.name);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "tests/conformance/layers.hpp"
 #include "tests/conformance/ops/fp8_gemm_problem.hpp"
 #include "tests/conformance/pairwise.hpp"
 
@@ -251,6 +252,11 @@ Family fp8_gemm_family() {
   constexpr i64 k_and_n[][2] = {{7168, 2112}, {1536, 24576}, {512, 32768}, {16384, 7168}, {7168, 4096}, {2048, 7168}};
   for (const i64 m : {64, 128, 4096}) {
     for (const auto& [k, n] : k_and_n) cases.push_back(benchmark(dense, {1, m, n, k}));
+  }
+  for (const Layer& layer : common_layers()) {
+    Case timed = benchmark(dense, {1, layer.m, layer.n, layer.k});
+    timed.make = [=] { return Data::layer(layer.m, layer.n, layer.k).problem(); };
+    cases.push_back(as_layer(timed, "fp8", layer));
   }
   return family_of(dense, cases);
 }

@@ -1,6 +1,7 @@
 #include "tests/conformance/ops/fp8_gemm_problem.hpp"
 
 #include "core/fail.hpp"
+#include "tests/conformance/layers.hpp"
 #include "tests/conformance/random.hpp"
 
 namespace anywarp::conformance {
@@ -46,13 +47,14 @@ std::vector<float> norms(const RowSource& source, i64 k) {
 }
 
 bool is_sampled(const Fp8GemmData& data) {
+  if (data.is_layer) return true;
   const auto outputs = static_cast<double>(RowSource::of(data.a.q).rows * data.size.n);
   return data.epilogue.is_plain() && outputs * static_cast<double>(data.size.k) > most_exact_products;
 }
 
 Expected products(const Fp8GemmData& data, const RowSource& a, const RowSource& b, bool with_slack) {
   const bool sampled = is_sampled(data);
-  const std::vector<i64> rows = sample_of(a.rows, sampled ? 256 : a.rows);
+  const std::vector<i64> rows = sample_of(a.rows, data.is_layer ? sampled_layer_rows : sampled ? 256 : a.rows);
   const std::vector<i64> columns = sample_of(data.columns(), sampled ? 256 : data.columns());
   const std::size_t width = columns.size();
   Expected out;
@@ -129,6 +131,14 @@ Fp8GemmData Fp8GemmData::normal(Fp8Form form, Fp8Size size, std::uint64_t seed, 
   return data;
 }
 
+Fp8GemmData Fp8GemmData::layer(i64 m, i64 n, i64 k) {
+  Fp8GemmData data = normal(Fp8Form::dense, {1, m, 0, k}, 1, /*varied=*/false);
+  data.size.n = n;
+  data.b = kept_weights(fmt::format("{} {}", n, k), [&] { return normal(Fp8Form::dense, {1, 0, n, k}, 1, false).b; });
+  data.is_layer = true;
+  return data;
+}
+
 Dims Fp8GemmData::out_shape() const {
   return form == Fp8Form::masked ? Dims{size.groups, size.m, columns()} : Dims{size.m, columns()};
 }
@@ -176,7 +186,7 @@ Problem Fp8GemmData::problem() const {
   made.attributes = attributes;
   epilogue.add_to(made);
   made.reference = [data = *this] { return reference(data); };
-  if (!epilogue.is_plain()) return made;
+  if (!epilogue.is_plain() || is_layer) return made;
   made.measures = [data = *this](const Outputs& outputs, const Expectations& /*expected*/) {
     return difference(data, outputs.at("out"));
   };

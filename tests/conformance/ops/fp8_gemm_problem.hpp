@@ -22,6 +22,7 @@ struct Fp8GemmData {
   Epilogue epilogue;
   std::vector<std::pair<std::string, std::string>> attributes;
   bool one_sign = false;  // Whether no element of a or b is negative.
+  bool is_layer = false;  // With a small sample of the reference, and no measure.
   DType out_type = DType::bf16;
   Placement a_place, a_scale_place, b_place, b_scale_place, out_place;
   /// The values before they were quantised, for the benchmark's measure.
@@ -30,6 +31,9 @@ struct Fp8GemmData {
   /// Normal values, quantised. `varied` gives each block of them another magnitude, so that a wrong scale shows.
   /// a_scale is column-major, as DeepGEMM's callers hold it. All rows are live, in equal groups.
   static Fp8GemmData normal(Fp8Form form, Fp8Size size, std::uint64_t seed, bool varied = true);
+
+  /// As `normal`, but it shares its weights with the last layer of their shape.
+  static Fp8GemmData layer(i64 m, i64 n, i64 k);
 
   i64 columns() const { return epilogue.columns(size.n); }
   Dims out_shape() const;

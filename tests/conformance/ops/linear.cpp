@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "tests/conformance/epilogue.hpp"
+#include "tests/conformance/layers.hpp"
 
 namespace anywarp::conformance {
 namespace {
@@ -19,6 +20,7 @@ struct Setup {
   i64 grain = 0;            // Above 0: random strides, in multiples of this.
   std::function<double(char tensor, i64 row, i64 column, double drawn)> value;
   bool one_sign = false;  // Whether `value` is never negative.
+  bool is_layer = false;  // With kept weights, and a small sample of the reference.
 
   i64 weight_rows() const { return gated ? 2 * n : n; }
   double flops() const { return 2 * static_cast<double>(m * weight_rows()) * static_cast<double>(k); }
@@ -46,23 +48,18 @@ struct Setup {
   }
 
   Expectations reference(const Array& x, const Array& w, const Array& biases) const {
-    const bool sampled = flops() > 2e10 && !gated && !build().platform.flushes_subnormals;
+    const bool sampled = is_layer || (flops() > 2e10 && !gated && !build().platform.flushes_subnormals);
     std::vector<i64> rows;
     for (i64 row = 0; row < m; ++row) {
       if (!sampled || row < 16 || row >= m - 16 || row % (m / 96 + 1) == 0) rows.push_back(row);
     }
+    if (is_layer) rows = sample_of(m, sampled_layer_rows);
+    const std::vector<i64> columns = sample_of(n, is_layer ? sampled_layer_columns : n);
     const Epilogue epilogue{{}, biases, {}, activation, gated};
-    Expected out = epilogue.reference(RowSource::of(w), 0, sample_of(n), [&](const RowSource& weights) {
+    Expected out = epilogue.reference(RowSource::of(w), 0, columns, [&](const RowSource& weights) {
       return products(RowSource::of(x).picked(rows), weights);
     });
-    for (i64 i = 0; sampled && i < static_cast<i64>(rows.size()) * n; ++i)
-      out.sampled.push_back(rows[i / n] * n + i % n);
-    // The rows are drawn alike, so the sampled ones' largest slack serves for the others.
-    if (sampled) {
-      out.row_slack = [most = *std::max_element(out.slack.begin(), out.slack.end()), n = n](i64 /*row*/, float* slack) {
-        std::fill_n(slack, n, most);
-      };
-    }
+    if (sampled) mark_sampled(out, rows, columns, n);
     Expectations expected;
     expected["out"] = std::move(out);
     return expected;
@@ -70,7 +67,8 @@ struct Setup {
 
   Problem problem() const {
     const Array x = draw('x', m, 1);
-    const Array w = draw('w', weight_rows(), 1.5 / std::sqrt(std::max<i64>(k, 1)));
+    const auto draw_w = [&] { return draw('w', weight_rows(), 1.5 / std::sqrt(std::max<i64>(k, 1))); };
+    const Array w = is_layer ? kept_weights(fmt::format("{} {}", weight_rows(), k), draw_w) : draw_w();
     const Array biases = bias ? normal_array(*bias, {n}, 3, 1) : Array();
     Dice dice(k);
     const auto place = [&](const Dims& shape) {
@@ -113,6 +111,16 @@ Case benchmark(bool gated, const std::string& name, i64 m, i64 n, i64 k, i64 act
 Case own_shape(bool gated, i64 m, i64 n, i64 k, Suite suite = Suite::full) {
   return benchmark(gated, fmt::format("{}.m{}.{}{}.k{}", gated ? "gated_linear" : "linear", m, gated ? 'f' : 'n', n, k),
                    m, n, k, gated ? 4 : 0, suite);
+}
+
+void add_layers(Family& family, bool gated, const std::vector<Layer>& layers) {
+  for (const Layer& layer : layers) {
+    Setup setup{gated, bf16, layer.m, gated ? layer.n / 2 : layer.n, layer.k, gated ? "silu" : "none", {}, false};
+    setup.is_layer = true;
+    Case timed = own_shape(gated, setup.m, setup.n, setup.k);
+    timed.make = [=] { return setup.problem(); };
+    family.cases.push_back(as_layer(timed, gated ? "gated" : "bf16", layer));
+  }
 }
 
 Case random_case(bool gated, int seed) {
@@ -214,6 +222,9 @@ Family linear_family() {
        benchmark(false, "linear.n768.gelu", 1024, 768, 768, 2),
        benchmark(false, "linear.n3072.relu", 1024, 3072, 768, 1), own_shape(false, 1, 14336, 4096),
        own_shape(false, 16, 14336, 4096), own_shape(false, 4096, 4096, 4096), own_shape(false, 8192, 8192, 8192)});
+  // Qwen3.6-35B-A3B's router, and its shared expert's gate and up projections.
+  for (const auto& layers : {served_layer(256, 2048), served_layer(1024, 2048), common_layers()})
+    add_layers(family, false, layers);
   return family;
 }
 
@@ -223,6 +234,7 @@ Family gated_linear_family() {
                 }};
   family.cases.insert(family.cases.end(), {own_shape(true, 256, 384, 768, Suite::quick),
                                            benchmark(true, "gated_linear.f1152.gelu", 1024, 1152, 768, 2)});
+  for (const auto& layers : {served_layer(1024, 2048), served_layer(28672, 4096)}) add_layers(family, true, layers);
   return family;
 }
 

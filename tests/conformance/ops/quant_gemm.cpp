@@ -195,13 +195,22 @@ Family quant_gemm_family() {
         cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
   }
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
-  for (const auto& more : {grouped_quant_gemm_cases(), mixed_quant_gemm_cases(false), extreme_quant_gemm_cases()})
+  for (const auto& more :
+       {grouped_quant_gemm_cases(), mixed_quant_gemm_cases(false), extreme_quant_gemm_cases(), quant_gemm_layers()})
     cases.insert(cases.end(), more.begin(), more.end());
   family.shape_keys = {"m", "n", "k"};
-  family.optional_shape_keys = {"bits"};
+  family.optional_shape_keys = {"bits", "group_size", "float"};
   family.benchmark = [](const auto& size) {
     const i64 bits = size_or(size, "bits", 8);
     if (bits != 4 && bits != 8) fail("shape: bits is {}; it must be 4 or 8", bits);
+    if (size.count("group_size") + size.count("float") > 0) {
+      const bool is_float = size_or(size, "float", 0) != 0;
+      const DType dtype = bits == 4 ? (is_float ? DType::fp4 : DType::u8) : (is_float ? DType::fp8 : DType::i8);
+      const i64 group_size = size_or(size, "group_size", dtype == DType::fp4 ? 32 : bits == 4 ? 128 : 0);
+      if (dtype == DType::fp4 && group_size != 32 && group_size != 16)
+        fail("shape: group_size is {}; for fp4 it must be 32 (MXFP4) or 16 (NVFP4)", group_size);
+      return format_benchmark({dtype, group_size}, size.at("m"), size.at("n"), size.at("k"));
+    }
     const auto make = bits == 4 ? nibble_benchmark : benchmark;
     return make(size.at("m"), size.at("n"), size.at("k"), Suite::full);
   };

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/fail.hpp"
+#include "tests/conformance/layers.hpp"
 #include "tests/conformance/ops/int8_rows.hpp"
 
 namespace anywarp::conformance {
@@ -57,13 +58,16 @@ Expectations reference(const QuantGemmData& data) {
   const i64 k = data.x.shape()[1];
   const bool rounded = data.format.group_size > 0 && !data.exact_weights;
   const auto allowance = half_allowance(half, rounded ? rounded_operand_tolerance(half) : f32_sum_tolerance);
+  const Dims shape = data.out_shape();
+  const std::vector<i64> rows = sample_of(shape[0], data.sampled ? sampled_layer_rows : shape[0]);
+  const std::vector<i64> columns = sample_of(shape[1], data.sampled ? sampled_layer_columns : shape[1]);
   Expectations expected;
-  expected["out"] =
-      data.epilogue.reference(dequantised(data), 0, sample_of(data.out_shape()[1]), [&](const RowSource& w) {
-        Expected sums = reference_product(gathered(data.x, data.perm), w, k, allowance);
-        if (data.one_sign) allow_for_one_sign(sums, k);
-        return sums;
-      });
+  Expected& out = expected["out"] = data.epilogue.reference(dequantised(data), 0, columns, [&](const RowSource& w) {
+    Expected sums = reference_product(gathered(data.x, data.perm).picked(rows), w, k, allowance);
+    if (data.one_sign) allow_for_one_sign(sums, k);
+    return sums;
+  });
+  if (data.sampled) mark_sampled(out, rows, columns, shape[1]);
   return expected;
 }
 
@@ -84,23 +88,17 @@ RowSource unquantised_head(i64 n, i64 k) {
   return {n, [k](i64 row, double* values) { draw_normal(/*seed=*/1, row * k, k, 0.02, values); }};
 }
 
-/// The head's cases follow one another with the same weights, so the last ones are kept.
 std::pair<Array, Array> quantised_head(i64 n, i64 k) {
-  static Array w;
-  static Array scale;
-  if (w.shape() == Dims{n, k}) return {w, scale};
-  w = {};
-  const Array fresh(DType::i8, {n, k});
-  scale = Array(DType::f32, {n});
+  const Array w(DType::i8, {n, k});
+  const Array scale(DType::f32, {n});
   parallel_ranges(n, 256, [&, source = unquantised_head(n, k)](i64 begin, i64 end) {
     std::vector<double> values(k);
     for (i64 row = begin; row < end; ++row) {
       source.read(row, values.data());
       scale.set(row, quantize_row(values.data(), k));
-      fresh.write(row * k, k, values.data());
+      w.write(row * k, k, values.data());
     }
   });
-  w = fresh;
   return {w, scale};
 }
 
@@ -202,7 +200,7 @@ Problem QuantGemmData::problem() const {
 
 Problem head_problem(DType half, i64 m, i64 n, i64 k) {
   QuantGemmData data;
-  std::tie(data.w, data.scale) = quantised_head(n, k);
+  std::tie(data.w, data.scale) = kept_weights(fmt::format("{} {}", n, k), [&] { return quantised_head(n, k); });
   data.x = normal_array(half, {m, k}, /*seed=*/2, 0.1);
   data.out_type = half;
   Problem head = data.problem();

@@ -32,6 +32,7 @@ struct QuantGemmData {
   /// Whether every scaled weight is a half already. Rounding it then loses nothing, and earns no allowance.
   bool exact_weights = false;
   bool states_group_size = true;  // fp8 and fp4 need not.
+  bool sampled = false;           // Whether the reference covers only some rows and columns.
   DType out_type = DType::f32;
   Placement x_place, w_place, scale_place, zero_place, out_place;
 
@@ -60,6 +61,11 @@ Problem head_problem(DType half, i64 m, i64 n, i64 k);
 /// 4-bit weights in groups of 128.
 Case nibble_benchmark(i64 m, i64 n, i64 k, Suite suite);
 
+/// Any format, with no zeros, and scales in the type that its checkpoints have.
+Case format_benchmark(WeightFormat format, i64 m, i64 n, i64 k);
+
+/// The cases of the suites `serving` and `cliffs`.
+std::vector<Case> quant_gemm_layers();
 std::vector<Case> grouped_quant_gemm_cases();
 /// Every format at every kind of shape, with the other arguments varied pairwise. Top-k has no activation or gate.
 std::vector<Case> mixed_quant_gemm_cases(bool for_top_k);

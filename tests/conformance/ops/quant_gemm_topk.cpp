@@ -143,7 +143,7 @@ Family quant_gemm_topk_family() {
   for (const Case& mixed : mixed_quant_gemm_cases(true))
     family.cases.push_back(best_of(mixed, dice.pick<i64>({1, 3, 8, 31, 32})));
   family.shape_keys = {"m", "n", "k", "top_k"};
-  family.optional_shape_keys = products.optional_shape_keys;
+  family.optional_shape_keys = {"bits"};  // The other formats' references are sampled, and cannot be put in order.
   family.benchmark = [product = products.benchmark](const auto& size) {
     return best_of(product(size), size.at("top_k"));
   };

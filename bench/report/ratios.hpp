@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.hpp"
+
+namespace anywarp::bench {
+
+/// The geometric mean and the least of some cases' speed-ups.
+struct Ratios {
+  int count = 0;
+  double log_sum = 0;
+  double worst = HUGE_VAL;
+  std::string worst_case;
+
+  void add(double ratio, const std::string& name) {
+    ++count;
+    log_sum += std::log(ratio);
+    if (ratio < worst) worst_case = name;
+    worst = std::min(worst, ratio);
+  }
+
+  std::string mean_text() const { return fmt::format("{:.2f}", std::exp(log_sum / count)); }
+  std::string worst_text() const { return fmt::format("{:.2f}", worst); }
+};
+
+}  // namespace anywarp::bench
