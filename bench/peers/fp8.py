@@ -1,4 +1,4 @@
-"""The peers of the block-scaled fp8 GEMMs: DeepGEMM, and cuBLASLt through PyTorch."""
+"""The peers of the block-scaled fp8 GEMMs: DeepGEMM, Humming, and cuBLASLt through PyTorch."""
 
 import importlib
 import importlib.util
@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from humming_layer import humming_calls
 from peer import DEVICE, Peer, Setting, Shape, indices, normal
 from torch import Tensor
 
@@ -86,10 +87,23 @@ def deep_gemm(form: str, shape: Shape) -> Iterator[Setting]:
     yield Setting("", inputs, partial(run, False), reference)
 
 
+def humming(shape: Shape) -> Iterator[Setting]:
+    inputs = operands(shape)
+    a, a_scale, b, b_scale = (tensor[0] for tensor in inputs)
+    by_row = {"dtype": "float8e4m3", "group_size": BLOCK}
+    form = {"input_config": by_row, "weight_config": {**by_row, "group_size_n": BLOCK}}
+    weights, runs = humming_calls(shape, form, b.view(torch.int32).clone(), b_scale.clone())
+    reference = cache(partial(product, *inputs))
+    for name, run in runs.items():
+        yield Setting(name, [a_scale.clone(memory_format=torch.contiguous_format), a, *weights], run, reference)
+
+
 def peers(form: str, shape: Shape) -> Iterator[Peer]:
     if "live_groups" not in shape:
         yield Peer("deep_gemm", partial(deep_gemm, form, shape))
-        yield Peer("cublaslt", partial(cublaslt, shape))
+        yield Peer("cublaslt", partial(cublaslt, shape), compiles=False)
+    if form == "dense":
+        yield Peer("humming", partial(humming, shape))
 
 
 def quantiser_peers(shape: Shape) -> Iterator[Peer]:

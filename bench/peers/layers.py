@@ -1,5 +1,6 @@
 """The peers of the fused layer operations: PyTorch as it is and compiled, cuBLASLt's epilogues, and vLLM's kernels."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ ACTIVATIONS: list[Function] = [
     functional.silu,
 ]
 """In the order of anywarp::Activation."""
-RELU, GELU = 1, 2
+RELU, GELU, SILU = 1, 2, 4
 EPS = 1e-5
 
 INDUCTOR_OPTIONS: dict[str, dict[str, Any]] = {
@@ -35,7 +36,7 @@ def setting(name: str, inputs: list[Tensor], run: Function, definition: Function
 
 
 def peer(name: str, make_inputs: Callable[[], list[Tensor]], run: Function, definition: Function) -> Peer:
-    return Peer(name, lambda: [setting("", make_inputs(), run, definition)])
+    return Peer(name, lambda: [setting("", make_inputs(), run, definition)], compiles=False)
 
 
 def eager_and_compiled(make_inputs: Callable[[], list[Tensor]], function: Function) -> Iterator[Peer]:
@@ -67,6 +68,13 @@ def linear(shape: Shape) -> Iterator[Peer]:
         yield peer("cublaslt", inputs, fused, run)
 
 
+def vllm_swiglu(x: Tensor, w: Tensor) -> Tensor:
+    importlib.import_module("vllm._custom_ops")  # Registers its kernels.
+    out = x.new_empty(len(x), len(w) // 2)
+    torch.ops._C.silu_and_mul(out, functional.linear(x, w))
+    return out
+
+
 def gated_linear(shape: Shape) -> Iterator[Peer]:
     m, f, k, activation = shape["m"], shape["f"], shape["k"], shape["activation"]
 
@@ -74,7 +82,12 @@ def gated_linear(shape: Shape) -> Iterator[Peer]:
         gates, partners = functional.linear(x, w).chunk(2, -1)
         return ACTIVATIONS[activation](gates) * partners
 
-    return eager_and_compiled(lambda: [normal(m, k), normal(2 * f, k, deviation=k**-0.5)], run)
+    def inputs() -> list[Tensor]:
+        return [normal(m, k), normal(2 * f, k, deviation=k**-0.5)]
+
+    yield from eager_and_compiled(inputs, run)
+    if activation == SILU:
+        yield peer("cublas_vllm", inputs, vllm_swiglu, run)
 
 
 def vllm_rms_norm(x: Tensor, weight: Tensor, *residual: Tensor) -> Tensor:

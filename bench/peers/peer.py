@@ -34,6 +34,8 @@ class Peer:
     """Imports the library and makes the tensors. It raises if the library is missing or refuses the shape."""
     yardstick: bool = False
     """Whether it is given other inputs than ours."""
+    compiles: bool = True
+    """Whether its first call may compile a kernel."""
 
 
 def normal(*shape: int, deviation: float = 1, dtype: torch.dtype = torch.bfloat16) -> Tensor:

@@ -1,26 +1,31 @@
 """The peers of quant_gemm. Their weights are symmetric, so with 4 bits they have no zero points to read, as we do."""
 
-import json
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
 import torch
+from humming_layer import humming_calls
 from peer import DEVICE, Peer, Setting, Shape, normal
 from torch import Tensor
 
-GROUP = 128
+MOST_INT4PACK_TOKENS = 64
+"""It reads the weights again for every 16 tokens, and only costs time beyond."""
+
+
+def group_size(shape: Shape) -> int:
+    return shape.get("group_size", 128 if shape.get("bits") == 4 else 0)
 
 
 class Layer:
-    """4 bits with a scale for each group, or 8 with one for each row. `codes` are offset by half their range."""
+    """Integer weights. `codes` are offset by half their range, and a `group` of 0 means one scale for each row."""
 
     def __init__(self, shape: Shape) -> None:
         self.m, self.n, self.k, self.bits = shape["m"], shape["n"], shape["k"], shape.get("bits", 8)
-        self.group = GROUP if self.bits == 4 else 0
+        self.group = group_size(shape)
         self.x = normal(self.m, self.k, deviation=0.1)
         self.codes = torch.randint(2**self.bits, (self.n, self.k), dtype=torch.uint8, device=DEVICE)
-        groups = self.k // GROUP if self.group else 1
+        groups = self.k // self.group if self.group else 1
         self.scales = ((1 + torch.rand(self.n, groups, device=DEVICE)) / 20 / 2**self.bits).bfloat16()
 
     @cached_property
@@ -77,27 +82,11 @@ def machete(shape: Shape) -> Iterator[Setting]:
 
 
 def humming(shape: Shape) -> Iterator[Setting]:
-    from humming.forward import humming_forward
-    from humming.layer import HummingLayer
-    from humming.tune import get_heuristics_config
-
     layer = Layer(shape)
-    form = {"dtype": f"uint{layer.bits}", "group_size": layer.group}
-    with torch.device(DEVICE):
-        packed = HummingLayer(shape_n=layer.n, shape_k=layer.k, weight_config=form, torch_dtype=layer.x.dtype)
-    packed.load_from_tensors({"weight": layer.words(), "weight_scale": layer.scales})
-    packed.transform()
-    known = ("weight", "weight_scale", "weight_scale_2", "zero_point")
-    names = [name for name in known if getattr(packed, name, None) is not None]
-    weights = [getattr(packed, name).data for name in names]
-
-    def run(tuning: str, x: Tensor, *tensors: Tensor) -> Tensor:
-        named = dict(zip(names, tensors), outputs=x.new_empty(layer.m, layer.n))
-        return humming_forward(packed.humming_config, x, locks=packed.locks, tuning_config=tuning, **named)
-
-    tuning = get_heuristics_config(packed.humming_config, shape_m=layer.m)
-    for name, pdl in (("pdl", True), ("", False)):
-        yield layer.setting(name, weights, partial(run, json.dumps({**tuning, "use_pdl": pdl})))
+    form = {"weight_config": {"dtype": f"uint{layer.bits}", "group_size": layer.group}}
+    weights, runs = humming_calls(shape, form, layer.words(), layer.scales)
+    for name, run in runs.items():
+        yield layer.setting(name, weights, partial(run, None))
 
 
 def int4pack(shape: Shape) -> Iterator[Setting]:
@@ -105,7 +94,7 @@ def int4pack(shape: Shape) -> Iterator[Setting]:
     layer = Layer(shape)
     packed = torch._convert_weight_to_int4pack(layer.codes[:, ::2] << 4 | layer.codes[:, 1::2], 8)
     groups = torch.stack([layer.scales.T, torch.zeros_like(layer.scales.T)], 2).contiguous()
-    yield layer.setting("", [packed, groups], lambda x, w, scales: torch._weight_int4pack_mm(x, w, GROUP, scales))
+    yield layer.setting("", [packed, groups], lambda x, w, scales: torch._weight_int4pack_mm(x, w, layer.group, scales))
 
 
 def cublas_bf16(shape: Shape) -> Iterator[Setting]:
@@ -115,8 +104,12 @@ def cublas_bf16(shape: Shape) -> Iterator[Setting]:
 
 
 def peers(shape: Shape) -> Iterator[Peer]:
-    for settings in (marlin, machete, humming):
-        yield Peer(settings.__name__, partial(settings, shape))
-    if shape.get("bits") == 4:
-        yield Peer("torch_int4pack", partial(int4pack, shape))
-    yield Peer("cublas_bf16", partial(cublas_bf16, shape), yardstick=True)
+    if not shape.get("float"):
+        yield Peer("marlin", partial(marlin, shape))  # The driver compiles its PTX.
+        if group_size(shape) != 32:  # Its groups are whole tiles of K.
+            yield Peer("machete", partial(machete, shape), compiles=False)
+        yield Peer("humming", partial(humming, shape))
+        if shape.get("bits") == 4 and shape["m"] <= MOST_INT4PACK_TOKENS:
+            yield Peer("torch_int4pack", partial(int4pack, shape), compiles=False)
+    if not shape.get("layer"):  # Each layer is a bf16 case too.
+        yield Peer("cublas_bf16", partial(cublas_bf16, shape), yardstick=True, compiles=False)

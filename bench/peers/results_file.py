@@ -21,6 +21,10 @@ def own_timings(path: Path) -> list[Record]:
     return [timing for timing in json.loads(path.read_text())["timings"] if not is_peer(timing)]
 
 
+def cases_with_peers(path: Path) -> set[tuple[str, str]]:
+    return {(timing["op"], timing["case"]) for timing in json.loads(path.read_text())["timings"] if is_peer(timing)}
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Takes turns with the command's FileLock. Each holder removes the file, so a waiter may win a nameless one."""

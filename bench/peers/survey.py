@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import math
 import multiprocessing
+import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Optional
@@ -22,8 +24,8 @@ class Case:
     shape: Shape
     sustained: bool = False
 
-    def peers(self, without: list[str]) -> list[Peer]:
-        return [peer for peer in catalogue.peers_of(self.op, self.shape) if not any(s in peer.name for s in without)]
+    def peers(self, is_wanted: Callable[[str], bool]) -> list[Peer]:
+        return [peer for peer in catalogue.peers_of(self.op, self.shape) if is_wanted(peer.name)]
 
 
 @functools.cache
@@ -53,22 +55,22 @@ def start(peer: Peer) -> Iterable[Setting]:
     return peer.settings()
 
 
-def fastest(peer: Peer) -> Optional[timer.Batch]:
-    best, best_us = None, 0.0
+def fastest(peer: Peer, rest_seconds: float) -> Optional[timer.Batch]:
+    best, best_us = None, math.inf
     with left_out_on_error(peer.name):
         for setting in start(peer):
             with left_out_on_error(variant_name(peer.name, setting.name)):
-                batch = timer.Batch(setting)
-                us = batch.estimate_us()
-                if best is None or us < best_us:
+                batch = timer.Batch(setting, rest_seconds)
+                us = batch.estimate_us(best_us)
+                if us < best_us:
                     best, best_us = batch, us
     return best
 
 
-def timings(case: Case, without: list[str]) -> Iterator[dict[str, Any]]:
+def timings(case: Case, is_wanted: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
     """As a result file holds them. The winning setting is timed anew, so that luck in the choice is not recorded."""
-    for peer in case.peers(without):
-        batch = fastest(peer)
+    for peer in case.peers(is_wanted):
+        batch = fastest(peer, timer.SHORT_REST_SECONDS if case.shape.get("layer") else timer.REST_SECONDS)
         if batch is None:
             continue
         record = {"op": case.op, "case": case.name, "variant": variant_name("peer", peer.name, batch.setting.name)}
@@ -77,15 +79,17 @@ def timings(case: Case, without: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def call_once(case: Case, name: str) -> None:
-    (peer,) = (peer for peer in case.peers([]) if peer.name == name)
+    (peer,) = case.peers(lambda other: other == name)
     with contextlib.suppress(Exception):  # It will be reported when the peer is timed.
         for setting in start(peer):
             setting.run(*setting.inputs)
     torch.cuda.empty_cache()
 
 
-def compile_ahead(cases: list[Case], without: list[str], jobs: int) -> None:
+def compile_ahead(cases: list[Case], is_wanted: Callable[[str], bool], jobs: int) -> None:
     """Most peers compile at their first call, for seconds, and keep the result on disk."""
+    calls = [(case, peer.name) for case in cases for peer in case.peers(is_wanted) if peer.compiles]
+    random.Random(0).shuffle(calls)  # Neighbours often share a kernel, and would wait for one another.
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for call in [pool.submit(call_once, case, peer.name) for case in cases for peer in case.peers(without)]:
+        for call in [pool.submit(call_once, *arguments) for arguments in calls]:
             call.result()

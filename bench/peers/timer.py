@@ -11,6 +11,10 @@ from torch import Tensor
 BATCH_US = 2000
 MAX_LAUNCHES = 2000
 REST_SECONDS = 0.01
+SHORT_REST_SECONDS = 0.002
+"""For the layers of the long suites."""
+HOPELESS = 1.5
+"""A setting whose first replays are this many times slower than the best is not timed further."""
 HEAD_START_CLOCKS = 2_000_000
 """About 1 ms, in which the host submits the graph. On an idle card, the first event would count that time."""
 LOAD_US = 1.5e6
@@ -36,8 +40,8 @@ def launch(setting: Setting, copies: list[list[Tensor]], rounds: int, live_outpu
 class Batch:
     """A graph of launches with a cold cache. Raises if the setting's output is wrong."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, setting: Setting, rest_seconds: float) -> None:
+        self.setting, self.rest_seconds = setting, rest_seconds
         expected = setting.reference()
         output = setting.run(*setting.inputs)
         error = float((output.float() - expected).norm() / expected.norm())
@@ -47,9 +51,6 @@ class Batch:
         self.copies = cold_copies(setting.inputs, output, cache_bytes)
         self.live_outputs = -(-4 * cache_bytes // output.nbytes)
         self.capture(1)
-        rounds = min(round(BATCH_US / self.replay_us()), MAX_LAUNCHES // len(self.copies))
-        if rounds > 1:
-            self.capture(rounds)
 
     def capture(self, rounds: int) -> None:
         self.graph, self.launches = torch.cuda.CUDAGraph(), rounds * len(self.copies)
@@ -69,13 +70,19 @@ class Batch:
         times = []
         for _ in range(count):
             if rested:
-                time.sleep(REST_SECONDS)
+                time.sleep(self.rest_seconds)
                 torch.cuda._sleep(HEAD_START_CLOCKS)
             times.append(self.replay_us() / self.launches)
         return sorted(times)
 
-    def estimate_us(self) -> float:
-        """Good enough to choose between settings."""
+    def estimate_us(self, best_us: float) -> float:
+        """Good enough to choose between settings. It brings the graph to its full length, unless that is hopeless."""
+        rough_us = self.samples(2)[0]
+        if rough_us > HOPELESS * best_us:
+            return rough_us
+        rounds = min(round(BATCH_US / rough_us / self.launches), MAX_LAUNCHES // len(self.copies))
+        if rounds > 1:
+            self.capture(rounds)
         return self.samples(3)[1]
 
     def times(self, sustained: bool) -> dict[str, float]:

@@ -51,10 +51,10 @@ class FakeTensor:
 class FakeBatch:
     """A setting's `run` gives its time, or raises."""
 
-    def __init__(self, setting):
+    def __init__(self, setting, rest_seconds):
         self.setting, self.us = setting, setting.run()
 
-    def estimate_us(self):
+    def estimate_us(self, best_us):
         return self.us
 
     def times(self, sustained):
@@ -80,12 +80,13 @@ class Driver(PeersTest):
     def survey_of(self, *peers, without=()):
         self.catalogue.peers_of.return_value = peers
         with mock.patch.object(self.timer, "Batch", FakeBatch), contextlib.redirect_stderr(io.StringIO()) as messages:
-            timings = list(self.survey.timings(self.survey.Case("linear", "odd", {"m": 3}), without))
+            case = self.survey.Case("linear", "odd", {"m": 3})
+            timings = list(self.survey.timings(case, lambda name: name not in without))
         return [(own["variant"], own["time_us"], "yardstick" in own) for own in timings], messages.getvalue()
 
     def test_each_peer_is_recorded_at_its_fastest_setting(self):
         peers = self.peer("a", plain=3, pdl=2, split=4), self.peer("b", yardstick=True, plain=1), self.peer("cc", x=1)
-        timings, _ = self.survey_of(*peers, without=["c"])
+        timings, _ = self.survey_of(*peers, without=["cc"])
         self.assertEqual(timings, [("peer.a.pdl", 2, False), ("peer.b.plain", 1, True)])
 
     def test_a_peer_that_refuses_a_case_is_left_out_with_its_reason(self):
@@ -158,6 +159,30 @@ class SpeedUps(PeersTest):
         )
         self.assertRegex(text, r"\n +a .* paged +20.0 +2.00 +unpaged +5.00\n")
         self.assertRegex(text, r"fp8_gemm +1 +2.00 +2.00 +a +paged")
+
+    def test_each_format_of_a_layer_is_set_beside_cublas_and_its_twin(self):
+        def layer(form, op, bits, times):
+            shape = {"m": 64, "bits": bits, "layer": 1}
+            return [
+                timing(f"{form}.m64.n8.k8", variant, us, op, shape=shape, selected=variant == "native.a")
+                for variant, us in times.items()
+            ]
+
+        text = self.report(
+            *layer("bf16", "linear", 16, {"native.a": 50, "peer.cublas": 40}),
+            *layer("int4g32", "quant_gemm", 4, {"native.a": 10, "peer.humming": 12}),
+            *layer("mxfp4", "quant_gemm", 4, {"native.a": 20, "tile.a": 80}),
+        )
+        for row in (
+            "layers, bf16 +1 +0.80",
+            "layers, int4 +1 +1.20",
+            "ours over bf16 cuBLAS +mxfp4 +1 +2.00",
+            "ours over our twin +mxfp4 +1 +0.50",
+            "tile over bf16 cuBLAS +mxfp4 +1 +0.50",
+            "tile over the fastest peer, M to 64 +mxfp4 +1 +0.15",
+        ):
+            self.assertRegex(text, row)
+        self.assertNotIn("M from 2048", text)
 
     def test_the_slow_forms_of_attention_are_families_of_their_own(self):
         for family, shape in {
