@@ -18,7 +18,6 @@ constexpr const char* paged = "paged_attention";
 constexpr const char* encoder = "encoder_attention";
 
 int extent(const Tensor& tensor, int axis) { return static_cast<int>(tensor.shape(axis)); }
-const int* indices(const Tensor& tensor) { return static_cast<const int*>(tensor.data()); }
 
 float scale_of(std::optional<float> given, int head_size) {
   return given.value_or(static_cast<float>(1 / std::sqrt(head_size)));
@@ -41,10 +40,10 @@ void check_queries(const PagedAttention& op) {
 
 void check_sequences(const PagedAttention& op) {
   const Argument table(paged, "block_table", op.block_table);
-  table.has_type({DType::i32}).has_rank(2, "[B, max pages]").has_contiguous_rows();
+  table.has_type({DType::i32, DType::i64}).has_rank(2, "[B, max pages]").has_contiguous_rows();
   for (const Argument& lengths : {Argument(paged, "q_start", op.q_start), Argument(paged, "seq_len", op.seq_len),
                                   Argument(paged, "ctx_len", op.ctx_len)}) {
-    lengths.has_type({DType::i32})
+    lengths.has_type({DType::i32, DType::i64})
         .has_shape({op.block_table.shape(0)}, table, "one for each sequence")
         .has_contiguous_rows();
   }
@@ -62,18 +61,17 @@ void check_paged(const PagedAttention& op) {
   }
   if (op.k.present() != op.v.present()) fail("{}: k and v go together; give both, or neither", paged);
   const Argument q(paged, "q", op.q);
-  const auto check_optional = [&](const char* name, const Tensor& tensor, DType dtype, const Dims& shape,
-                                  const char* why) {
-    if (tensor.present())
-      Argument(paged, name, tensor).has_type({dtype}).has_shape(shape, q, why).has_contiguous_rows();
+  const auto check_optional = [&](const char* name, const Tensor& tensor, std::initializer_list<DType> types,
+                                  const Dims& shape, const char* why) {
+    if (tensor.present()) Argument(paged, name, tensor).has_type(types).has_shape(shape, q, why).has_contiguous_rows();
   };
   const Dims keys{op.q.shape(0), cache.heads(), op.q.shape(2)};
-  check_optional("k", op.k, op.q.dtype(), keys, "its tokens and head size, with the cache's heads");
-  check_optional("v", op.v, op.q.dtype(), keys, "its tokens and head size, with the cache's heads");
-  check_optional("alibi_slopes", op.alibi_slopes, DType::f32, {op.q.shape(1)}, "one for each head");
-  check_optional("sinks", op.sinks, DType::f32, {op.q.shape(1)}, "one for each head");
-  check_optional("out", op.out, op.q.dtype(), op.q.shape(), "the same shape");
-  check_optional("lse", op.lse, DType::f32, {op.q.shape(0), op.q.shape(1)}, "one for each token and head");
+  check_optional("k", op.k, {op.q.dtype()}, keys, "its tokens and head size, with the cache's heads");
+  check_optional("v", op.v, {op.q.dtype()}, keys, "its tokens and head size, with the cache's heads");
+  check_optional("alibi_slopes", op.alibi_slopes, {op.q.dtype(), DType::f32}, {op.q.shape(1)}, "one for each head");
+  check_optional("sinks", op.sinks, {op.q.dtype(), DType::f32}, {op.q.shape(1)}, "one for each head");
+  check_optional("out", op.out, {op.q.dtype()}, op.q.shape(), "the same shape");
+  check_optional("lse", op.lse, {DType::f32}, {op.q.shape(0), op.q.shape(1)}, "one for each token and head");
   check_sequences(op);
   check_not_negative(paged, "window", op.window);
   check_not_negative(paged, "softcap", op.softcap);
@@ -97,17 +95,17 @@ Problem paged_problem(const PagedAttention& op) {
             HeadVectors::of_tokens(op.out),
             MatrixStack::of(op.block_table),
             op.lse.present() ? MatrixStack::of(op.lse) : MatrixStack{},
-            indices(op.q_start),
-            indices(op.seq_len),
-            indices(op.ctx_len)};
+            IndexVector::of(op.q_start),
+            IndexVector::of(op.seq_len),
+            IndexVector::of(op.ctx_len)};
   p.head_size = extent(op.q, 2);
   const float scale = scale_of(op.scale, p.head_size);
   p.scoring = {scale,
                op.softcap,
                op.softcap > 0 ? 1 / op.softcap : 0,
                op.k_scale,
-               static_cast<const float*>(op.alibi_slopes.data()),
-               static_cast<const float*>(op.sinks.data()),
+               FloatVector::of(op.alibi_slopes),
+               FloatVector::of(op.sinks),
                std::isnormal(scale) && scale > 0 && op.softcap == 0 && op.k_scale == 1 && !op.alibi_slopes.present()};
   p.scoring.rate = p.scoring.plain ? scale * log2_e : log2_e;
   p.v_scale = op.v_scale;
@@ -124,6 +122,8 @@ Problem paged_problem(const PagedAttention& op) {
   const i64 most_keys = lesser<i64>(p.capacity() + (p.has_new_keys ? p.expected_tokens : 0), max_length);
   p.expected_keys = static_cast<int>(op.max_seq_len > 0 ? lesser<i64>(op.max_seq_len, most_keys) : most_keys);
   p.half = op.q.dtype();
+  p.has_wide_lengths = p.q_start.wide || p.seq_len.wide || p.ctx_len.wide;
+  p.has_wide_table = op.block_table.dtype() == DType::i64;
   p.values_run_along_tokens = cache.values_run_along_tokens();
   return p;
 }
@@ -198,7 +198,7 @@ void check_encoder(const EncoderAttention& op) {
       .has_type({op.qkv.dtype()})
       .has_contiguous_rows();
   Argument(encoder, "lens", op.lens)
-      .has_type({DType::i32})
+      .has_type({DType::i32, DType::i64})
       .has_shape({op.qkv.shape(0)}, qkv, "one for each sequence")
       .has_contiguous_rows();
   check_not_negative(encoder, "window", op.window);
@@ -214,9 +214,9 @@ Problem encoder_problem(const EncoderAttention& op) {
   }
   p.out = HeadVectors::of(op.out, {0, 1, -1, 2});
   p.out.head_pitch = 2 * i64{p.head_size};
-  p.seq_len = indices(op.lens);
+  p.seq_len = IndexVector::of(op.lens);
   const float scale = scale_of(op.scale, p.head_size);
-  p.scoring = {scale, 0, 0, 1, nullptr, nullptr, std::isnormal(scale) && scale > 0};
+  p.scoring = {scale, 0, 0, 1, {}, {}, std::isnormal(scale) && scale > 0};
   p.scoring.rate = p.scoring.plain ? scale * log2_e : log2_e;
   p.v_scale = 1;
   p.sequences = extent(op.qkv, 0);
@@ -225,6 +225,7 @@ Problem encoder_problem(const EncoderAttention& op) {
   p.group = p.page_size = 1;
   p.behind = p.ahead = op.window > 0 ? lesser(op.window, max_length) : max_length;
   p.half = op.qkv.dtype();
+  p.has_wide_lengths = p.seq_len.wide;
   p.encoder = p.has_new_keys = true;
   return p;
 }

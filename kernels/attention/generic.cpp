@@ -49,8 +49,9 @@ struct GenericKernel {
       share(team, side, [&](int key) {
         const int position = block.nearest_live(key);
         const int page = page_of<PlainMemory>(p, unit, block, position);
-        scratch.keys[key] =
-            block.cached && p.lacks_page(page) ? KeyAddresses{} : addresses_of(p, unit, block, position, page);
+        scratch.keys[key] = lacks_page<PlainMemory>(p, unit, block, position, page)
+                                ? KeyAddresses{}
+                                : addresses_of(p, unit, block, position, page);
       });
       multiply_keys(team, scratch, unit, block);
       share(team, unit.live_rows, [&](int row) { weigh(scratch, unit, block, row); });
@@ -150,7 +151,7 @@ struct GenericKernel {
     float* scores = scratch.left[row];
     const int position = unit.position(a.problem, row);
     if (!scoring.plain) {
-      const float slope = scoring.slopes != nullptr ? scoring.slopes[unit.query_head(a.problem, row)] : 0;
+      const float slope = scoring.slopes.at<PlainMemory>(unit.query_head(a.problem, row));
       for (int key = 0; key < side; ++key) {
         const float score = scoring.scaled(scores[key], block.cached);
         scores[key] = (scoring.softcap > 0 ? scoring.capped(score) : score) +

@@ -159,9 +159,10 @@ class DecodeKernel {
   }
 
   AW_DEVICE void fetch(int taken, int stage, int page) {
-    lacks_page_ |= group(taken) < lesser(unit_.cached_blocks, unit_.end_block) && p_.lacks_page(page);
-    if (group(taken) >= unit_.end_block || !sm90::elect_one()) return;
+    if (group(taken) >= unit_.end_block) return;
     const KeyBlock block = unit_.block(group(taken), group_keys);
+    lacks_page_ |= lacks_page<tile::GlobalMemory>(p_, unit_, block, block.begin, page);
+    if (!sm90::elect_one()) return;
     const Group copy(p_, unit_, block, block.first, page);
     const auto policy = sm90::CachePolicy::of(/*used_once=*/true);
     landed(warp_, stage).arrive_expecting(stage_bytes);

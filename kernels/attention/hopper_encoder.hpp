@@ -11,7 +11,7 @@ namespace anywarp::attention {
 
 struct EncoderArguments {
   sm90::TensorMap q, k, v, out;
-  const int* lens;
+  IndexVector lens;
   Divisor tiles, heads;
   int tokens, window;
   float rate;
@@ -44,7 +44,7 @@ class EncoderKernel {
     int begin = 0, end = 0;  // The keys that any of its rows sees.
 
     AW_DEVICE void read_length(const EncoderArguments& a) {
-      const int given = tile::GlobalMemory::load<int>(a.lens + sequence);
+      const int given = a.lens.at<tile::GlobalMemory>(sequence);
       length = uniform(given >= 0 && given <= a.tokens ? given : -1);
       if (first_row >= length) return;
       begin = greater(first_row - a.window, 0);
@@ -67,7 +67,7 @@ class EncoderKernel {
     const int vectors = simt::block_index() / a.tiles;
     Tile own{vectors / a.heads, vectors % a.heads, simt::block_index() % a.tiles * config.rows};
     if (simt::thread_index() == 0) {
-      sm90::prefetch_line(a.lens + own.sequence);
+      sm90::prefetch_line(address_of(a.lens, own.sequence));
       for (const sm90::TensorMap* map : {&a.q, &a.k, &a.v, &a.out}) sm90::prefetch_map(*map);
       ring.init(warps);
     }

@@ -90,14 +90,14 @@ class HopperKernel {
     const Problem& p = arguments.common.problem;
     const Schedule& schedule = arguments.common.schedule;
     const int sequence = lesser(simt::block_index() / p.kv_heads / schedule.parts, p.sequences - 1);
-    sm90::prefetch_line(p.seq_len + sequence);
+    sm90::prefetch_line(address_of(p.seq_len, sequence));
     if (p.has_new_keys) {
       sm90::prefetch_map(arguments.keys.fresh);
       sm90::prefetch_map(arguments.values.fresh);
     }
     if (p.encoder || p.capacity() == 0) return;
-    sm90::prefetch_line(p.q_start + sequence);
-    sm90::prefetch_line(p.ctx_len + sequence);
+    sm90::prefetch_line(address_of(p.q_start, sequence));
+    sm90::prefetch_line(address_of(p.ctx_len, sequence));
     sm90::prefetch_line(p.block_table.at(0, sequence, lesser(16 * tile::lane_index(), p.table_width - 1)));
     sm90::prefetch_map(arguments.keys.cached);
     sm90::prefetch_map(arguments.values.cached);
@@ -160,7 +160,7 @@ class HopperKernel {
           copy.zero_dead_groups(tile);
           sm90::publish_shared_writes();
         }
-        if (!values) lacks_page |= simt::any_lane(block.cached && p.lacks_page(page));
+        if (!values) lacks_page |= simt::any_lane(Copy::lacks(p, unit, block, page));
         __syncwarp();
         if (tile::lane_index() == 0) {
           if (!values) simt::store_shared(rings.note(), unit.needs_mask(block, keys) ? 1 : 0);

@@ -115,6 +115,9 @@ class BlockCopy : HopperTile<head> {
   static AW_DEVICE int page(const Problem& p, const Unit& unit, const KeyBlock& block) {
     return page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(first_key()));
   }
+  static AW_DEVICE bool lacks(const Problem& p, const Unit& unit, const KeyBlock& block, int page) {
+    return lacks_page<tile::GlobalMemory>(p, unit, block, block.nearest_live(first_key()), page);
+  }
 
   AW_DEVICE BlockCopy(const Problem& p, const KeyBlock& block)
       : block_(block),

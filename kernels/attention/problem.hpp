@@ -11,6 +11,10 @@ namespace anywarp::attention {
 /// Positions and windows stay within this, so that their sums fit 32 bits.
 inline constexpr int max_length = 1 << 30;
 
+AW_SHARED_CODE const void* address_of(const IndexVector& indices, int index) {
+  return static_cast<const char*>(indices.data) + i64{index} * (indices.wide ? 8 : 4);
+}
+
 /// As the caller gave them.
 struct Lengths {
   int first;  // Its first row of q.
@@ -29,8 +33,7 @@ struct Sequence {
 /// How a product of q and k becomes a score.
 struct Scoring {
   float scale, softcap, inverse_softcap, k_scale;
-  const float* slopes;  // Null when absent, as is the next.
-  const float* sinks;
+  FloatVector slopes, sinks;
   /// Whether a positive scale is all there is. Products then stand for their scores, and the softmax applies it.
   bool plain;
   float rate;  // What takes a difference of scores to a power of two.
@@ -43,9 +46,7 @@ struct Scoring {
 struct Problem {
   HeadVectors q, k, v, k_cache, v_cache, out;
   MatrixStack block_table, lse;
-  const int* q_start;
-  const int* seq_len;  // The encoder's `lens`.
-  const int* ctx_len;
+  IndexVector q_start, seq_len, ctx_len;  // The encoder's `lens` is seq_len.
   Scoring scoring;
   float v_scale;
   Divisor sequences;
@@ -57,14 +58,31 @@ struct Problem {
   int expected_tokens, expected_keys;  // The most that one sequence has. For speed alone: they may be too small.
   DType half;
   bool encoder;
+  bool has_wide_lengths;  // Whether any of the three is i64.
+  bool has_wide_table;
   bool has_new_keys;
   bool values_run_along_tokens;  // In the cache: see PagedCache.
 
   template <class Memory>
   AW_SHARED_CODE Lengths lengths(int index) const {
-    const int total = Memory::template load<int>(seq_len + index);
+    // One branch for all three, so that the loads of i32 are in flight together.
+    if (has_wide_lengths) return wide_lengths<Memory>(index);
+    const auto load = [&](const IndexVector& own) {
+      return Memory::template load<int>(static_cast<const int*>(own.data) + index);
+    };
+    const int total = load(seq_len);
     if (encoder) return {0, 0, total};
-    return {Memory::template load<int>(q_start + index), Memory::template load<int>(ctx_len + index), total};
+    return {load(q_start), load(ctx_len), total};
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE Lengths wide_lengths(int index) const {
+    const int total = seq_len.at<Memory>(index);
+    if (encoder) return {0, 0, total};
+    const int first = q_start.at<Memory>(index);
+    const int prefix = ctx_len.at<Memory>(index);
+    // Two lengths that saturate alike would claim no rows, and leave their old contents: see bad_lengths.hpp.
+    return prefix == INT32_MAX || prefix == INT32_MIN ? Lengths{first, 0, -1} : Lengths{first, prefix, total};
   }
 
   AW_SHARED_CODE bool in_range(Lengths own) const {
@@ -80,9 +98,6 @@ struct Problem {
     const int count = own.total - own.prefix;
     return {index, encoder ? index : 0, own.first, own.prefix, count, encoder ? +tokens : count};
   }
-
-  /// For an entry of the block table. Its keys are read from another page, and the rows that meet them become NaN.
-  AW_SHARED_CODE bool lacks_page(int page) const { return static_cast<u32>(page) >= static_cast<u32>(pages); }
 
   /// The most cached tokens that a sequence can have.
   AW_SHARED_CODE i64 capacity() const { return pages > 0 ? i64{table_width} * page_size : 0; }

@@ -36,8 +36,8 @@ AW_SHARED_CODE RowTarget finish_row(const Problem& p, const Unit& unit, int row,
   const int head = unit.query_head(p, row);
   float peak = p.scoring.plain ? seen.peak * p.scoring.scale : seen.peak;
   float kept = 1;
-  if (p.scoring.sinks != nullptr) {
-    const auto sink = Memory::template load<float>(p.scoring.sinks + head);
+  if (p.scoring.sinks.data != nullptr) {
+    const float sink = p.scoring.sinks.at<Memory>(head);
     const float lower = power_of_two(-magnitude(peak - sink) * log2_e);
     kept = sink > peak ? lower : 1;
     seen.sum = seen.sum * kept + (sink > peak ? 1 : lower);

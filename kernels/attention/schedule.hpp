@@ -79,11 +79,25 @@ AW_SHARED_CODE KeyRange visible_keys(const Problem& p, const KeyBlock& block, in
   return visible_keys(block, position, p.behind, p.ahead);
 }
 
-/// The table's entry for a live position, or the page of the new keys.
+AW_SHARED_CODE const char* table_entry(const Problem& p, const Unit& unit, int position) {
+  return p.block_table.at(0, unit.sequence.index, position / p.page_size);
+}
+
+/// The table's entry for a live position, or the page of the new keys. Of an i64 it is the low word: nothing here may
+/// use the load's result, since kernels ask a block ahead to hide its latency.
 template <class Memory>
 AW_SHARED_CODE int page_of(const Problem& p, const Unit& unit, const KeyBlock& block, int position) {
   if (!block.cached) return unit.sequence.page;
-  return Memory::template load<int>(p.block_table.at(0, unit.sequence.index, position / p.page_size));
+  return Memory::template load<int>(table_entry(p, unit, position));
+}
+
+/// Whether the entry for which `page_of` gave `page` is out of range. Its keys are read from another page, and the rows
+/// that meet them become NaN.
+template <class Memory>
+AW_SHARED_CODE bool lacks_page(const Problem& p, const Unit& unit, const KeyBlock& block, int position, int page) {
+  const bool past_end = block.cached && static_cast<u32>(page) >= static_cast<u32>(p.pages);
+  if (!p.has_wide_table || !block.cached) return past_end;
+  return past_end || Memory::template load<int>(table_entry(p, unit, position) + 4) != 0;
 }
 
 struct Slot {

@@ -46,8 +46,8 @@ class Softmax {
     for (int held = 0; held < rows; ++held) {
       const int row = first_row_ + products.row(held);
       const int position = unit.position(p, row);
-      if (p.scoring.slopes != nullptr) {
-        const auto slope = tile::GlobalMemory::load<float>(p.scoring.slopes + unit.query_head(p, row));
+      if (p.scoring.slopes.data != nullptr) {
+        const float slope = p.scoring.slopes.at<tile::GlobalMemory>(unit.query_head(p, row));
         const auto distance = static_cast<float>(block.first + lane_key - position);
         products.for_each_offset_in_row(held, [&](int col, float& sum) {
           sum += slope * (distance + static_cast<float>(tile::Atom::carried_key(col)));

@@ -41,7 +41,7 @@ class KeyTable {
 
   AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) {
     for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
-      lacks_page_ |= block.cached && p.lacks_page(pages_[pass]);
+      lacks_page_ |= lacks_page<tile::GlobalMemory>(p, unit, block, block.nearest_live(key), pages_[pass]);
       const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));

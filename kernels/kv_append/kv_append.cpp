@@ -21,16 +21,19 @@ void check(const KvAppend& op) {
       .has_shape(op.k.shape(), k, "one value for each key")
       .has_contiguous_rows();
   Argument(name, "slots", op.slots)
-      .has_type({DType::i32})
+      .has_type({DType::i32, DType::i64})
       .has_shape({op.k.shape(0)}, k, "one slot for each token")
       .has_contiguous_rows();
+  // The kernels saturate an i64 to 32 bits, which must leave it out of range.
+  if (const i64 room = i64{cache.pages()} * cache.page_size(); op.slots.dtype() == DType::i64 && room > INT32_MAX)
+    fail("{}: the cache has {} slots; with i64 slots it may have {} at most", name, room, INT32_MAX);
   if (op.k_scale == 0 || op.v_scale == 0) fail("{}: k_scale or v_scale is 0; values are divided by them", name);
 }
 
 void check_indices(const KvAppend& op) {
   const PagedCache cache(op);
   const std::vector<std::int64_t> slots = read_indices(op.slots);
-  std::unordered_map<int, std::size_t> writers;
+  std::unordered_map<std::int64_t, std::size_t> writers;
   for (std::size_t token = 0; token < slots.size(); ++token) {
     if (slots[token] < 0) continue;
     if (slots[token] / cache.page_size() >= cache.pages()) {

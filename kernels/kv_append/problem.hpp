@@ -10,7 +10,7 @@ namespace anywarp::kv_append {
 template <class T>
 struct Pieces {
   HeadVectors k, v, k_cache, v_cache;
-  const int* slots;
+  IndexVector slots;
   int tokens, heads, pieces, pages, page_size;
   float k_scale, v_scale;
   // A run of items are the same pieces of successive tokens, which the split layout puts side by side.
@@ -22,7 +22,7 @@ struct Pieces {
             HeadVectors::of_tokens(op.v),
             cache.keys(),
             cache.values(),
-            static_cast<const int*>(op.slots.data()),
+            IndexVector::of(op.slots),
             static_cast<int>(op.k.shape(0)),
             cache.heads(),
             static_cast<int>(op.k.shape(2) / 8),
@@ -44,7 +44,6 @@ struct Pieces {
     const auto head = static_cast<int>(place / span() % heads);
     const auto token = static_cast<int>(place / span() / heads * run() + (index & (run() - 1)));
     if (token >= tokens) return;
-    const int slot = Memory::template load<int>(slots + token);
     // An odd last piece is simply written twice.
     const int own[2] = {first, first + span() < pieces ? first + span() : first};
     Chunk keys[2];
@@ -54,6 +53,8 @@ struct Pieces {
       keys[i] = k.format.load<T, Memory>(k.at(0, token, head), own[i]);
       values[i] = v.format.load<T, Memory>(v.at(0, token, head), own[i]);
     }
+    // Last, since narrowing an i64 waits for it.
+    const int slot = slots.at<Memory>(token);
     const int page = slot / page_size;
     if (slot < 0 || page >= pages) return;
     AW_UNROLL

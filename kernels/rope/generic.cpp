@@ -8,8 +8,7 @@ template <>
 std::vector<Variant> generic_variants<Rope>() {
   Variant variant = generic::make_variant<Rope>("generic.pairs");
   variant.launch = [](const Rope& op, const LaunchContext& context) {
-    with_half_type(op.k.dtype(),
-                   [&](auto half) { generic::launch_each(context.stream, rope::Pairs<decltype(half)>::of(op)); });
+    rope::with_pairs(op, [&](const auto& pairs) { generic::launch_each(context.stream, pairs); });
   };
   return {variant};
 }

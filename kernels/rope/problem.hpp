@@ -7,16 +7,16 @@
 
 namespace anywarp::rope {
 
-/// An item is eight pairs of one head, of q or of k.
-template <class T>
+/// An item is eight pairs of one head, of q or of k. The tables hold `Table`: float or T.
+template <class T, class Table>
 struct Pairs {
   HeadVectors q, k;
   GlobalRows cos, sin;
-  const int* positions;
+  IndexVector positions;
   u32 tokens, q_heads, pairs;
   Divisor heads, groups, period;
   bool interleaved;
-  bool whole;  // Whether every item is two aligned chunks of a vector, and two of each table.
+  bool whole;  // Whether every item is two aligned chunks of a vector, and whole ones of each table.
 
   static Pairs of(const Rope& op) {
     const auto pairs = static_cast<u32>(op.cos.shape(1));
@@ -26,7 +26,7 @@ struct Pairs {
             HeadVectors::of_tokens(op.k),
             GlobalRows::of(op.cos),
             GlobalRows::of(op.sin),
-            static_cast<const int*>(op.positions.data()),
+            IndexVector::of(op.positions),
             static_cast<u32>(op.q.shape(0)),
             static_cast<u32>(op.q.shape(1)),
             pairs,
@@ -44,9 +44,9 @@ struct Pairs {
   AW_SHARED_CODE void name_inputs(i64 index, Function function) const {
     const Item own = item(index);
     if (own.first % 16 == 0) function(own.vector + 2 * own.first);
-    if (positions == nullptr && own.token < cos.live && own.head == 0) {
-      function(cos.row(own.token) + 4 * own.first);
-      function(sin.row(own.token) + 4 * own.first);
+    if (positions.data == nullptr && own.token < cos.live && own.head == 0) {
+      function(cos.row(own.token) + sizeof(Table) * own.first);
+      function(sin.row(own.token) + sizeof(Table) * own.first);
     }
   }
 
@@ -75,10 +75,10 @@ struct Pairs {
 
   template <class Memory>
   AW_SHARED_CODE void rotate(int token, T* vector, u32 first) const {
-    const int row = positions != nullptr ? Memory::template load<int>(positions + token) : token % period;
+    const int row = positions.data != nullptr ? positions.at<Memory>(token) : token % period;
     const bool in_table = row >= 0 && row < cos.live;
-    const float* cosines = reinterpret_cast<const float*>(cos.row(in_table ? row : 0)) + first;
-    const float* sines = reinterpret_cast<const float*>(sin.row(in_table ? row : 0)) + first;
+    const Table* cosines = reinterpret_cast<const Table*>(cos.row(in_table ? row : 0)) + first;
+    const Table* sines = reinterpret_cast<const Table*>(sin.row(in_table ? row : 0)) + first;
     T* left = vector + (interleaved ? 2 * first : first);
     if (whole && in_table) {
       rotate_chunks<Memory>(left, left + (interleaved ? 8 : pairs), cosines, sines);
@@ -88,8 +88,8 @@ struct Pairs {
       T* a = left + (interleaved ? 2 * i : i);
       T* b = a + (interleaved ? 1 : pairs);
       const FloatPair turned = turn(to_float(Memory::template load<T>(a)), to_float(Memory::template load<T>(b)),
-                                    in_table ? Memory::template load<float>(cosines + i) : not_a_number(),
-                                    Memory::template load<float>(sines + i));
+                                    in_table ? to_float(Memory::template load<Table>(cosines + i)) : not_a_number(),
+                                    to_float(Memory::template load<Table>(sines + i)));
       Memory::store(a, narrow<T>(turned.first));
       Memory::store(b, narrow<T>(turned.second));
     }
@@ -98,13 +98,20 @@ struct Pairs {
   static AW_SHARED_CODE FloatPair turn(float a, float b, float c, float s) { return {a * c - b * s, b * c + a * s}; }
 
   template <class Memory>
-  AW_SHARED_CODE void rotate_chunks(T* left, T* right, const float* cosines, const float* sines) const {
+  AW_SHARED_CODE void rotate_chunks(T* left, T* right, const Table* cosines, const Table* sines) const {
     Chunk halves[2] = {Memory::template load<Chunk>(left), Memory::template load<Chunk>(right)};
-    const Chunk c[2] = {Memory::template load<Chunk>(cosines), Memory::template load<Chunk>(cosines + 4)};
-    const Chunk s[2] = {Memory::template load<Chunk>(sines), Memory::template load<Chunk>(sines + 4)};
+    constexpr int per_chunk = sizeof(Chunk) / sizeof(Table);
+    Chunk c[8 / per_chunk];
+    Chunk s[8 / per_chunk];
+    AW_UNROLL
+    for (int i = 0; i < 8; i += per_chunk) {
+      c[i / per_chunk] = Memory::template load<Chunk>(cosines + i);
+      s[i / per_chunk] = Memory::template load<Chunk>(sines + i);
+    }
     const auto turn_pair = [&](int pair, int a, int b) {
       return turn(element<T>(halves[a / 8], a % 8), element<T>(halves[b / 8], b % 8),
-                  element<float>(c[pair / 4], pair % 4), element<float>(s[pair / 4], pair % 4));
+                  element<Table>(c[pair / per_chunk], pair % per_chunk),
+                  element<Table>(s[pair / per_chunk], pair % per_chunk));
     };
     if (interleaved) {
       AW_UNROLL
@@ -125,5 +132,14 @@ struct Pairs {
     Memory::store(right, halves[1]);
   }
 };
+
+/// Calls `function` with the Pairs of this call's types.
+template <class Function>
+void with_pairs(const Rope& op, Function function) {
+  with_half_type(op.k.dtype(), [&](auto half) {
+    using T = decltype(half);
+    op.cos.dtype() == DType::f32 ? function(Pairs<T, float>::of(op)) : function(Pairs<T, T>::of(op));
+  });
+}
 
 }  // namespace anywarp::rope

@@ -16,7 +16,7 @@ void check(const Rope& op) {
   k.has_type({op.q.dtype()}).has_rank(3, "[T, Hk, D]").has_contiguous_rows();
   k.has_shape({op.q.shape(0), op.k.shape(1), op.q.shape(2)}, q, "the same tokens and head size");
   const Argument cos(name, "cos", op.cos);
-  cos.has_type({DType::f32}).has_rank(2, "[P, R/2]").has_contiguous_rows();
+  cos.has_type({op.q.dtype(), DType::f32}).has_rank(2, "[P, R/2]").has_contiguous_rows();
   if (op.q.shape(1) + op.k.shape(1) > INT32_MAX)
     fail("{}: q and k have more than {} heads between them", name, INT32_MAX);
   if (2 * op.cos.shape(1) > op.q.shape(2)) {
@@ -25,12 +25,12 @@ void check(const Rope& op) {
   }
   if (op.cos.shape(0) == 0 && op.q.shape(0) > 0) fail("{}: cos has no rows; each token needs one", name);
   Argument(name, "sin", op.sin)
-      .has_type({DType::f32})
+      .has_type({op.cos.dtype()})
       .has_shape(op.cos.shape(), cos, "the same shape")
       .has_contiguous_rows();
   if (!op.positions.present()) return;
   Argument(name, "positions", op.positions)
-      .has_type({DType::i32})
+      .has_type({DType::i32, DType::i64})
       .has_shape({op.q.shape(0)}, q, "one for each token")
       .has_contiguous_rows();
 }

@@ -9,8 +9,7 @@ std::vector<Variant> tile_variants<Rope>() {
   Variant variant;
   variant.name = "tile.pairs";
   variant.launch = [](const Rope& op, const LaunchContext& context) {
-    with_half_type(op.k.dtype(),
-                   [&](auto half) { tile::launch_each(context.stream, rope::Pairs<decltype(half)>::of(op)); });
+    rope::with_pairs(op, [&](const auto& pairs) { tile::launch_each(context.stream, pairs); });
   };
   return {variant};
 }

@@ -64,6 +64,9 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(validate(with(op, &KvAppend::slots, indices({0, 8, 1}))),
                   "slots[1] is 8; the cache has 2 pages of 4");
     CHECK_REFUSED(validate(with(op, &KvAppend::slots, indices({3, 2, 3}))), "slots[2] is 3, as slots[0] is");
+    const Tensor huge(nullptr, bf16, {1 << 29, 4, 1, 8}, default_device());
+    CHECK_REFUSED(plan(KvAppend{op.k, op.v, make(DType::i64, {3}), huge, huge, op.layout}),
+                  "the cache has 2147483648 slots; with i64 slots it may have 2147483647 at most");
   }
 }
 

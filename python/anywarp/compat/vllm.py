@@ -33,7 +33,7 @@ def context_attention_fwd(
     alibi_slopes: Optional[Tensor] = None,
     sliding_window: Optional[int] = None,
 ) -> None:
-    """Writes `o`. As in vLLM, an fp8 cache may be bytes, and indices may be 64-bit; those are narrowed at each call."""
+    """Writes `o`. As in vLLM, an fp8 cache may be bytes, and indices may be 64-bit."""
     if kv_cache_dtype in ("fp8", "fp8_e4m3"):
         k_cache, v_cache = _as_fp8(k_cache), _as_fp8(v_cache)
     elif kv_cache_dtype != "auto":
@@ -42,17 +42,14 @@ def context_attention_fwd(
         )
     elif k_cache.element_size() != 1:
         k_scale = v_scale = 1.0  # vLLM applies them by the cache's type, to fp8 alone.
-    # b_start_loc may also hold the last sequence's end.
-    indices = (b_loc, b_start_loc[: len(b_seq_len)], b_seq_len, b_ctx_len)
-    table, starts, lengths, prefixes = (own.int() if own.dtype == torch.int64 else own for own in indices)
     paged_attention(
         q,
         k_cache,
         v_cache,
-        table,
-        starts,
-        lengths,
-        prefixes,
+        b_loc,
+        b_start_loc[: len(b_seq_len)],  # It may also hold the last sequence's end.
+        b_seq_len,
+        b_ctx_len,
         k=k,
         v=v,
         alibi_slopes=alibi_slopes,

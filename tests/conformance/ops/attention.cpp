@@ -204,6 +204,58 @@ std::vector<Case> index_checks() {
   };
 }
 
+/// i64 indices, and slopes and sinks in half.
+std::vector<Case> type_checks() {
+  constexpr double wrap = 0x1p32;
+  const std::set<std::string> all{"block_table", "q_start", "seq_len", "ctx_len"};
+  std::vector<Case> cases;
+  for (const std::string& name : all) {
+    cases.push_back(named("i64_" + name, {{70, 1}, {5, 20}, {9, 0}}, [=](Setup& s) {
+      s.wide = {name};
+      s.kv_heads = 1;
+      s.gap = 1;
+    }));
+  }
+  for (const DType half : {DType::f16, DType::bf16}) {
+    cases.push_back(
+        named(fmt::format("i64_indices_and_{}_parameters", to_string(half)), {{600, 2}, {30, 1}}, [=](Setup& s) {
+          s.wide = all;
+          s.half = half;
+          s.alibi = s.sinks = s.half_parameters = true;
+          s.layout = half == DType::f16 ? "split" : "nhd";
+          s.new_keys = half == DType::f16;
+          s.kv_heads = 1;
+          s.grain = 8;
+        }));
+  }
+  // Each low word is left as it was, so only the high one tells that it is bad.
+  cases.push_back(named("i64_pages_do_not_wrap", {{700, 1}, {30, 1}, {130, 40}, {40, 2}}, [=](Setup& s) {
+    s.wide = all;
+    s.kv_heads = 1;
+    s.spoil = [=](const std::string& tensor, const Array& indices) {
+      if (tensor != "block_table") return;
+      indices.set(29, indices.get(29) + wrap);
+      indices.set(2 * indices.shape()[1], indices.get(2 * indices.shape()[1]) - wrap);
+    };
+    s.bad_index = "block_table[0, 29] is 4294967";
+  }));
+  cases.push_back(named("i64_lengths_do_not_wrap", Sequences(9, {20, 2}), [=](Setup& s) {
+    s.wide = all;
+    s.kv_heads = 1;
+    s.spoil = [=](const std::string& tensor, const Array& indices) {
+      const auto add = [&](i64 b, double amount) { indices.set(b, indices.get(b) + amount); };
+      if (tensor == "seq_len") add(0, wrap);
+      if (tensor == "ctx_len") add(2, -wrap);
+      if (tensor == "q_start") add(4, wrap);
+      if (tensor != "seq_len" && tensor != "ctx_len") return;
+      add(6, wrap);
+      add(8, -wrap);
+    };
+    s.bad_index = "seq_len[0] is 4294967318";
+  }));
+  return cases;
+}
+
 std::vector<Case> shape_checks() {
   std::vector<Case> cases;
   for (const std::string layout : {"split", "nhd", "hnd"}) {
@@ -394,7 +446,7 @@ std::vector<Case> full_checks() {
 Family paged_attention_family() {
   Family family;
   std::vector<Case>& cases = family.cases;
-  for (const auto& more : {fault_checks(), index_checks(), shape_checks(), full_checks()})
+  for (const auto& more : {fault_checks(), index_checks(), type_checks(), shape_checks(), full_checks()})
     cases.insert(cases.end(), more.begin(), more.end());
   for (int seed = 0; seed < 12; ++seed) cases.push_back(random_case(seed));
   for (const std::string layout : {"nhd", "split"}) {

@@ -17,6 +17,7 @@ struct Setup {
   bool counting = false;  // Equal scores, and v[j] = j.
   i64 nan_at = -1;
   double climb = 0;  // Of the keys' first element, every 50 tokens. The queries' runs from -1 to 3.
+  DType index = DType::i32;
 
   i64 batch() const { return static_cast<i64>(lens.size()); }
   bool is_bad(i64 b) const { return lens[b] < 0 || lens[b] > length; }
@@ -65,10 +66,10 @@ struct Setup {
       return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
     };
     Problem made;
-    made.operands = {Operand::input("qkv", qkv, place(qkv.shape())),
-                     Operand::input("lens", Array::generate(DType::i32, {batch()},
-                                                            [&](i64 b) { return static_cast<double>(lens[b]); })),
-                     Operand::output("out", half, {batch(), length, width}, place({batch(), length, width}))};
+    made.operands = {
+        Operand::input("qkv", qkv, place(qkv.shape())),
+        Operand::input("lens", Array::generate(index, {batch()}, [&](i64 b) { return static_cast<double>(lens[b]); })),
+        Operand::output("out", half, {batch(), length, width}, place({batch(), length, width}))};
     for (i64 b = batch() - 1; b >= 0; --b) {
       if (is_bad(b)) made.bad_index = fmt::format("lens[{}] is {}", b, lens[b]);
     }
@@ -130,6 +131,11 @@ Family encoder_attention_family() {
     setup.climb = climb;
     return named(name, setup);
   };
+  const auto wide = [](const char* name, std::vector<i64> lens) {
+    Setup setup{std::move(lens), 70, 1};
+    setup.index = DType::i64;
+    return named(name, setup);
+  };
   Family family;
   family.cases = {
       named("first_call_in_graph", small, then({{3, 20}, 20}, true)),
@@ -143,6 +149,8 @@ Family encoder_attention_family() {
       named("windows_skip_blocks", {{397, 129}, 400, 1, 64, 70}),
       named("window_of_one", {{64, 193}, 193, 1, 64, 1, DType::f16}),
       named("lengths_out_of_range", {{-3, 2147483647, 70, 131}, 130, 1}),
+      wide("i64_lengths", {70, 0, 33}),
+      wide("i64_lengths_do_not_wrap", {(i64{1} << 32) + 9, 20, 9 - (i64{1} << 32)}),
       named("no_tokens", {{0}, 0}),
       named("threads_and_streams", small, {8, 1}),
       named("70000_sequences", {std::vector<i64>(70000, 2), 3, 1, 8}, {}, Suite::full),

@@ -56,8 +56,9 @@ struct PagedData {
 };
 
 PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
-  const auto indices = [&](auto value) {
-    return Array::generate(DType::i32, {batch()}, [&](i64 b) { return static_cast<double>(value(s.sequences[b], b)); });
+  const auto indices = [&](const char* name, auto value) {
+    return Array::generate(s.index_type(name), {batch()},
+                           [&](i64 b) { return static_cast<double>(value(s.sequences[b], b)); });
   };
   // Later sequences take earlier rows.
   starts.resize(batch());
@@ -68,9 +69,9 @@ PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
     s.table_width = std::max(s.table_width, (cached(b) + s.page - 1) / s.page);
   }
   s.rows = std::max(s.rows, rows);
-  q_start = indices([&](auto /*own*/, i64 b) { return starts[b]; });
-  seq_len = indices([](auto own, i64 /*b*/) { return own.prefix + own.tokens; });
-  ctx_len = indices([](auto own, i64 /*b*/) { return own.prefix; });
+  q_start = indices("q_start", [&](auto /*own*/, i64 b) { return starts[b]; });
+  seq_len = indices("seq_len", [](auto own, i64 /*b*/) { return own.prefix + own.tokens; });
+  ctx_len = indices("ctx_len", [](auto own, i64 /*b*/) { return own.prefix; });
   deal_pages();
 
   q = all_nan(s.half, {s.rows, s.heads, s.head_size});
@@ -90,9 +91,10 @@ PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
       }
     });
   }
+  const DType parameter = s.half_parameters ? s.half : DType::f32;
   if (s.alibi)
-    slopes = Array::generate(DType::f32, {s.heads}, [](i64 h) { return std::exp2(-1 - static_cast<double>(h % 8)); });
-  if (s.sinks) sinks = normal_array(DType::f32, {s.heads}, s.seed + 50, 3);
+    slopes = Array::generate(parameter, {s.heads}, [](i64 h) { return std::exp2(-1 - static_cast<double>(h % 8)); });
+  if (s.sinks) sinks = normal_array(parameter, {s.heads}, s.seed + 50, 3);
   if (!s.spoil) return;
   s.spoil("block_table", table);
   s.spoil("q_start", q_start);
@@ -101,7 +103,8 @@ PagedData::PagedData(PagedSetup setup) : s(std::move(setup)) {
 }
 
 void PagedData::deal_pages() {
-  table = Array::generate(DType::i32, {batch(), s.table_width}, [](i64 i) { return i % 2 == 0 ? 2000000000 : -77; });
+  table = Array::generate(s.index_type("block_table"), {batch(), s.table_width},
+                          [](i64 i) { return i % 2 == 0 ? 2000000000 : -77; });
   std::vector<i64> entries;
   for (i64 b = 0; b < batch(); ++b) {
     const i64 first = first_seen(s.sequences[b].prefix);

@@ -3,6 +3,7 @@
 // paged_attention's data. Pages are always shuffled, and whatever is dead holds NaN or a wild id.
 
 #include <optional>
+#include <set>
 
 #include "tests/conformance/case.hpp"
 
@@ -26,6 +27,8 @@ struct PagedSetup {
   bool new_keys = true;  // Whether they come in k and v.
   bool fp8 = false, alibi = false, sinks = false, lse = true;
   DType fp8_type = DType::fp8;
+  std::set<std::string> wide;           // The names of the indices that are i64.
+  bool half_parameters = false;         // For the slopes and the sinks.
   bool gives_bounds = false;            // max_q_len and max_seq_len.
   std::optional<Lengths> false_bounds;  // What those are made from, in place of the true lengths.
   bool one_sign = false;                // Whether no element of v is negative.
@@ -44,6 +47,7 @@ struct PagedSetup {
   std::function<void(const std::string& name, const Array& indices)> spoil;
   std::string bad_index;  // How the first of those is named.
 
+  DType index_type(const std::string& name) const { return wide.count(name) > 0 ? DType::i64 : DType::i32; }
   Problem problem() const;
   Work work() const;
 };

@@ -16,6 +16,7 @@ struct Setup {
   std::vector<i64> slots;
   i64 grain = 0;  // Above 0: random strides, in multiples of this.
   double deviation = 1;
+  DType index = DType::i32;
 
   Problem problem() const {
     const auto tokens = static_cast<i64>(slots.size());
@@ -33,7 +34,7 @@ struct Setup {
       made.attributes.emplace_back(values ? "v_scale" : "k_scale", fmt::format("{}", scales[values ? 1 : 0]));
     }
     made.operands.push_back(Operand::input(
-        "slots", Array::generate(DType::i32, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
+        "slots", Array::generate(index, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
     const auto bad =
         std::find_if(slots.begin(), slots.end(), [&](i64 slot) { return slot >= cache.pages * cache.page; });
     if (bad != slots.end()) made.bad_index = fmt::format("slots[{}] is {}", bad - slots.begin(), *bad);
@@ -105,6 +106,10 @@ Family kv_append_family() {
   const CacheShape small{"split", DType::bf16, 3, 16, 2, 64};
   const CacheShape fnuz{"split", DType::fp8_fnuz, 2, 4, 2, 128};
   const auto at = [=](std::vector<i64> slots) { return Setup{small, DType::bf16, std::move(slots)}; };
+  const auto wide = [=](std::vector<i64> slots) {
+    return Setup{small, DType::bf16, std::move(slots), 0, 1, DType::i64};
+  };
+  constexpr i64 wrap = i64{1} << 32;
   Family family;
   family.cases = {
       named("first_call_in_graph", at({0, 17}),
@@ -113,6 +118,8 @@ Family kv_append_family() {
                return at({47, -1}).problem();
              }}),
       named("slots_out_of_range", at({-1, 48, 5, 2147483647, -2147483648})),
+      named("i64_slots", wide({47, -1, 0, 5 - wrap, 17})),
+      named("i64_slots_do_not_wrap", wide({3, wrap + 5, 20})),
       named("fnuz_cache.saturating", {fnuz, DType::f16, {1, 6, 3}, 0, 100}),
       named("fnuz_cache.subnormal", {fnuz, DType::bf16, {1, 6, 3}, 0, 0.003}),
       named("no_tokens", at({})),

@@ -16,6 +16,8 @@ struct Setup {
   DType half = DType::bf16;
   i64 grain = 0;  // Above 0: random strides, in multiples of this. Otherwise those of a packed qkv.
   i64 nan_at = -1;
+  DType index = DType::i32;
+  bool half_tables = false;
 
   bool in_table(i64 row) const { return row >= 0 && row < table_rows; }
 
@@ -47,8 +49,9 @@ struct Setup {
     const Array k = normal_array(half, {tokens, k_heads, size}, 2, 1);
     if (nan_at >= 0) q.set(nan_at, NAN);
     const Array angles = normal_array(DType::f32, {table_rows, rotated / 2}, 3, 3);
-    const Array cos = Array::generate(DType::f32, angles.shape(), [&](i64 i) { return std::cos(angles.get(i)); });
-    const Array sin = Array::generate(DType::f32, angles.shape(), [&](i64 i) { return std::sin(angles.get(i)); });
+    const DType table = half_tables ? half : DType::f32;
+    const Array cos = Array::generate(table, angles.shape(), [&](i64 i) { return std::cos(angles.get(i)); });
+    const Array sin = Array::generate(table, angles.shape(), [&](i64 i) { return std::sin(angles.get(i)); });
     Dice dice(size);
     const auto input = [&](const char* name, const Array& values) {
       const Placement packed{0, {(q_heads + 2 * k_heads) * size, size, 1}};
@@ -60,9 +63,8 @@ struct Setup {
     Problem made;
     made.operands = {input("q", q), input("k", k), input("cos", cos), input("sin", sin)};
     if (!positions.empty()) {
-      made.operands.push_back(Operand::input("positions", Array::generate(DType::i32, {tokens}, [&](i64 t) {
-                                               return static_cast<double>(positions[t]);
-                                             })));
+      made.operands.push_back(Operand::input(
+          "positions", Array::generate(index, {tokens}, [&](i64 t) { return static_cast<double>(positions[t]); })));
     }
     const auto bad = std::find_if(positions.begin(), positions.end(), [&](i64 row) { return !in_table(row); });
     if (bad != positions.end()) made.bad_index = fmt::format("positions[{}] is {}", bad - positions.begin(), *bad);
@@ -87,7 +89,7 @@ Case benchmark(i64 tokens, Suite suite) {
   return timed;
 }
 
-Case random_case(int seed) {
+Case random_case(int seed, bool other_types) {
   Dice dice(seed);
   const i64 grain = dice.pick<i64>({1, 8});
   const i64 rotated = 2 * grain * dice.between(1, grain == 1 ? 40 : 6);
@@ -98,7 +100,9 @@ Case random_case(int seed) {
     setup.positions.push_back(dice.between(0, setup.table_rows - 1));
   setup.half = dice.pick({DType::f16, DType::bf16});
   setup.grain = grain;
-  return named(fmt::format("random.{}", seed), setup);
+  setup.half_tables = other_types;
+  if (other_types) setup.index = DType::i64;
+  return named(fmt::format("random.{}{}", other_types ? "i64_and_half_tables." : "", seed), setup);
 }
 
 }  // namespace
@@ -107,6 +111,9 @@ Family rope_family() {
   const auto at = [](std::vector<i64> positions) { return Setup{3, 2, 1, 32, 32, 9, false, std::move(positions)}; };
   Setup with_nan = at({1, 2, 3});
   with_nan.nan_at = 70;
+  // The low words of both are rows of the table.
+  Setup wide = at({8, (i64{1} << 32) + 1, 2 - (i64{1} << 32)});
+  wide.index = DType::i64;
   Family family;
   family.cases = {
       named("first_call_in_graph", at({1, 2, 3}),
@@ -116,6 +123,7 @@ Family rope_family() {
              }}),
       named("nan_stays_in_its_pair", at({1, 2, 3}), {0, 0, false, [=] { return with_nan.problem(); }}),
       named("positions_out_of_range", at({-1, 9, 2147483647})),
+      named("i64_positions_do_not_wrap", wide),
       named("one_position_past_the_table", {3, 2, 1, 14, 10, 9, true, {8, 9, 0}}),
       named("threads_and_streams", at({}), {8, 1}),
       named("no_tokens", {0, 2, 1, 32, 32, 9}),
@@ -124,7 +132,7 @@ Family rope_family() {
       benchmark(256, Suite::quick),
       benchmark(1024, Suite::full),
   };
-  for (int seed = 0; seed < 12; ++seed) family.cases.push_back(random_case(seed));
+  for (int seed = 0; seed < 24; ++seed) family.cases.push_back(random_case(seed, /*other_types=*/seed >= 12));
   family.shape_keys = {"t"};
   family.benchmark = [](const auto& size) { return benchmark(size.at("t"), Suite::full); };
   return family;

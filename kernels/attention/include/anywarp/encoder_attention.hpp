@@ -11,7 +11,7 @@ namespace anywarp {
 /// A plan takes any B up to the planned one.
 struct EncoderAttention {
   Tensor qkv;   ///< [B, L, 3, H, D], f16 or bf16. L is at most 2^30, and D a multiple of 8 up to 256.
-  Tensor lens;  ///< [B], i32.
+  Tensor lens;  ///< [B], i32 or i64.
   Tensor out;   ///< [B, L, H · D], in qkv's type.
 
   std::optional<float> scale;  ///< 1 / sqrt(D) when absent.

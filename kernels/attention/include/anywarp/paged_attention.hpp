@@ -22,12 +22,12 @@ struct PagedAttention {
   Tensor v;             ///< With k.
   Tensor k_cache;       ///< As `layout` says, in q's type, fp8 or fp8_fnuz.
   Tensor v_cache;       ///< In k_cache's type.
-  Tensor block_table;   ///< [B, max pages], i32. Sequences may share pages.
-  Tensor q_start;       ///< [B], i32: each sequence's first row of q.
-  Tensor seq_len;       ///< [B], i32: its prefix and new tokens.
-  Tensor ctx_len;       ///< [B], i32: its prefix.
-  Tensor alibi_slopes;  ///< Optional. [Hq], f32.
-  Tensor sinks;         ///< Optional. [Hq], f32.
+  Tensor block_table;   ///< [B, max pages], i32 or i64. Sequences may share pages.
+  Tensor q_start;       ///< [B], i32 or i64: each sequence's first row of q.
+  Tensor seq_len;       ///< [B], i32 or i64: its prefix and new tokens.
+  Tensor ctx_len;       ///< [B], i32 or i64: its prefix.
+  Tensor alibi_slopes;  ///< Optional. [Hq], f32 or q's type.
+  Tensor sinks;         ///< Optional. [Hq], f32 or q's type.
   Tensor out;           ///< As q.
   Tensor lse;           ///< Optional output. [T, Hq], f32: the natural log of the softmax's denominator.
 

@@ -12,7 +12,7 @@ namespace anywarp {
 struct KvAppend {
   Tensor k;        ///< [T, Hkv, D], f16 or bf16. D is a multiple of 8 up to 256.
   Tensor v;        ///< As k.
-  Tensor slots;    ///< [T], i32: page · page size + offset.
+  Tensor slots;    ///< [T], i32 or i64: page · page size + offset.
   Tensor k_cache;  ///< Updated. As `layout` says, in k's type, fp8 or fp8_fnuz.
   Tensor v_cache;  ///< Updated. In k_cache's type.
 

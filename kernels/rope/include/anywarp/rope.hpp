@@ -13,9 +13,9 @@ enum class RopeStyle : int { half, interleaved };
 struct Rope {
   Tensor q;          ///< Updated. [T, Hq, D], f16 or bf16.
   Tensor k;          ///< Updated. [T, Hk, D], in q's type.
-  Tensor cos;        ///< [P, R/2], f32, with R <= D.
+  Tensor cos;        ///< [P, R/2], f32 or q's type, with R <= D.
   Tensor sin;        ///< As cos.
-  Tensor positions;  ///< Optional. [T], i32: each token's row of the table. Without it, token t uses row t mod P.
+  Tensor positions;  ///< Optional. [T], i32 or i64: each token's row of cos. Without it, token t uses row t mod P.
 
   RopeStyle style = RopeStyle::half;
 
