@@ -46,6 +46,8 @@ def new_output(shape: Shape) -> Tensor:
 
 def cublaslt(shape: Shape) -> Iterator[Setting]:
     """It has no grouped form with block scales, so it is called for each group."""
+    if shape["m"] % 4:
+        raise ValueError("M must be a multiple of 4")
     inputs = operands(shape)
 
     def run(*tensors: Tensor) -> Tensor:

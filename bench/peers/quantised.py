@@ -105,7 +105,7 @@ def cublas_bf16(shape: Shape) -> Iterator[Setting]:
 
 def peers(shape: Shape) -> Iterator[Peer]:
     if not shape.get("float"):
-        yield Peer("marlin", partial(marlin, shape))  # The driver compiles its PTX.
+        yield Peer("marlin", partial(marlin, shape), compiles=False)
         if group_size(shape) != 32:  # Its groups are whole tiles of K.
             yield Peer("machete", partial(machete, shape), compiles=False)
         yield Peer("humming", partial(humming, shape))

@@ -1,5 +1,6 @@
 """The method of bench/timer.cpp, for PyTorch."""
 
+import gc
 import itertools
 import time
 from collections import deque
@@ -54,8 +55,12 @@ class Batch:
 
     def capture(self, rounds: int) -> None:
         self.graph, self.launches = torch.cuda.CUDAGraph(), rounds * len(self.copies)
-        with torch.cuda.graph(self.graph):
-            launch(self.setting, self.copies, rounds, self.live_outputs)
+        gc.disable()  # Freeing an older graph now would spoil the capture.
+        try:
+            with torch.cuda.graph(self.graph):
+                launch(self.setting, self.copies, rounds, self.live_outputs)
+        finally:
+            gc.enable()
         self.replay_us()
 
     def replay_us(self) -> float:
