@@ -118,7 +118,7 @@ Family quant_gemm_topk_family() {
       {"grouped.random.1", 2},
       {"grouped.random.2", 1},
       {"every_code.mxfp4.bf16", 3},
-      {"far_scales.m2.f16.int4g32", 24},
+      {"far_scales.m2.f16.int4g32", 9},
       {"perm.past_32_bits", 3},
       {"perm.several_passes", 2},
       {"int4.m11.n37.k512.g64", 2},
@@ -140,8 +140,9 @@ Family quant_gemm_topk_family() {
     family.cases.push_back(best_of(*product, wanted.second));
   }
   Dice dice(1);
+  // Each place costs the emulator another pass over K for each token.
   for (const Case& mixed : mixed_quant_gemm_cases(true))
-    family.cases.push_back(best_of(mixed, dice.pick<i64>({1, 3, 8, 31, 32})));
+    family.cases.push_back(best_of(mixed, mixed.suite == Suite::quick ? 1 : dice.pick<i64>({1, 3, 8, 31, 32})));
   family.shape_keys = {"m", "n", "k", "top_k"};
   family.optional_shape_keys = {"bits"};  // The other formats' references are sampled, and cannot be put in order.
   family.benchmark = [product = products.benchmark](const auto& size) {
