@@ -9,7 +9,16 @@ namespace {
 
 nb::handle kept(nb::handle owner, const char* name) { return nb::getattr(owner, name).release(); }
 
-bool is_true(const nb::object& answer) { return answer.is(Py_True); }
+/// Of a new reference. Every call asks a dozen questions, so these use Python's own functions, which cost less than
+/// nanobind's.
+bool is_true(PyObject* answer) {
+  if (answer == nullptr) throw nb::python_error();
+  const bool truth = answer == Py_True || (answer != Py_False && PyObject_IsTrue(answer) == 1);
+  Py_DECREF(answer);
+  return truth;
+}
+bool holds(nb::handle query) { return is_true(PyObject_CallNoArgs(query.ptr())); }
+bool holds(nb::handle query, nb::handle of) { return is_true(PyObject_CallOneArg(query.ptr(), of.ptr())); }
 
 /// Looked up once, since every call asks. Never released, so that nothing is left to do once the interpreter has gone.
 struct Queries {
@@ -63,22 +72,23 @@ Route route_of(const nb::tuple& arrays) {
   if (count == 0) return Route::direct;
 
   const Queries& torch = Queries::loaded();
-  if (nb::cast<int>(torch.dispatch_modes()) > 0 || is_true(torch.is_tracing())) return Route::dispatched;
+  if (holds(torch.dispatch_modes) || holds(torch.is_tracing)) return Route::dispatched;
   for (std::size_t i = 0; i < count; ++i) {
     if (!Views::is_plain(tensors[i]) && !nb::getattr(tensors[i].type(), torch.torch_dispatch).is(torch.no_dispatch))
       return Route::dispatched;
   }
   std::optional<WithoutFunctionModes> quietly;
-  if (is_true(torch.has_function_mode())) {
+  if (holds(torch.has_function_mode)) {
     // Tracers that work above autograd, as torch.export's does, are on another stack, and come with a function mode.
-    if (is_true(torch.includes_key(torch.pre_dispatch))) return Route::dispatched;
+    if (holds(torch.includes_key, torch.pre_dispatch)) return Route::dispatched;
     quietly.emplace(torch);
   }
-  if (is_true(torch.is_transforming()) || nb::cast<int>(torch.forward_ad.attr(torch.dual_level)) >= 0)
+  if (holds(torch.is_transforming) || nb::cast<int>(torch.forward_ad.attr(torch.dual_level)) >= 0)
     return Route::checked;
-  const bool records_gradients = is_true(torch.is_grad_enabled());
+  const bool records_gradients = holds(torch.is_grad_enabled);
   for (std::size_t i = 0; i < count; ++i) {
-    if (is_true(torch.is_neg(tensors[i])) || (records_gradients && is_true(tensors[i].attr(torch.requires_grad))))
+    if (holds(torch.is_neg, tensors[i]) ||
+        (records_gradients && is_true(PyObject_GetAttr(tensors[i].ptr(), torch.requires_grad.ptr()))))
       return Route::checked;
   }
   return Route::direct;

@@ -74,7 +74,7 @@ class Operation:
         # Methods are called through the type, since at a graph break PyTorch 2.12 drops a nanobind method's object.
         binding = self.binding or self._bind()
         if not _validating.get():
-            done = type(binding).run_if_direct(binding, tensors, attributes, variant)
+            done = self._run_if_direct(binding, tensors, attributes, variant)
             if done is not None:
                 return done
         completed = self._complete(tensors, attributes)
@@ -106,8 +106,10 @@ class Operation:
         ]
 
     def _bind(self) -> "Binding":
-        self.binding = _library.bind(self.name, self.names, self.attribute_names, self.skips_rows, self.flattened_rank)
-        return self.binding
+        binding = _library.bind(self.name, self.names, self.attribute_names, self.skips_rows, self.flattened_rank)
+        self._run_if_direct = type(binding).run_if_direct  # Looking it up in each call would add 2%.
+        self.binding = binding
+        return binding
 
     def _complete(self, tensors: tuple[Array, ...], attributes: tuple[Any, ...]) -> tuple[Array, ...]:
         first = self.first_output
