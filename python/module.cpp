@@ -89,8 +89,8 @@ nb::list default_outputs(std::string_view name,
     const Tensor& own = call.tensor(parameter);
     const ForeignType* type = std::find_if(std::begin(foreign_types), std::end(foreign_types),
                                            [&](const ForeignType& known) { return known.dtype == own.dtype(); });
-    outputs.append(own.present() ? nb::make_tuple(std::vector(own.shape().begin(), own.shape().end()), type->name)
-                                 : nb::none());
+    const std::vector<std::int64_t> shape(own.shape().begin(), own.shape().end());
+    outputs.append(own.present() ? nb::object(nb::make_tuple(shape, type->name)) : nb::object(nb::none()));
   }
   return outputs;
 }

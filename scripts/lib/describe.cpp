@@ -29,7 +29,7 @@ const char* written_with(const Operation& operation, const TensorParameter& tens
 }
 
 json default_of(const Attribute& attribute, const Call& blank) {
-  const std::string text = attribute.text(blank.op());
+  std::string text = attribute.text(blank.op());
   if (attribute.type == Attribute::Type::choice) return text;
   if (!attribute.value(blank.op())) return nullptr;
   return attribute.type == Attribute::Type::real ? json(std::stod(text)) : json::parse(text);

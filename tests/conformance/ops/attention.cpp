@@ -209,6 +209,7 @@ std::vector<Case> type_checks() {
   constexpr double wrap = 0x1p32;
   const std::set<std::string> all{"block_table", "q_start", "seq_len", "ctx_len"};
   std::vector<Case> cases;
+  cases.reserve(all.size());
   for (const std::string& name : all) {
     cases.push_back(named("i64_" + name, {{70, 1}, {5, 20}, {9, 0}}, [=](Setup& s) {
       s.wide = {name};
