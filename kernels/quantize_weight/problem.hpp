@@ -1,7 +1,6 @@
 #pragma once
 
-// quantize_weight as a lane sees it. A row is read twice, the second time from the cache; the tiers differ only in
-// how the lanes of a row agree on its largest magnitude.
+// quantize_weight in pieces of 16 values of a row, which is what a lane handles at a time in every tier.
 
 #include <anywarp/quantize_weight.hpp>
 
@@ -10,68 +9,114 @@
 
 namespace anywarp::quantize_weight {
 
-template <class T, class Memory>
-struct Problem {
-  static constexpr int per_chunk = 16 / sizeof(T);
+inline constexpr int piece_size = 16;
+inline constexpr u32 sign_bit = 0x80000000U, infinity_bits = 0x7f800000U;
 
-  GlobalRows w;
-  char* q;
-  i64 q_stride;
-  float* scale;
-  i64 scale_stride;
-  int k;
-  bool q_aligned;
+inline bool has_groups(const QuantizeWeight& op) { return op.format != QuantFormat::integer || op.bits == 4; }
+inline int group_size_of(const QuantizeWeight& op) {
+  return op.format == QuantFormat::mxfp4 ? 32 : op.format == QuantFormat::nvfp4 ? 16 : op.group_size;
+}
+
+/// How far values reach on either side of 0. As the bits of floats, which order as magnitudes do and put NaN above all.
+struct Range {
+  u32 above = 0, below = 0;
+
+  AW_SHARED_CODE Range with(Range other) const { return {greater(above, other.above), greater(below, other.below)}; }
+  AW_SHARED_CODE u32 amax() const { return greater(above, below); }
+};
+
+template <class T>
+struct Piece {
+  static constexpr int per_chunk = 16 / sizeof(T), chunks = piece_size / per_chunk;
+
+  Chunk chunk[chunks];
+
+  AW_SHARED_CODE float operator[](int i) const { return element<T>(chunk[i / per_chunk], i % per_chunk); }
+
+  /// A word whose leading bits are those of value i.
+  AW_SHARED_CODE u32 leading_bits(int i) const {
+    const u32 word = chunk[i / per_chunk].word[i % per_chunk * sizeof(T) / 4];
+    return sizeof(T) == 2 && i % 2 == 0 ? word << 16 : word;
+  }
+
+  /// With no conversions: the largest word as a signed integer is the highest value, and as an unsigned one the lowest.
+  AW_SHARED_CODE Range range() const {
+    int highest = 0;
+    u32 lowest = sign_bit;
+    AW_UNROLL_EVERYWHERE
+    for (int i = 0; i < piece_size; ++i) {
+      highest = greater(highest, static_cast<int>(leading_bits(i)));
+      lowest = greater(lowest, leading_bits(i));
+    }
+    const auto as_f32 = [](u32 word) { return bit_cast<u32>(element<T>(Chunk{{word}}, sizeof(T) == 2 ? 1 : 0)); };
+    return {as_f32(highest), as_f32(lowest - sign_bit)};
+  }
+};
+
+/// A piece of q.
+template <int bits>
+struct __attribute__((aligned(2 * bits), may_alias)) Codes {
+  u32 word[bits / 2];
+};
+
+struct Problem {
+  MatrixStack w, q, scale, zero, channel_scale;
+  int rows, k;
+  int group_shift;  // From a piece to its group.
+  bool whole;       // Whether every piece of w and q is whole and aligned.
 
   static Problem of(const QuantizeWeight& op) {
-    return {GlobalRows::of(op.w), static_cast<char*>(op.q.data()),
-            op.q.stride(0),       static_cast<float*>(op.scale.data()),
-            op.scale.stride(0),   static_cast<int>(op.w.shape(1)),
-            rows_aligned(op.q, 4)};
+    const auto matrix = [](const Tensor& own) {
+      if (!own.present()) return MatrixStack{};
+      if (own.rank() == 2) return MatrixStack::of(own);
+      return MatrixStack{static_cast<char*>(own.data()), 0, own.stride(0) * size_of(own.dtype()), 0};
+    };
+    int group_shift = 0;
+    while (piece_size << group_shift < group_size_of(op)) ++group_shift;
+    return {matrix(op.w),
+            matrix(op.q),
+            matrix(op.scale),
+            matrix(op.zero),
+            matrix(op.channel_scale),
+            static_cast<int>(op.w.shape(0)),
+            static_cast<int>(op.w.shape(1)),
+            group_shift,
+            op.w.shape(1) % piece_size == 0 && rows_aligned(op.w, 16) && rows_aligned(op.q, has_groups(op) ? 8 : 16)};
   }
 
-  /// As the bits of a float, which order as the magnitudes do and put NaN above all.
-  AW_SHARED_CODE u32 largest_magnitude(int row, int lane, int lanes) const {
-    u32 largest = 0;
-    for (int first = lane * per_chunk; first < k; first += lanes * per_chunk) {
-      const Chunk chunk = load(row, first);
-      AW_UNROLL
-      for (int i = 0; i < per_chunk; ++i) largest = greater(largest, bit_cast<u32>(element<T>(chunk, i)) & 0x7fffffffU);
-    }
-    return largest;
-  }
+  /// Of a row.
+  AW_SHARED_CODE int pieces() const { return ceil_div(k, +piece_size); }
 
-  AW_SHARED_CODE void quantize(int row, int lane, int lanes, u32 largest_of_row) const {
-    const float step = greater(bit_cast<float>(largest_of_row) / 127, 1e-12F);  // Keeps a NaN.
-    if (lane == 0) Memory::store(scale + row * scale_stride, step);
-    for (int first = lane * per_chunk; first < k; first += lanes * per_chunk) {
-      const Chunk chunk = load(row, first);
+  /// Every `step`th piece of a row from `first` on. Past the row's end they are zeros, which change no range.
+  template <class Memory, class T, int count>
+  AW_SHARED_CODE void load(Piece<T> (&loaded)[count], int row, int first, int step = 0) const {
+    const auto load_by = [&](auto load_chunk) {
       AW_UNROLL
-      for (int at = 0; at < per_chunk; at += 4) {
-        u32 bytes = 0;
+      for (int i = 0; i < count; ++i) {
+        const int piece = first + i * step;
         AW_UNROLL
-        for (int i = 0; i < 4; ++i) bytes |= round_to_byte(element<T>(chunk, at + i) / step) << (8 * i);
-        store(row, first + at, bytes);
+        for (int c = 0; c < Piece<T>::chunks; ++c)
+          loaded[i].chunk[c] = load_chunk(piece, piece * i64{sizeof(Piece<T>)} + 16 * c);
       }
+    };
+    const char* from = w.at(0, row);
+    if (whole) {
+      load_by([&](int piece, i64 at) { return piece < pieces() ? Memory::template load<Chunk>(from + at) : Chunk{}; });
+    } else {
+      load_by([&](int /*piece*/, i64 at) { return load_ragged<sizeof(T), Memory>(from, at, k * i64{sizeof(T)}); });
     }
   }
 
- private:
-  AW_SHARED_CODE Chunk load(int row, int first) const {
-    return load_ragged<sizeof(T), Memory>(w.row(row), i64{first} * i64{sizeof(T)}, i64{k} * i64{sizeof(T)});
-  }
-
-  /// Adding 1.5 · 2^23 rounds to even and leaves the integer in the low bits.
-  static AW_SHARED_CODE u32 round_to_byte(float value) {
-    const bool is_nan = (bit_cast<u32>(value) & 0x7fffffffU) > 0x7f800000U;
-    return is_nan ? 0U : bit_cast<u32>(lesser(greater(value, -127.0F), 127.0F) + 0x1.8p23F) & 0xffU;
-  }
-
-  AW_SHARED_CODE void store(int row, int first, u32 bytes) const {
-    char* address = q + row * q_stride + first;
-    if (q_aligned && first + 4 <= k) {
-      Memory::store(address, bytes);
-    } else {
-      for (int i = 0; i < 4 && first + i < k; ++i) Memory::store(address + i, static_cast<u8>(bytes >> (8 * i)));
+  template <class Memory, int bits>
+  AW_SHARED_CODE void store(int row, int piece, Codes<bits> codes) const {
+    char* address = q.at(0, row) + piece * i64{sizeof(codes)};
+    if (whole) return Memory::store(address, codes);
+    const int bytes = lesser(k - piece * piece_size, +piece_size) * bits / 8;
+    AW_UNROLL
+    for (int i = 0; i < bits / 2; ++i) {
+      AW_ROLLED
+      for (int at = 4 * i; at < lesser(4 * i + 4, bytes); ++at, codes.word[i] >>= 8)
+        Memory::store(address + at, static_cast<u8>(codes.word[i]));
     }
   }
 };

@@ -32,11 +32,13 @@ def quant_gemm_topk(x: Array, w: Array, scale: Array, zero: Optional[Array] = No
         constant_weights), variant)
     return tensors[-2], tensors[-1]
 
-_quantize_weight = Operation('quantize_weight', 'w q! scale! zero?!', 'int bits', 'int group_size', outputs=3)
-def quantize_weight(w: Array, *, bits: int = 8, group_size: int = 0, variant: str = '') -> tuple[Array, ...]:
+_quantize_weight = Operation('quantize_weight', 'w q! scale! zero?! channel_scale?!', 'int bits', 'int group_size',
+    'str format', outputs=4, later={'format': 'int', 'channel_scale': None})
+def quantize_weight(w: Array, *, bits: int = 8, group_size: int = 0, format: Literal['int', 'mxfp4', 'nvfp4'] = 'int',
+        variant: str = '') -> tuple[Array, ...]:
     """Makes the weights and scales of QuantGemm."""
-    tensors = _quantize_weight.call((w, None, None, None), (bits, group_size), variant)
-    return tuple([own for own in tensors[-3:] if own is not None])
+    tensors = _quantize_weight.call((w, None, None, None, None), (bits, group_size, format), variant)
+    return tuple([own for own in tensors[-4:] if own is not None])
 
 _quantize_fp8 = Operation('quantize_fp8', 'x q! scale!', 'int block_rows', outputs=2, flattened_rank=3)
 def quantize_fp8(x: Array, *, block_rows: int = 1, variant: str = '') -> tuple[Array, Array]:

@@ -65,6 +65,14 @@ def products():
 
     if hasattr(torch, "float4_e2m1fn_x2"):
         yield from fp4_products(x, bias)
+        coarse = (steps * 64 % 5 - 2) * 3 / 128  # Exact in both fp4 formats.
+
+        def by_fp4(name):
+            made = anywarp.quantize_weight(coarse, format=name)
+            return anywarp.quant_gemm(x, made[0], made[1], channel_scale=made[2] if name == "nvfp4" else None)
+
+        yield lambda: by_fp4("mxfp4"), x.float() @ coarse.float().T
+        yield lambda: by_fp4("nvfp4"), x.float() @ coarse.float().T
 
     def fp8(tokens, weights):
         return (*anywarp.quantize_fp8(tokens), *anywarp.quantize_fp8(weights, block_rows=128))

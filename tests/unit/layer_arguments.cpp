@@ -2,6 +2,7 @@
 #include <anywarp/gated_linear.hpp>
 #include <anywarp/kv_append.hpp>
 #include <anywarp/quant_gemm_topk.hpp>
+#include <anywarp/quantize_weight.hpp>
 #include <anywarp/rope.hpp>
 #include <cmath>
 
@@ -34,6 +35,18 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 21)), "top_k is 21, and w has only 20 rows");
     CHECK_REFUSED(plan(with(op, &QuantGemmTopk::top_k, 2)), "quant_gemm_topk: values has shape [2, 1]");
     CHECK_REFUSED(plan(op).run(op, Stream(default_device())), "the workspace has 0 bytes");
+  }
+
+  TEST_CASE_FIXTURE(Tensors, "quantize_weight holds the outputs and the group size to the format") {
+    QuantizeWeight op{make(bf16, {4, 48}), make(DType::fp4, {4, 24}), make(DType::fp8, {4, 3})};
+    op.format = QuantFormat::nvfp4;
+    CHECK_REFUSED(plan(op), "the output channel_scale goes with NVFP4");
+    op.channel_scale = make(f32, {4});
+    CHECK_NOTHROW(validate(with(op, &QuantizeWeight::group_size, 16)));
+    CHECK_REFUSED(plan(with(op, &QuantizeWeight::group_size, 32)), "group_size is 32; it must be 32 for MXFP4 and 16");
+    CHECK_REFUSED(plan(with(op, &QuantizeWeight::format, QuantFormat::mxfp4)), "scale has type fp8");
+    CHECK_REFUSED(plan(with(op, &QuantizeWeight::zero, make(DType::u8, {4, 3}))), "zero goes with 4-bit integers");
+    CHECK_REFUSED(plan(with(op, &QuantizeWeight::w, make(bf16, {4, 47}))), "K is 47; for 4 bits it must be even");
   }
 
   TEST_CASE_FIXTURE(Tensors, "add_norm keeps its tensors apart, and its halves of one type") {
