@@ -1,7 +1,7 @@
 """What a checkpoint's `quantization_config` says of one layer, or why anywarp cannot compute that layer.
 
-The keys are those of AutoGPTQ, GPTQModel, optimum, transformers, auto-round, AutoAWQ and compressed-tensors. Those not
-named here record how the weights were found, or which layers have them, and leave a layer's arithmetic alone.
+The keys are those of AutoGPTQ, GPTQModel, optimum, transformers, auto-round, AutoAWQ, compressed-tensors and ModelOpt.
+Those not named here record how the weights were found, or which layers have them, and leave a layer's arithmetic alone.
 """
 
 import re
@@ -33,23 +33,39 @@ _EXTRA_STEPS = {
 class Zeros(Enum):
     """How a GPTQ packer wrote qzeros. Version 1 stores each zero less one, and its packers differ on a zero of 0."""
 
-    SYMMETRIC = auto()  # They are 8.
+    SYMMETRIC = auto()  # They are half the range.
     AS_STORED = auto()
-    BORROWED = auto()  # 0x11111111 was subtracted from each word, so a 0 borrows from the field above it.
+    BORROWED = auto()  # 1 in each field was subtracted from the whole word, so a 0 borrows from the next.
     CLAMPED = auto()  # A 0 was stored as a 1 is.
     LESS_ONE = auto()  # By an unnamed packer, or as AutoGPTQ does, whose -1 sets all the higher bits of its word.
 
 
 class Gptq(NamedTuple):
+    bits: int
     group_size: int
     desc_act: bool
     zeros: Zeros
 
 
-class PackQuantized(NamedTuple):
+class Compressed(NamedTuple):
+    format: str
+    is_float: bool
     bits: int
+    strategy: str
     group_size: int
     symmetric: bool
+    reordered: bool
+
+
+# The types and widths that each of compressed-tensors' formats is read with.
+_COMPRESSED_FORMATS = {
+    "pack-quantized": (("int",), (8, 4)),
+    "int-quantized": (("int",), (8,)),
+    "float-quantized": (("float",), (8,)),
+    "naive-quantized": (("int", "float"), (8,)),
+    "nvfp4-pack-quantized": (("float",), (4,)),
+    "mxfp4-pack-quantized": (("float",), (4,)),
+}
 
 
 def _require(source: str, config: Config, key: str, *supported: object) -> Any:
@@ -59,7 +75,7 @@ def _require(source: str, config: Config, key: str, *supported: object) -> Any:
         return supported[0]
     value = value.lower() if isinstance(value, str) else value
     if value not in supported:
-        raise Error(f"{source}: {key} is {value!r}; anywarp reads only {' or '.join(map(repr, supported))}")
+        raise Error(f"{source}: {key} is {config[key]!r}; anywarp reads only {' or '.join(map(repr, supported))}")
     return value
 
 
@@ -78,10 +94,16 @@ def _require_method(source: str, config: Config, *methods: str) -> str:
     return _require(source, config, "quant_method", *methods)
 
 
-def _int4_group_size(source: str, config: Config) -> int:
-    """What GPTQ and AWQ share, since GPTQModel and auto-round write both. A group of 0 is a whole row."""
+def _bits(source: str, config: Config, *supported: int) -> int:
+    """Its synonyms must agree."""
     for key in ("bits", "w_bit", "wbits"):
-        _require(source, config, key, 4)
+        if config.get(key) is not None:
+            supported = (_require(source, config, key, *supported),)
+    return supported[0]
+
+
+def _integer_group_size(source: str, config: Config) -> int:
+    """What GPTQ and AWQ share, since GPTQModel and auto-round write both. A group of 0 is a whole row."""
     _require(source, config, "pack_dtype", "int32", "torch.int32", torch.int32)
     _require(source, config, "is_marlin_format", False)
     _require(source, config, "act_bits", 16, 32)
@@ -131,7 +153,7 @@ def gptq(source: str, config: Config) -> Gptq:
     if method in _AUTO_ROUND and "awq" in _auto_round_layout(config):
         raise Error(f"{source}: auto-round packed this model as {_auto_round_layout(config)!r}; use from_awq")
     desc_act = _require(source, config, "desc_act", False, True)
-    return Gptq(_int4_group_size(source, config), desc_act, _gptq_zeros(config, method))
+    return Gptq(_bits(source, config, 4, 8), _integer_group_size(source, config), desc_act, _gptq_zeros(config, method))
 
 
 def awq(source: str, config: Config) -> int:
@@ -144,7 +166,8 @@ def awq(source: str, config: Config) -> int:
     if config.get("backend") == "llm-awq":
         raise Error(f"{source}: backend is 'llm-awq', which has a layout of its own; anywarp reads only AutoAWQ's")
     _require(source, config, "zero_point", True)
-    return _int4_group_size(source, config)
+    _bits(source, config, 4)
+    return _integer_group_size(source, config)
 
 
 def of_layer(source: str, config: Config, name: Optional[str], read: Callable[[str, Config], Scheme]) -> Scheme:
@@ -183,35 +206,72 @@ def of_layer(source: str, config: Config, name: Optional[str], read: Callable[[s
     return read(source, config)
 
 
-def pack_quantized(source: str, config: Config, group: str) -> PackQuantized:
+def _compressed_groups(source: str, weights: Config, layout: str, is_float: bool) -> tuple[str, int]:
+    """The strategy, and the size of its groups or 0."""
+    if layout == "nvfp4-pack-quantized":
+        return _require(source, weights, "strategy", "tensor_group"), _require(source, weights, "group_size", 16)
+    if layout == "mxfp4-pack-quantized":
+        return _require(source, weights, "strategy", "group"), _require(source, weights, "group_size", 32)
+    unpacked = "tensor", "channel", "block" if is_float else "group"
+    strategy = _require(
+        source, weights, "strategy", *(("group", "channel") if layout == "pack-quantized" else unpacked)
+    )
+    return strategy, max(_require(source, weights, "group_size", 128, 64, 32, -1), 0) if strategy == "group" else 0
+
+
+def compressed_tensors(source: str, config: Config, group: str) -> Compressed:
     _require_method(source, config, "compressed-tensors", "compressed_tensors", "sparseml")
     scheme = _section(source, _section(source, config, "config_groups"), group)
     weights = _section(source, scheme, "weights")
     if not weights:
         raise Error(f"{source}: config_groups has no {group!r} with weights")
-    _require(source, scheme if scheme.get("format") else config, "format", "pack-quantized")
+    layout = _require(source, scheme if scheme.get("format") else config, "format", *_COMPRESSED_FORMATS)
+    is_packed = layout == "pack-quantized"
     _require(f"{source}: sparsity_config", _section(source, config, "sparsity_config"), "format", "dense")
-    for key in ("input_activations", "output_activations"):
-        _require(source, scheme, key, None)
-    _require(source, weights, "type", "int")
+    _require(source, scheme, "output_activations", None)
+    if is_packed:
+        _require(source, scheme, "input_activations", None)
+    types, widths = _COMPRESSED_FORMATS[layout]
+    is_float = _require(source, weights, "type", *types) == "float"
+    bits = _require(source, weights, "num_bits", *widths)
     _require(source, weights, "dynamic", False)
-    _require(source, weights, "block_structure", None)
-    _require(source, weights, "actorder", None, False, "weight", "static")
-    bits = _require(source, weights, "num_bits", 8, 4)
-    by_channel = _require(source, weights, "strategy", "group", "channel") == "channel"
-    group_size = 0 if by_channel else max(_require(source, weights, "group_size", 128, 64, 32, -1), 0)
-    symmetric = _require(source, weights, "symmetric", *((True,) if bits == 8 else (True, False)))
-    return PackQuantized(bits, group_size, symmetric)
+    strategy, group_size = _compressed_groups(source, weights, layout, is_float)
+    _require(
+        source, weights, "block_structure", *(([128, 128], (128, 128), "128x128") if strategy == "block" else (None,))
+    )
+    reordering = (True, "group", "dynamic") if is_packed else ()
+    actorder = _require(source, weights, "actorder", None, False, "weight", "static", *reordering)
+    symmetric = _require(source, weights, "symmetric", *((True,) if is_float else (True, False)))
+    return Compressed(layout, is_float, bits, strategy, group_size, symmetric, actorder in reordering)
 
 
-def require_block_fp8(source: str, config: Config) -> None:
+def require_modelopt_nvfp4(source: str, config: Config, name: Optional[str]) -> None:
+    _require_method(source, config, "modelopt", "modelopt_fp4", "modelopt_mixed")
+    scheme = _section(source, config, "quantization") or config
+    if scheme.get("quant_algo") == "MIXED_PRECISION":
+        if name is None:
+            raise Error(f"{source}: quant_algo is 'MIXED_PRECISION'; pass this layer's name")
+        scheme = _section(source, _section(source, scheme, "quantized_layers"), name)
+    if scheme.get("quant_algo") is None:
+        raise Error(f"{source}: the config gives {name or 'the layer'} no quant_algo")
+    _require(source, scheme, "quant_algo", "nvfp4", "w4a16_nvfp4")
+    _require(source, scheme, "group_size", 16)
+    for key in ("has_zero_point", "pre_quant_scale"):
+        _require(source, scheme, key, False)
+
+
+def require_mxfp4(source: str, config: Config) -> None:
+    _require_method(source, config, "mxfp4")
+
+
+def block_fp8_scales(source: str, config: Config) -> str:
+    """Its scale_fmt."""
     _require_method(source, config, "fp8")
     block = {"weight_block_size": list(config.get("weight_block_size") or ())}
     _require(source, block, "weight_block_size", [128, 128])
     _require(source, config, "activation_scheme", "dynamic")
     for key in ("fmt", "format"):
         _require(source, config, key, "e4m3", "float8_e4m3fn")
-    # Both scale formats hold the same multipliers; ue8m0's are powers of two.
-    _require(source, config, "scale_fmt", "float", "ue8m0")
     # GPTQModel's tensors have the same names and shapes, but its weight_scale_inv divides.
     _require(source, config, "weight_scale_semantics", None)
+    return str(_require(source, config, "scale_fmt", "float", "ue8m0"))

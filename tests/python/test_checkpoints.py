@@ -1,4 +1,4 @@
-"""Layers are packed here one field at a time, as each format defines them."""
+"""Layers are packed here one field at a time, as each format defines them. tests/checkpoints has the real packages."""
 
 import functools
 import unittest
@@ -69,14 +69,19 @@ def scheme(**weights):
 
 
 LAYER = {"weight_packed": packed(Q), "weight_scale": SCALE, "weight_shape": torch.tensor([N, K])}
+NVFP4_ONES = {
+    "weight": torch.full((1, 8), 0x22, dtype=torch.uint8),
+    "weight_scale": torch.ones(1, 1).to(torch.float8_e4m3fn),
+    "weight_scale_2": torch.tensor(1.0),
+}
 
 
 class Converters(unittest.TestCase):
-    def assert_holds(self, weight, q=Q, zero=ZERO, scale=SCALE):
+    def assert_holds(self, weight, q=Q, zero=ZERO, scale=SCALE, groups=IN_ORDER):
         arguments = {key: own.to(DEVICE) if torch.is_tensor(own) else own for key, own in weight._asdict().items()}
         out = torch.empty(K, N, device=DEVICE)
         anywarp.quant_gemm(torch.eye(K, device=DEVICE).half(), **arguments, out=out)
-        self.assertTrue(torch.equal(out.T.cpu(), (q - zero[:, IN_ORDER]) * scale[:, IN_ORDER].float()))
+        self.assertTrue(torch.equal(out.T.cpu(), (q - zero[:, groups]) * scale[:, groups].float()))
 
     def test_gptq(self):
         self.assert_holds(from_gptq(gptqmodel(ZERO), **BY_GPTQMODEL))
@@ -149,13 +154,13 @@ class Converters(unittest.TestCase):
     def test_settings_for_single_layers(self):
         up, down, head = "model.layers.0.mlp.up_proj", "model.layers.0.mlp.down_proj", "lm_head"
         for key, overrides in (
-            ("dynamic", {r"+:.*\.up_proj": {"sym": False}, "lm_head": {"bits": 8}, ".*up_": {"bits": 2}}),
-            ("extra_config", {"up_": {"bits": 2}, up: {"sym": False}, "head": {"bits": 8}}),
+            ("dynamic", {r"+:.*\.up_proj": {"sym": False}, "lm_head": {"bits": 3}, ".*up_": {"bits": 2}}),
+            ("extra_config", {"up_": {"bits": 2}, up: {"sym": False}, "head": {"bits": 3}}),
         ):
             convert = functools.partial(from_gptq, gptqmodel(ZERO), sym=True, **BY_GPTQMODEL, **{key: overrides})
             self.assert_holds(convert(up))
             self.assert_holds(convert(down), zero=EIGHT)
-            for name, words in ((head, "bits is 8"), (None, f"{key} gives .* pass this layer's name")):
+            for name, words in ((head, "bits is 3"), (None, f"{key} gives .* pass this layer's name")):
                 with self.assertRaisesRegex(anywarp.Error, words):
                     convert(name)
         self.assert_holds(from_awq(up, bits=8, dynamic={".*up_proj": {"bits": 4}}))
@@ -224,12 +229,78 @@ class Converters(unittest.TestCase):
             ),
             (
                 lambda **tensors: checkpoints.from_compressed_tensors(LAYER | tensors, scheme()),
-                {"weight_global_scale": torch.ones(1), "weight_g_idx": IN_ORDER.flip(0)},
+                {"weight_global_scale": torch.ones(1), "weight_g_idx": IN_ORDER * 0},
             ),
         ):
             for key, value in keys.items():
                 with self.subTest(key), self.assertRaisesRegex(anywarp.Error, rf": {key}\b"):
                     convert(**{key: value})
+
+    def test_act_order(self):
+        groups = IN_ORDER[torch.randperm(K, generator=torch.Generator().manual_seed(2))]
+        config = {**GPTQ, **BY_GPTQMODEL, "desc_act": True}
+        weight = checkpoints.from_gptq(packed(Q).T, gptqmodel(ZERO), SCALE.T, groups, config)
+        self.assert_holds(weight, groups=groups)
+        other = checkpoints.from_compressed_tensors({**LAYER, "weight_g_idx": groups}, scheme(actorder="group"))
+        self.assert_holds(other, zero=EIGHT, groups=groups)
+        for unlike in (weight._replace(perm=None), weight._replace(perm=weight.perm.flip(0))):
+            with self.assertRaisesRegex(anywarp.Error, "differ in perm"):
+                checkpoints.fuse(weight, unlike)
+
+    def test_an_8_bit_zero_of_0_needs_its_packer_named(self):
+        qzeros = packed(17 * HARD_ZERO.T - 1, range(4), 8)
+        tensors = packed(17 * Q, range(4), 8).T, qzeros, SCALE.T, None
+        weight = checkpoints.from_gptq(*tensors, {**GPTQ, "bits": 8, **BY_GPTQMODEL})
+        self.assertTrue(torch.equal(weight.zero.long() + 128, 17 * HARD_ZERO))
+        with self.assertRaisesRegex(anywarp.Error, "qzeros has a zero of 0"):
+            checkpoints.from_gptq(*tensors, {**GPTQ, "bits": 8})
+
+    @unittest.skipUnless(hasattr(torch, "float4_e2m1fn_x2"), "this PyTorch has no fp4")
+    def test_a_fused_gate_and_its_partner_keep_their_tensor_scales(self):
+        config = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"mlp": {"quant_algo": "NVFP4"}}}
+        layers = ({**NVFP4_ONES, "weight_scale_2": torch.tensor(own)} for own in (1.0, 2.0))
+        weight = checkpoints.fuse(*(checkpoints.from_modelopt(own, config, name="mlp") for own in layers))
+        arguments = {key: own.to(DEVICE) if torch.is_tensor(own) else own for key, own in weight._asdict().items()}
+        x, out = torch.eye(1, 16, device=DEVICE).half(), torch.empty(1, 1, device=DEVICE)
+        anywarp.quant_gemm(x, **arguments, gated=True, activation="silu", out=out)
+        self.assertAlmostEqual(out.item(), 2 * torch.sigmoid(torch.tensor(1.0)).item(), 5)
+
+    def test_fp4_and_fusing_refuse_what_would_be_wrong(self):
+        def modelopt(config=(), **tensors):
+            return checkpoints.from_modelopt(NVFP4_ONES | tensors, {"quant_algo": "NVFP4", **dict(config)})
+
+        def gpt_oss(rows=2, **config):
+            tensors = {"blocks": torch.zeros(1, rows, 1, 16).byte(), "scales": torch.zeros(1, rows, 1).byte()}
+            tensors["bias"] = torch.zeros(1, rows)
+            return checkpoints.from_gpt_oss({f"gate_up_proj_{key}": own for key, own in tensors.items()}, config)
+
+        fp8 = torch.ones(64, 128).to(torch.float8_e4m3fn)
+        block, int4 = checkpoints.QuantisedWeight(fp8, torch.ones(1, 1), None, 128), from_awq()
+        blocks = {"weight_block_size": [128, 128]}
+        for words, call in {
+            "quant_algo is 'NVFP4_AWQ'": lambda: modelopt({"quant_algo": "NVFP4_AWQ"}),
+            "pass this layer's name": lambda: modelopt({"quant_algo": "MIXED_PRECISION"}),
+            "no quant_algo": lambda: modelopt({"quant_algo": None}),
+            "group_size is 32": lambda: modelopt({"group_size": 32}),
+            "pre_quant_scale is True": lambda: modelopt({"pre_quant_scale": True}),
+            "pre_quant_scale scales": lambda: modelopt(pre_quant_scale=torch.ones(16)),
+            "weight_scale_2 has 2 values": lambda: modelopt(weight_scale_2=torch.ones(2)),
+            "weight_scale is torch.uint8": lambda: modelopt(weight_scale=torch.ones(1, 1).byte()),
+            r"the layer needs \[1, 1\]": lambda: modelopt(weight_scale=fp8),
+            "quant_method is 'modelopt'": lambda: checkpoints.from_compressed_tensors({}, {"quant_method": "modelopt"}),
+            "'group_0' is symmetric": lambda: checkpoints.from_compressed_tensors(
+                {**LAYER, "weight_zero_point": packed(ZERO.T).T}, scheme()
+            ),
+            "quant_method is 'quark'": lambda: gpt_oss(quant_method="quark"),
+            "has 3 rows": lambda: gpt_oss(3),
+            "scale_fmt is 'ue8m0'": lambda: checkpoints.from_block_fp8(fp8, torch.ones(1, 1).byte(), blocks),
+            "expert_dtype is 'fp4'": lambda: checkpoints.from_block_fp8(Q, SCALE, {**blocks, "expert_dtype": "fp4"}),
+            "differ in format": lambda: checkpoints.fuse(int4, int4._replace(group_size=64)),
+            "64 rows ends within": lambda: checkpoints.fuse(block, block),
+            "use quant_gemm": int4.for_fp8_gemm,
+        }.items():
+            with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
+                call()
 
     def test_awq(self):
         self.assert_holds(from_awq(version="GEMM"))
@@ -251,13 +322,13 @@ class Converters(unittest.TestCase):
     def test_what_is_not_supported_is_refused(self):
         gptq = packed(Q).T, gptqmodel(EIGHT), SCALE.T
         for words, call in {
-            "g_idx reorders": lambda: checkpoints.from_gptq(*gptq, IN_ORDER.flip(0), GPTQ),
+            "each group 32 inputs": lambda: checkpoints.from_gptq(*gptq, torch.arange(K) // 33, GPTQ),
             "desc_act is True": lambda: checkpoints.from_gptq(*gptq, None, {**GPTQ, "desc_act": True}),
             "bits is 3": lambda: checkpoints.from_gptq(*gptq, None, {**GPTQ, "bits": 3}),
             "'marlin'": lambda: checkpoints.from_gptq(*gptq, None, {**GPTQ, "checkpoint_format": "marlin"}),
             r"the layer needs \[16, 1\]": lambda: checkpoints.from_gptq(*gptq, None, {**GPTQ, "group_size": 64}),
             "version is 'gemv'": lambda: checkpoints.from_awq(*gptq, {**GPTQ, "version": "gemv"}),
-            "actorder is 'group'": lambda: checkpoints.from_compressed_tensors(LAYER, scheme(actorder="group")),
+            "'weight_g_idx' is missing": lambda: checkpoints.from_compressed_tensors(LAYER, scheme(actorder="group")),
             "'weight_zero_point' is": lambda: checkpoints.from_compressed_tensors(LAYER, scheme(symmetric=False)),
             "no 'group_1' with weights": lambda: checkpoints.from_compressed_tensors(LAYER, scheme(), "group_1"),
             "the scale is torch.uint8": lambda: checkpoints.from_awq(*gptq[:2], SCALE.T.byte(), GPTQ),
