@@ -26,7 +26,8 @@ AW_DEVICE u32 largest_over(int threads, u32 own) {
 /// halves, and issue all of a span's loads before they use any.
 template <class T>
 struct RowShare {
-  static constexpr int threads = 256, blocks_per_multiprocessor = 4, held = 128 / sizeof(Piece<T>);
+  static constexpr int threads = 256, held = 128 / sizeof(Piece<T>);
+  static constexpr int blocks_per_multiprocessor = tile::lanes > 32 ? 2 : 4;  // More would spill on bi-v100.
 
   const TileProblem& p;
   int row, rank, row_threads;

@@ -61,14 +61,14 @@ void to_e2m1(Values values, double divisor) {
   }
 }
 
-double quantize_mxfp4(Values values) {
+double quantize_mxfp4(const Values& values) {
   const bool finite = values.isFinite().all();
   const int exponent = finite ? std::ilogb(std::max(values.abs().maxCoeff(), 0x1p-125)) - 2 : 128;
   to_e2m1(values, finite ? std::ldexp(1.0, exponent) : NAN);
   return exponent + 127;
 }
 
-double quantize_nvfp4(Values values, double tensor_scale) {
+double quantize_nvfp4(const Values& values, double tensor_scale) {
   const double wanted = std::max(single(values.abs().maxCoeff() / single(6 * tensor_scale)), 0x1p-9);
   const double scale = values.isFinite().all() ? static_cast<double>(ReferenceFp8<false>(wanted)) : NAN;
   to_e2m1(values, single(scale * tensor_scale));
