@@ -14,6 +14,12 @@ namespace {
 
 constexpr int sampled_blocks = 1;
 
+/// The full suite has few of these, and they take presets of their own.
+bool is_middle_batch(const conformance::Case& layer) {
+  const auto has = [&](const char* part) { return layer.name.find(part) != std::string::npos; };
+  return has(".m32.n6144.") || has(".m64.n6144.") || has(".m512.n6144.");
+}
+
 [[maybe_unused]] nlohmann::ordered_json record_of(const conformance::Case& timed, const std::string& variant,
                                                   const emulator::Counts& counts) {
   const double to_grid = static_cast<double>(counts.blocks) / static_cast<double>(counts.blocks_run);
@@ -42,7 +48,10 @@ constexpr int sampled_blocks = 1;
 }  // namespace
 
 int count(const SuiteOptions& options) {
-  const std::vector<conformance::Case> cases = conformance::cases_to_time(options.op, conformance::Suite::full);
+  std::vector<conformance::Case> cases = conformance::cases_to_time(options.op, conformance::Suite::full);
+  for (conformance::Case& layer : conformance::cases_to_time(options.op, conformance::Suite::serving)) {
+    if (is_middle_batch(layer)) cases.push_back(std::move(layer));
+  }
   if constexpr (ANYWARP_EMULATED) {
     bench::Results results = begin_results(options);
     emulator::settings().counted_blocks = sampled_blocks;

@@ -26,8 +26,13 @@ struct GemmTile {
   constexpr int warp_count() const { return warps.m * warps.n * warps.k; }
 };
 
+/// What the tile tier's cost model knows of a platform's reference card. Times are in nanoseconds.
 struct GemmRates {
-  float memory, cache, mma, operands, latency, launch;
+  double memory;   // Bytes a nanosecond.
+  double mma;      // An SM's operations on halves a nanosecond.
+  double lanes;    // Its other instructions, counted by the lane.
+  double latency;  // Of memory.
+  double launch;   // What split-K's second launch adds.
 };
 
 namespace presets {

@@ -34,24 +34,39 @@ using CodeHalf = T;
 
 AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return ptx::prmt(low, high, selector); }
 
-template <class T>
-AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+template <class T, bool scales>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {
   Operand<T> operand;
   AW_UNROLL
-  for (int w = 0; w < 4; ++w) operand.word[w] = ptx::fma_pair<T>(pairs.word[w], scale, bias);
+  for (int w = 0; w < 4; ++w) {
+    const u32 values = ptx::fma_pair<T>(pairs.word[w], lift, bias);
+    operand.word[w] = scales ? ptx::fma_pair<T>(values, scale, 0x80008000U) : values;
+  }
   return operand;
 }
 
-/// The type in which fp8 reaches the matrix unit, and what a product of two such operands must be multiplied by.
+// What a product of two fp8 operands must be multiplied by is `fp8_product_scale`. sm_90 assembles the fp8 MMA too, but
+// into these same conversions and f16 MMAs, and further additions. The emulator imitates the newest card of a platform.
+#if defined(ANYWARP_FP8_MMA) && \
+    (!defined(__CUDACC__) || (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204))
+template <>
+struct Operand<Fp8> {
+  u32 word[2];
+};
+
+using Fp8Unit = Fp8;
+inline constexpr float fp8_product_scale = 1;
+
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) { return {{low, high}}; }
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
 using Fp8Unit = F16;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
 inline constexpr float fp8_product_scale = 1;
 
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) {
-  return {
-      {ptx::cvt_fp8_pair(low), ptx::cvt_fp8_pair(low >> 16), ptx::cvt_fp8_pair(high), ptx::cvt_fp8_pair(high >> 16)}};
+  return {{ptx::cvt_fp8_pair(low), ptx::cvt_high_fp8_pair(low), ptx::cvt_fp8_pair(high), ptx::cvt_high_fp8_pair(high)}};
 }
 #else
+using Fp8Unit = F16;
 inline constexpr float fp8_product_scale = 0x1p16F;
 
 // NVIDIA's units keep subnormals, so the operands can stay small.

@@ -47,6 +47,18 @@ __device__ __forceinline__ int opaque(int value) {
 #endif
   return value;
 }
+__device__ __forceinline__ float storable(float value) { return value; }
+template <class T>
+__device__ __forceinline__ T pinned(T value) {
+#if !defined(__clang__)
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
 template <class T>
 __device__ __forceinline__ T load_global(const void* address) {
   return *static_cast<const T*>(address);

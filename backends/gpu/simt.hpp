@@ -31,6 +31,13 @@ using vendor::keep_in_place;
 /// been part of a load.
 using vendor::opaque;
 
+/// `pinned(value)` keeps it in a register. Beside many accumulators, nvcc would derive it afresh in every step of a
+/// loop.
+using vendor::pinned;
+
+/// `storable(accumulator)` moves it out of AMD's AGPRs. clang 19 may pair one with a VGPR in a store, which is illegal.
+using vendor::storable;
+
 AW_DEVICE char* shared_memory() {
   extern __shared__ __attribute__((aligned(1024))) char dynamic_shared[];
   return dynamic_shared;

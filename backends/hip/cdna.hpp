@@ -5,7 +5,6 @@
 #include <type_traits>
 
 #include <isa/gcn.hpp>  // Quotes would find the one beside this file before the emulator's.
-#include "backends/maths.hpp"
 #include "backends/tile/packed_operand.hpp"
 #include "backends/tile/register_copies.hpp"
 
@@ -58,20 +57,16 @@ AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   return gcn::perm(high, low, (spread | spread << 4) & 0x0f0f0f0fU);
 }
 
-template <class T>
-AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+template <class T, bool scales>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {
   Operand<T> operand;
   AW_UNROLL
   for (int w = 0; w < 4; ++w) {
-    if constexpr (std::is_same_v<T, F16>) {
-      operand.word[w] = gcn::pk_fma_f16(pairs.word[w], scale, bias);
-    } else {
-      // Each value exactly fits a float's top half.
-      const auto value = [&](int i) {
-        return bit_cast<u32>(fused(element<F16>(pairs, i), element<F16>({{scale}}, 0), element<F16>({{bias}}, 0)));
-      };
-      operand.word[w] = gcn::perm(value(2 * w + 1), value(2 * w), 0x07060302U);
-    }
+    u32 values = gcn::pk_fma_f16(pairs.word[w], lift, bias);
+    if (scales) values = gcn::pk_mul_f16(values, scale);
+    // bf16's values are exact as f16 too, and each fits a float's top half.
+    const auto widened = [&](int i) { return bit_cast<u32>(element<F16>({{values}}, i)); };
+    operand.word[w] = std::is_same_v<T, F16> ? values : gcn::perm(widened(1), widened(0), 0x07060302U);
   }
   return operand;
 }

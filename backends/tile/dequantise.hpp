@@ -1,62 +1,61 @@
 #pragma once
 
-// Eight quantised codes to an operand, exactly and in the order of k. Each code is planted in the bits of a half, and
-// one FMA turns that into its value.
+// Eight quantised codes to an operand, in the order of k. Each code is planted in the bits of a half, one FMA turns
+// that into its exact value, and a second may scale it.
 
-#include "platform.hpp"
+#include "backends/maths.hpp"
 #include "primitives.hpp"
 
 namespace anywarp::tile {
 
-/// T is a type that the unit takes. A `term` is a pair of halves that serves a whole group.
-template <class T>
+/// T is a type that the unit takes. A group's `terms` are two halves: a term for its zero, and its scale. fp4 has no
+/// zero, and a scale in each. Without `scales`, only fp4's are applied, and its products with them must be exact.
+template <class T, bool scales>
 class Dequantise {
   using Half = CodeHalf<T>;
   static constexpr bool is_f16 = std::is_same_v<Half, F16>;
   static constexpr int fraction_bits = is_f16 ? 10 : 7, bias = is_f16 ? 15 : 127;
   // The top byte of the halves whose last bit counts one: 1024 and 128.
   static constexpr u32 integer_top = is_f16 ? 0x64 : 0x43;
-  // fp4 times an fp8 scale is exact in both halves, but the scale and the lift out of the subnormals do not fit one.
-  // So its operands stay 256 times too small, unless the unit would flush them.
-  static constexpr bool lifts_twice = platform.flushes_subnormals && std::is_same_v<T, F16>;
 
  public:
-  /// What products of `fp4` must be multiplied by.
-  static constexpr float fp4_product_scale = lifts_twice ? 1 : 256;
-
-  static AW_DEVICE u32 int4_term(int zero) { return negated((1 << fraction_bits) + zero); }
-  static AW_DEVICE u32 int8_term(int zero) { return negated((is_f16 ? 1024 + 128 : 0) + zero); }
-  /// A half for each of two fp8 scales, of which `fp4` takes the one that `second` names.
-  static AW_DEVICE u32 fp4_terms(float first, float second) {
-    constexpr float lift = is_f16 ? 0x1p6F : 0x1p118F;
-    return narrow_pair<Half>(first * lift, second * lift);
-  }
-  /// The same for no scale and no `fp4_product_scale`.
-  static constexpr u32 plain_fp4_terms = (2 * bias - (lifts_twice ? 9 : 1)) * (0x10001U << fraction_bits);
-
-  static AW_DEVICE Operand<T> int4(u32 word, u32 term) {
-    return operand_from_codes<T>(nibbles_under(integer_top, word), exp2_pair(0), term);
+  /// Whether this scale keeps every code that is not zero a normal half.
+  static AW_DEVICE bool takes_scale(float scale, bool is_fp8) {
+    const float least = !is_f16 ? 0x1p-100F : is_fp8 ? 0x1p-5F : 0x1p-13F;
+    return scales && magnitude(scale) >= least && magnitude(scale) <= (is_f16 ? 0x1p7F : 0x1p100F);
   }
 
-  static AW_DEVICE Operand<T> int8(u32 low, u32 high, u32 term) {
+  static AW_DEVICE u32 fp4_terms(float first, float second) { return narrow_pair<Half>(first, second); }
+  /// For a zero up to 128.
+  static AW_DEVICE u32 int4_terms(u32 zero, float scale) { return fp4_terms(0, scale) + ((0x80 | integer_top) << 8) + zero; }
+  static AW_DEVICE u32 int8_terms(int zero, float scale) {
+    return narrow_pair<Half>(static_cast<float>((is_f16 ? -1024 - 128 : 0) - zero), scale);
+  }
+
+  static AW_DEVICE Operand<T> int4(u32 word, u32 terms) {
+    return operand_from_codes<T, scales>(nibbles_under(integer_top, word), exp2_pair(0), first(terms), second(terms));
+  }
+
+  static AW_DEVICE Operand<T> int8(u32 low, u32 high, u32 terms) {
+    Chunk pairs;
     if constexpr (is_f16) {
-      return operand_from_codes<T>(bytes_under(integer_top, low ^ signs, high ^ signs), exp2_pair(0), term);
+      pairs = bytes_under(integer_top, low ^ signs, high ^ signs);
     } else {
-      return operand_from_codes<T>(bit_cast<Chunk>(operand_from_int8<T>(low, high)), exp2_pair(0), term);
+      pairs = bit_cast<Chunk>(operand_from_int8<T>(low, high));
     }
+    return operand_from_codes<T, scales>(pairs, exp2_pair(0), first(terms), second(terms));
   }
 
-  static AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool second) {
+  static AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool takes_second) {
     Chunk pairs = nibbles_under(0, word);
     // The magnitude goes to the bottom of the exponent and the top of the fraction, so that subnormals agree.
     AW_UNROLL
     for (u32& pair : pairs.word) pair = is_f16 ? (pair << 9 | pair << 12) & 0x8e008e00U : pair * 0x1040U & 0x81c081c0U;
-    if constexpr (lifts_twice) pairs = bit_cast<Chunk>(operand_from_codes<T>(pairs, exp2_pair(8), 0));
-    return operand_from_codes<T>(pairs, pick_bytes(second ? terms >> 16 : terms, 0, 0x1010), 0);
+    return operand_from_codes<T, true>(pairs, exp2_pair(bias - 1), 0, first(takes_second ? terms >> 16 : terms));
   }
 
   /// One NaN makes all eight NaN, as it will their accumulator.
-  static AW_DEVICE Operand<T> fp8(u32 low, u32 high, bool is_fnuz) {
+  static AW_DEVICE Operand<T> fp8(u32 low, u32 high, u32 terms, bool is_fnuz) {
     const auto nans = [&](u32 word) {
       return is_fnuz ? word & ~((word & ~signs) + ~signs) : (word & ~signs) + 0x01010101U;
     };
@@ -64,17 +63,16 @@ class Dequantise {
     Chunk pairs = bytes_under(0, low, high);
     AW_UNROLL
     for (u32& pair : pairs.word) pair = pair * place + (pair & 0x00800080U) * (256 - place);
-    return operand_from_codes<T>(pairs, is_fnuz ? exp2_pair(bias - 8) : exp2_pair(bias - 7),
-                                 ((nans(low) | nans(high)) & signs) != 0 ? 0x7fff7fffU : 0);
+    return operand_from_codes<T, scales>(pairs, is_fnuz ? exp2_pair(bias - 8) : exp2_pair(bias - 7),
+                                         ((nans(low) | nans(high)) & signs) != 0 ? 0x7fff7fffU : 0, second(terms));
   }
 
  private:
   static constexpr u32 signs = 0x80808080U;
 
   static AW_DEVICE u32 exp2_pair(int exponent) { return (bias + exponent) * (0x10001U << fraction_bits); }
-  static AW_DEVICE u32 negated(int value) {
-    return narrow_pair<Half>(static_cast<float>(-value), static_cast<float>(-value));
-  }
+  static AW_DEVICE u32 first(u32 terms) { return pick_bytes(terms, 0, 0x1010); }
+  static AW_DEVICE u32 second(u32 terms) { return pick_bytes(terms, 0, 0x3232); }
 
   /// Halves whose low bytes are these eight.
   static AW_DEVICE Chunk bytes_under(u32 top, u32 low, u32 high) {

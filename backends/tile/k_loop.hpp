@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "backends/tile/warp.hpp"
 
 namespace anywarp::tile {
@@ -11,14 +13,18 @@ namespace anywarp::tile {
 /// That keeps every condition out of the fast loop, where one would make AMD's compiler wait between the loads.
 /// Streamed sources come first, for the same reason.
 ///
-/// Warps w and w + 4 share a matrix unit. In a loop that `staggers`, one starts its copies while the other multiplies.
-template <int depth, int stages, bool staggers = false, class Multiply, class... Sources>
+/// With `copies_last`, a step starts its asynchronous copies after its MMAs, whose loads then do not queue behind them.
+/// A `multiply` that has a compact form is called as `multiply(stage, true)` by the second loop, and asynchronous
+/// copies then drain in the first.
+template <int depth, int stages, bool copies_last = false, class Multiply, class... Sources>
 AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
   static_assert(stages >= 2 && stages <= Queue::max_stages);
+  constexpr bool is_asynchronous = Queue::max_stages > 2, has_compact_form = std::is_invocable_v<Multiply, int, bool>;
+  constexpr bool drains_first = is_asynchronous && has_compact_form;
   const int whole = aligned ? k / depth : 0;
 
-  AW_UNROLL
+  AW_ROLLED
   for (int step = 0; step < stages - 1; ++step) {
     if (step < whole) {
       (sources.start(step, step), ...);
@@ -34,26 +40,27 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   };
   int step = 0;
   AW_ROLLED
-  for (; step + stages - 1 < whole; ++step, advance()) {
+  for (; step + (drains_first ? 0 : stages - 1) < whole; ++step, advance()) {
     Queue::template wait<stages - 2>();
     simt::barrier();
-    const auto start_next = [&] {
+    const int next = step + stages - 1;
+    const bool has_next = !drains_first || next < whole;
+    const auto start_first = [&] {
       (sources.arrive(), ...);
-      (sources.start(filling, step + stages - 1), ...);
+      ((copies_last && Sources::is_asynchronous ? void() : sources.start(filling, next)), ...);
     };
-    const bool copies_first = !staggers || (warp_index() & 4) == 0;
     // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight. Beside
     // asynchronous copies, streamed loads stay where they are, and the fence would make the products wait for them.
-    if constexpr (staggers || (Queue::max_stages > 2 && stages == 2)) {
-      if (copies_first) start_next();
+    if constexpr (copies_last || drains_first || (is_asynchronous && stages == 2)) {
+      if (has_next) start_first();
     } else {
-      simt::keep_in_place(step, start_next);
+      simt::keep_in_place(step, start_first);
     }
-    if (!staggers) Queue::commit();
+    if (!copies_last) Queue::commit();
     multiply(ready);
-    if (!copies_first) start_next();
-    if (staggers) Queue::commit();
-    simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
+    if (copies_last && has_next) ((Sources::is_asynchronous ? sources.start(filling, next) : void()), ...);
+    if (copies_last) Queue::commit();
+    if (has_next) simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
   }
 
   Queue::template wait<0>();
@@ -65,7 +72,11 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
       (sources.fetch_ragged(step, k), ...);
     }
     simt::barrier();
-    multiply(step < whole ? ready : 0);
+    if constexpr (has_compact_form) {
+      multiply(step < whole ? ready : 0, true);
+    } else {
+      multiply(step < whole ? ready : 0);
+    }
   }
 }
 

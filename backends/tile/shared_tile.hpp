@@ -7,6 +7,11 @@
 
 namespace anywarp::tile {
 
+/// A lane's offset in a tile at 0, within the first chunks of a row.
+struct LanePlace {
+  int offset;
+};
+
 /// Rows of 16-byte chunks, swizzled so that the eight chunks that one pass of the banks serves never collide,
 /// whether they run down a column, along a row, or along a row two at a time.
 template <int row_count, int row_bytes>
@@ -25,8 +30,10 @@ struct SharedTile {
   /// The same for a lane's own row and chunk from a `row` that is a multiple of 8 and a `chunk` that is a multiple of
   /// any lane's. In this form most of a loop's loads differ only by a constant.
   AW_DEVICE int offset(int row, int chunk, int own_row, int own_chunk) const {
-    const int own = simt::opaque(SharedTile{0}.offset(own_row, own_chunk));
-    return base + (own ^ 16 * ((chunk & 7) ^ (chunk >> 3 & 1))) + (row * row_bytes + 16 * (chunk & ~7));
+    return offset(LanePlace{simt::opaque(SharedTile{0}.offset(own_row, own_chunk))}, chunk, row);
+  }
+  AW_DEVICE int offset(LanePlace own, int chunk, int row = 0) const {
+    return base + (own.offset ^ 16 * ((chunk & 7) ^ (chunk >> 3 & 1))) + (row * row_bytes + 16 * (chunk & ~7));
   }
   AW_DEVICE Chunk load(int row, int chunk) const { return simt::load_shared<Chunk>(offset(row, chunk)); }
 };
@@ -93,20 +100,22 @@ class TileCopy : public TileShare<Tile, threads> {
 
  public:
   using Share::chunk, Share::passes, Share::row, Share::row_step, Share::takes_part;
+  static constexpr bool is_asynchronous = Copies<1>::max_stages > 2;
 
   /// `Rows` is GlobalRows, or has its `row` and `live` and the same distance from any row to the one a pass later.
   template <class Rows>
   AW_DEVICE explicit TileCopy(const Rows& source)
-      : data_(source.row(Share::first_row())),
-        pass_pitch_(source.row(row_step) - source.row(0)),
-        live_(source.live - Share::first_row()) {}
+      : data_(kept(source.row(Share::first_row()) + 16 * chunk())),
+        pass_pitch_(kept(source.row(row_step) - source.row(0))),
+        live_(kept(source.live - Share::first_row())),
+        place_{kept(Tile{0}.offset(Share::first_row(), chunk()))} {}
 
   /// For whole tiles of rows that are aligned to 16 bytes.
   AW_DEVICE void start(const Tile& tile, int step) {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       if (!takes_part(pass)) continue;
-      copies_.start(pass, Share::offset(tile, pass), data_ + pass * pass_pitch_ + byte(step), live(pass));
+      copies_.start(pass, is_asynchronous && row_step % 8 == 0 ? tile.offset(place_, 0, pass * row_step) : Share::offset(tile, pass), data_ + pass * pass_pitch_ + byte(step), live(pass));
     }
   }
 
@@ -120,8 +129,7 @@ class TileCopy : public TileShare<Tile, threads> {
   /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
   AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
     if (!takes_part(pass) || !live(pass)) return {};
-    return anywarp::load_ragged<element_bytes, GlobalMemory>(data_ + pass * pass_pitch_, byte(step),
-                                                             i64{depth} * element_bytes);
+    return anywarp::load_ragged<element_bytes, GlobalMemory>(data_ + pass * pass_pitch_, byte(step), i64{depth} * element_bytes - 16 * chunk());
   }
 
   AW_DEVICE void copy_ragged(const Tile& tile, int step, int depth) const {
@@ -136,11 +144,17 @@ class TileCopy : public TileShare<Tile, threads> {
 
  private:
   AW_DEVICE bool live(int pass) const { return pass * row_step < live_; }
-  static AW_DEVICE i64 byte(int step) { return 16 * (i64{step} * Tile::chunks + chunk()); }
+  static AW_DEVICE i64 byte(int step) { return i64{step} * (16 * Tile::chunks); }
+
+  template <class T>
+  static AW_DEVICE T kept(T value) {
+    return is_asynchronous ? simt::pinned(value) : value;
+  }
 
   const char* data_;
   i64 pass_pitch_;
   int live_;
+  LanePlace place_;
   Copies<passes> copies_;
 };
 

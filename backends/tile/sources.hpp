@@ -15,7 +15,7 @@ class StagedRows {
  public:
   using Tile = SharedTile<rows, depth * element_bytes>;
   static constexpr int shared_bytes = stages * Tile::bytes;
-  static constexpr bool rescaled = false;
+  static constexpr bool rescaled = false, is_asynchronous = TileCopy<Tile, threads, element_bytes>::is_asynchronous;
 
   template <class Rows>
   AW_DEVICE StagedRows(const Rows& source, int shared_base) : copy_(source), base_(shared_base) {}
@@ -99,6 +99,7 @@ template <class Atom, int atoms, int slabs, int depth>
 class StreamedBytes {
  public:
   static constexpr int shared_bytes = 0;
+  static constexpr bool is_asynchronous = false;
 
   template <class Rows>
   AW_DEVICE StreamedBytes(const Rows& source, int /*shared_base*/, int warp_row, int warp_chunk)

@@ -31,12 +31,23 @@ def demangled(name: str) -> str:
 
 
 def nvidia_kernels(binary: Path) -> dict[str, Kernel]:
-    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", output_of("cuobjdump", "-res-usage", binary))
+    """Those of a further architecture have its name after theirs, as a compiler's clones do."""
+    found: dict[str, Kernel] = {}
+    for architecture in sorted(set(re.findall(r"\.(sm_\w+)\.cubin", output_of("cuobjdump", "-lelf", binary)))):
+        suffix = f".{architecture}" if found else ""
+        found |= {name + suffix: kernel for name, kernel in kernels_for(architecture, binary).items()}
+    return found
+
+
+def kernels_for(architecture: str, binary: Path) -> dict[str, Kernel]:
+    dump = ["cuobjdump", "-arch", architecture, binary]
+    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", output_of(*dump, "-res-usage"))
     kernels = {name: Kernel(int(registers), int(stack), []) for name, registers, stack in usage}
-    for listing in output_of("cuobjdump", "-sass", binary).split("Function : ")[1:]:
+    for listing in output_of(*dump, "-sass").split("Function : ")[1:]:
         code = kernels[listing.split(maxsplit=1)[0]].code
         for address, text in re.findall(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;", listing):
-            branch = re.search(r"BRA(?:\.U)? .*?0x([0-9a-f]+)", text)
+            # A predicated call is how ptxas leaves some loops.
+            branch = re.search(r"(?:BRA(?:\.U)?|P\d CALL\.REL\.NOINC) .*?0x([0-9a-f]+)", text)
             code.append(Instruction(int(address, 16), text, int(branch[1], 16) if branch else -1))
     for kernel in kernels.values():
         if not any(re.search(r"\bSTL", step.text) for step in kernel.code):
@@ -64,6 +75,6 @@ def amd_kernels(binary: Path) -> dict[str, Kernel]:
 
 def kernels_of(build: Path, amd: bool) -> dict[str, Kernel]:
     """Those that the emulator also runs, by demangled name."""
-    binaries = [*build.glob("kernels/**/tile.cu.o"), *build.glob("kernels/**/*.hip.o")]
+    binaries = [path for name in ("tile.cu", "tile/*.cu", "*.hip") for path in build.glob(f"kernels/**/{name}.o")]
     read = amd_kernels if amd else nvidia_kernels
     return {demangled(name): kernel for binary in binaries for name, kernel in read(binary).items()}

@@ -9,7 +9,8 @@ from disassembly import Instruction
 LOAD = re.compile(r"\b(LDG|LD\.E|global_load|flat_load)")
 WIDE_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.128|(global|flat)_load_dwordx4)")
 ELEMENT_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.[US](8|16)|(global|flat)_load_[us]?(byte|short))")
-MATRIX = re.compile(r"\b(HMMA|v_mfma)")
+ASYNC_COPY = re.compile(r"\bLDGSTS")
+MATRIX = re.compile(r"\b([HQ]MMA|v_mfma)")
 BARRIER = re.compile(r"\b(BAR\.SYNC|s_barrier)")
 FMA = re.compile(r"\bFFMA")
 
@@ -57,7 +58,7 @@ def longest_cycle(
 
 
 def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruction]:
-    """The innermost loop with products and 16-byte loads, and none of the element loads that a ragged end needs."""
+    """The innermost loop with products and 16-byte loads; if there is a choice, not the one for a ragged end."""
     code, following = in_flow_order(code)
 
     def has(loop: list[Instruction], pattern: re.Pattern[str]) -> bool:
@@ -67,21 +68,28 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
     backward = [(last, head) for last, heads in enumerate(following) for head in heads if head <= last]
     multiplying = [(last, head) for last, head in backward if bisect(products, head) < bisect(products, last)]
     # Within a loop, the ways through a gather or through element loads are for rare inputs.
-    rare = {head for last, head in backward if has(code[head:last], LOAD)} - {head for _, head in multiplying}
-    rare |= {place for place, step in enumerate(code) if ELEMENT_LOAD.search(step.text)}
-    loops = [longest_cycle(code, following, last, head, rare) for last, head in multiplying]
-    fast = [loop for loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]
-    return min(fast, key=len, default=[])
+    gathers = {head for last, head in backward if has(code[head:last], LOAD)} - {head for _, head in multiplying}
+    rare = gathers | {place for place, step in enumerate(code) if ELEMENT_LOAD.search(step.text)}
+    loops = [
+        (any(head < gather < last for gather in gathers), longest_cycle(code, following, last, head, rare))
+        for last, head in multiplying
+    ]
+    fast = [(gathering, len(loop), loop) for gathering, loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]
+    return min(fast, key=lambda found: found[:2])[2] if fast else []
 
 
 def products_until_wait(load: str, after: list[Instruction], product: re.Pattern[str]) -> int:
     written = re.search(r"\.128\S* R(\d+)", load)
     registers = "|".join(str(int(written[1]) + i) for i in range(4)) if written else "none"
-    products = younger_loads = 0
+    products = younger_loads = commits = 0
     for step in after:
         allowed = re.search(r"vmcnt\((\d+)\)", step.text)
-        if (allowed and int(allowed[1]) <= younger_loads) or re.search(rf"\bR({registers})\b|DEPBAR\.LE", step.text):
+        if (allowed and int(allowed[1]) <= younger_loads) or re.search(rf"\bR({registers})\b", step.text):
             break
+        pending = re.search(r"DEPBAR\.LE SB\d, (0x\w+)", step.text)
+        if pending and (not ASYNC_COPY.search(load) or int(pending[1], 16) < commits):
+            break
+        commits += "LDGDEPBAR" in step.text
         products += bool(product.search(step.text))
         younger_loads += bool(LOAD.search(step.text))
     return products

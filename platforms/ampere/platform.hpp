@@ -16,6 +16,9 @@ inline constexpr Platform platform{
     /*cache_bytes=*/40 * MiB,
     /*has_graphs=*/true,
     /*flushes_subnormals=*/false,
+    /*has_fnuz=*/false,
+    /*overlaps_launches=*/false,
+    /*fp8_accumulator_bits=*/13,  // Ada's, taken to be as Hopper's.
 };
 
 }  // namespace anywarp

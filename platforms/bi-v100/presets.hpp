@@ -29,6 +29,8 @@ inline constexpr GemmTile quant_gemm[] = {
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: four tokens share each widened weight.
     {stream, {4, 64, 128}, {1, warps, 1}, 2, 1},
+    // Up to 32 tokens, in one tile or two.
+    {tiled, {16, 128, 64}, {1, warps, 1}, 2, 1},
     // A batch, 8 x 4 sums a lane.
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1},
     // 8 x 8 sums a lane; half a block of scales a tile keeps it within 48 KiB.
@@ -45,8 +47,7 @@ inline constexpr AttentionTile attention[] = {
     {32, 16, warps, 64, 256, 1, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
-// least.
+// Columns as for quant_gemm.
 inline constexpr GemmTile linear[] = {
     // Decoding: one atom of tokens, and the warps split K.
     {tiled, {8, 64, 128}, {1, 2, warps / 2}, 2, 1},
@@ -56,14 +57,18 @@ inline constexpr GemmTile linear[] = {
     {tiled, {32, 64, 64}, {2, warps / 2, 1}, 2, 1},
 };
 
-// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+// 4-bit, fp8 and group-scaled weights. Columns as for quant_gemm.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: one atom of tokens.
     {tiled, {8, 64, 128}, {1, warps, 1}, 2, 1},
-    // 8 x 4 sums a lane, twice over, within 48 KiB.
+    // Up to 32 tokens.
+    {tiled, {32, 128, 64}, {1, warps, 1}, 2, 1},
+    // 8 x 4 accumulators a lane, within 48 KiB.
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1},
 };
 
-inline constexpr GemmRates gemm_rates{600, 50, 700, 100, 800, 6000};
+// As reported; MMAs are FMAs here. It has no graphs, so a launch costs more.
+// Columns: memory, MMA, lanes, latency, launch.
+inline constexpr GemmRates gemm_rates{600, 790, 394, 600, 6000};
 
 }  // namespace anywarp::presets

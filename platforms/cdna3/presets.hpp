@@ -13,6 +13,8 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {16, 288, 128}, {1, 6, 1}, 2, 2},
     // A narrow layer: one MFMA's height of rows, the fewest that a block can take, and the waves split K.
     {stream, {16, 16, 512}, {1, 1, 4}, 2, 2},
+    // Up to 32 tokens, with half the MFMAs of the next.
+    {stream, {32, 128, 128}, {1, 4, 1}, 2, 2},
     // A verification batch: every weight is widened once, and skips the LDS.
     {stream, {64, 128, 128}, {1, 4, 1}, 2, 2},
     // 4096 x 4096 makes 1024 blocks. 128 x 32 a wave spreads each widening over eight products.
@@ -21,7 +23,7 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1},
 };
 
-// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+// Columns as above. Each K tile has a second accumulator, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding, and any narrow layer: the smallest tile that MFMA has makes the most blocks.
     {stream, {16, 16, 512}, {1, 1, 4}, 2, 2},
@@ -44,25 +46,35 @@ inline constexpr AttentionTile attention[] = {
     {64, 32, 4, 64, 256, 2, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
-// least.
+// Columns as for quant_gemm.
 inline constexpr GemmTile linear[] = {
     // Decoding: the waves split K.
     {tiled, {16, 32, 256}, {1, 1, 4}, 2, 1},
+    // Decoding on a wide layer: three blocks fit the LDS, and keep more loads in flight.
+    {tiled, {16, 64, 64}, {1, 2, 2}, 2, 3},
+    // Up to 32 tokens. Two blocks fit the LDS.
+    {tiled, {32, 64, 64}, {1, 2, 2}, 2, 2},
     // All 64 KiB of LDS. 64 x 64 a wave spreads each read of it over four products.
     {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
     // Whatever is too small to fill the card with that.
     {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2},
 };
 
-// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+// 4-bit, fp8 and group-scaled weights. Columns as for quant_gemm.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the waves split K, so that 4096 rows still fill the card.
     {tiled, {16, 16, 256}, {1, 1, 4}, 2, 2},
-    // 64 x 64 a wave spreads each widening over four products.
-    {tiled, {128, 128, 64}, {2, 2, 1}, 2, 1},
+    // Decoding on a wide layer: more rows share each load of the tokens, and two blocks fit the LDS.
+    {tiled, {16, 64, 128}, {1, 4, 1}, 2, 2},
+    // The middle sizes: each weight is dequantised once, and two blocks of 4-bit weights fit the LDS.
+    {tiled, {32, 128, 64}, {1, 4, 1}, 2, 2},
+    {tiled, {64, 128, 64}, {1, 4, 1}, 2, 2},
+    // 128 x 32 a wave spreads each dequantisation over eight MFMAs.
+    {tiled, {128, 128, 64}, {1, 4, 1}, 2, 1},
 };
 
-inline constexpr GemmRates gemm_rates{4500, 40, 3800, 130, 700, 3000};
+// The MI300X's datasheet, with estimated times.
+// Columns: memory, MMA, lanes, latency, launch.
+inline constexpr GemmRates gemm_rates{4500, 4300, 134, 600, 3000};
 
 }  // namespace anywarp::presets

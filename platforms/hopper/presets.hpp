@@ -16,19 +16,29 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {16, 128, 256}, {1, 8, 1}, 2, 2},
     // A narrow layer: the warps split K, so that 4096 rows still make 256 blocks.
     {stream, {16, 16, 1024}, {1, 1, 8}, 2, 2},
+    // Up to 32 tokens: the warps split K, so that narrow layers need few parts.
+    {tiled, {32, 64, 256}, {1, 2, 4}, 3, 2},
     // A verification batch: every weight is widened once.
     {tiled, {64, 256, 128}, {1, 8, 1}, 4, 1},
-    {tiled, {128, 256, 64}, {2, 4, 1}, 4, 1},
+    // 128 x 32 a warp converts each weight once for 128 tokens.
+    {tiled, {128, 256, 64}, {1, 8, 1}, 4, 1},
+    // The same warps as two blocks, whose copies and stores overlap each other's MMAs: 4% faster at M = 2048.
+    {tiled, {128, 128, 64}, {1, 4, 1}, 4, 2},
+    // The middle sizes: two blocks an SM, and tiles small enough to even out the waves.
+    {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1},
 };
 
-// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+// Columns as above. Each K tile has a second accumulator, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {16, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for.
     {tiled, {128, 128, 128}, {4, 2, 1}, 4, 1},
+    // The middle sizes, with two blocks an SM.
+    {tiled, {64, 128, 128}, {2, 2, 1}, 3, 2},
+    {tiled, {32, 64, 256}, {1, 2, 2}, 3, 2},
     // Whatever is too small to fill the card with that.
     {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1},
 };
@@ -85,12 +95,13 @@ inline constexpr AttentionTile attention[] = {
     {64, 64, 4, 64, 256, 2, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
-// least.
+// Columns as for quant_gemm.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K, and the ring keeps the weights' loads in flight.
     {tiled, {8, 32, 256}, {1, 1, 4}, 4, 2},
     {tiled, {16, 32, 256}, {1, 1, 4}, 4, 2},
+    // Up to 32 tokens, and narrow layers past that.
+    {tiled, {32, 64, 128}, {1, 2, 2}, 4, 2},
     // 64 x 64 a warp. Two blocks a multiprocessor, so that one's copies and stores overlap the other's products: 10%
     // faster than one of twice the size.
     {tiled, {128, 128, 64}, {2, 2, 1}, 3, 2},
@@ -131,15 +142,24 @@ inline constexpr HalfTile linear_native[] = {
     {64, 96, 8, 1},
 };
 
-// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+// 4-bit, fp8 and group-scaled weights. Columns as for quant_gemm.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
-    {tiled, {8, 32, 512}, {1, 1, 8}, 4, 1},
-    {tiled, {16, 32, 256}, {1, 1, 8}, 4, 2},
-    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    {tiled, {8, 32, 512}, {1, 1, 8}, 3, 2},
+    // Each step waits for its scales, and four blocks an SM hide that.
+    {tiled, {16, 64, 256}, {1, 2, 2}, 3, 4},
+    // Each weight is dequantised once, by the warp that takes its row for all the tile's tokens.
+    {tiled, {32, 128, 128}, {1, 4, 1}, 3, 3},
+    {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
+    // Two blocks an SM are 3% faster than one of twice the rows.
+    {tiled, {128, 128, 128}, {1, 4, 1}, 2, 2},
+    // Narrow layers, whose few blocks need more warps each.
     {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1},
+    {tiled, {16, 32, 256}, {1, 1, 8}, 3, 2},
 };
 
-inline constexpr GemmRates gemm_rates{3000, 40, 4900, 250, 700, 1500};
+// Fitted on an H200.
+// Columns: memory, MMA, lanes, latency, launch.
+inline constexpr GemmRates gemm_rates{3400, 7700, 243, 420, 1500};
 
 }  // namespace anywarp::presets

@@ -15,6 +15,8 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {16, 256, 128}, {1, 8, 1}, 2, 1},
     // A narrow layer: the warps split K, so that 4096 rows still make 128 blocks.
     {stream, {16, 32, 256}, {1, 4, 2}, 2, 2},
+    // Up to 32 tokens, with two blocks an SM.
+    {tiled, {32, 128, 64}, {1, 4, 1}, 2, 2},
     // A verification batch: every weight is widened once.
     {tiled, {64, 256, 64}, {1, 8, 1}, 2, 1},
     // bf16 needs a second set of sums for each K tile, which leaves registers for 64 x 32 a warp.
@@ -23,12 +25,14 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {64, 32, 128}, {2, 1, 4}, 2, 1},
 };
 
-// Columns as above. Each K tile has a second set of sums, which is scaled into the first.
+// Columns as above. Each K tile has a second accumulator, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {8, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp, and half a block of scales a tile to spare the registers that copies pass through.
     {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
+    // The middle sizes, with two blocks an SM.
+    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2},
     // 2112 rows at M = 64 still make 132 blocks.
     {tiled, {32, 32, 256}, {1, 1, 4}, 2, 2},
 };
@@ -44,27 +48,34 @@ inline constexpr AttentionTile attention[] = {
     {64, 32, 4, 64, 128, 2, any_m, any_grid},
 };
 
-// Columns as for quant_gemm. Each warp takes rows from both halves of the weights, so it has two atoms of them at
-// least.
+// Columns as for quant_gemm.
 inline constexpr GemmTile linear[] = {
     // Decoding: the warps split K.
     {tiled, {8, 64, 128}, {1, 1, 8}, 2, 2},
     {tiled, {16, 64, 128}, {1, 1, 8}, 2, 1},
     // bf16 needs a second set of sums for each K tile, which leaves registers for 32 x 64 a warp.
     {tiled, {128, 128, 32}, {4, 2, 1}, 2, 1},
+    // The middle sizes: the same warps, half as many, and two blocks an SM.
+    {tiled, {64, 128, 32}, {2, 2, 1}, 2, 2},
     // Whatever is too small to fill the card with that.
     {tiled, {32, 64, 64}, {2, 1, 2}, 2, 2},
 };
 
-// 4-bit and group-scaled weights. Columns as for quant_gemm. Each 32 of K has a second set of sums.
+// 4-bit, fp8 and group-scaled weights. Columns as for quant_gemm.
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K.
     {tiled, {8, 32, 256}, {1, 1, 8}, 2, 2},
-    {tiled, {16, 32, 256}, {1, 1, 8}, 2, 2},
-    // 64 x 32 a warp is as much as two sets of sums leave room for.
+    // 64 x 32 a warp, as for int8.
     {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
+    // The middle sizes: each weight is dequantised once, and two blocks share an SM.
+    {tiled, {64, 128, 64}, {1, 4, 1}, 2, 2},
+    {tiled, {32, 128, 64}, {1, 4, 1}, 2, 2},
+    // Up to 16 tokens, and narrow layers past that.
+    {tiled, {16, 32, 256}, {1, 1, 8}, 2, 2},
 };
 
-inline constexpr GemmRates gemm_rates{850, 28, 1200, 100, 600, 3000};
+// The V100's datasheet, with estimated times.
+// Columns: memory, MMA, lanes, latency, launch.
+inline constexpr GemmRates gemm_rates{880, 1560, 190, 450, 3000};
 
 }  // namespace anywarp::presets

@@ -5,7 +5,17 @@
 
 namespace anywarp::testing {
 
-enum class Instruction { permute, shuffle, fma_pair, cvt_pair, mma_m8n8k4, mma_m16n8k16, ldmatrix, cp_async };
+enum class Instruction {
+  permute,
+  shuffle,
+  fma_pair,
+  cvt_pair,
+  mma_m8n8k4,
+  mma_m16n8k16,
+  mma_m16n8k32,
+  ldmatrix,
+  cp_async
+};
 
 /// A lane has two chunks of inputs and two of outputs.
 template <Instruction instruction, class T>
@@ -40,6 +50,10 @@ struct OneInstruction : Block<> {
       for (int i = 0; i < 4; ++i) c[i] = element<T>(y, 4 + i);
       ptx::mma_m16n8k16<T>(c, x.word, {y.word[0], y.word[1]});
       for (int i = 0; i < 4; ++i) out[0].word[i] = bit_cast<u32>(c[i] + 0.5F);
+    } else if constexpr (instruction == Instruction::mma_m16n8k32) {
+      float c[4] = {};
+      ptx::mma_m16n8k32<T>(c, x.word, {y.word[0], y.word[1]});
+      for (int i = 0; i < 4; ++i) out[0].word[i] = bit_cast<u32>(c[i] + 0.5F);
     } else if constexpr (instruction == Instruction::ldmatrix) {
       simt::store_shared(16 * lane, x);
       simt::barrier();
@@ -59,7 +73,7 @@ namespace {
 
 template <Instruction instruction, class T = F16>
 u32 digest() {
-  const std::vector<T> in = narrowed<T>(small_integers(std::size_t{32} * 16, 5, 60));
+  const std::vector<T> in = narrowed<T>(small_integers(std::size_t{32} * 32 / sizeof(T), 5, sizeof(T) == 1 ? 8 : 60));
   u32 hash = 2166136261U;  // FNV-1a.
   for (const u8 byte : run_block<OneInstruction<instruction, T>, u8>(in, std::size_t{32} * 32))
     hash = (hash ^ byte) * 16777619U;
@@ -82,6 +96,10 @@ TEST_CASE("NVIDIA's instructions give what an H100 gives" * doctest::test_suite(
   CHECK(digest<Instruction::ldmatrix, F16>() == 2646832183U);
   CHECK(digest<Instruction::ldmatrix, BF16>() == 2953834555U);  // Transposed.
   CHECK(digest<Instruction::cp_async>() == 1595280678U);
+#endif
+// Hopper's builds have it on every card, and Ampere's only in fp8_gemm.
+#if ANYWARP_SM80 && (defined(ANYWARP_OVERLAPS_LAUNCHES) || !defined(__CUDACC__))
+  CHECK(digest<Instruction::mma_m16n8k32, Fp8>() == 3987947425U);
 #endif
 }
 

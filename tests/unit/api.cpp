@@ -63,6 +63,20 @@ TEST_SUITE("unit") {
     check_rows_written(m);
   }
 
+  TEST_CASE_FIXTURE(Layer, "the tile tier splits a long K, and runs without the workspace for that too") {
+    if (!device.is_gpu()) return;
+    constexpr int depth = 32 * 1024;
+    x = holding(std::vector<std::uint16_t>(depth, bf16_one));
+    w = holding(std::vector<std::int8_t>(depth, 2));
+    scale = holding(std::vector<float>(n, 0.5F * k / depth));
+    op.x = {x.data(), DType::bf16, {m, depth}, {0, 1}, device};
+    op.w = {w.data(), DType::i8, {n, depth}, {0, 1}, device};
+    op.scale = {scale.data(), DType::f32, {n}, device};
+    CHECK(detail::AnyPlan(QuantGemm::operation(), &op, {"tile"}).narrowed().workspace_bytes() > 0);
+    plan(op, {"tile"}).run(op, stream);
+    check_rows_written(m);
+  }
+
   TEST_CASE_FIXTURE(Layer, "a plan needs no pointers") {
     QuantGemm shapes = op;
     shapes.x = {nullptr, DType::bf16, {m, k}, device};

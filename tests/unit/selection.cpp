@@ -86,7 +86,7 @@ TEST_SUITE("unit") {
     const Recorder op = problem(8, 3, true);
     alignas(16) char scratch[64] = {};
     for (const std::size_t bytes : {0, 63, 64}) {
-      plan(op).run(op, Stream(default_device()), {scratch, bytes});
+      plan(problem(8, 3)).run(op, Stream(default_device()), {scratch, bytes});
       CHECK(Recorder::given_bytes == (bytes == 64 ? 64 : 0));
     }
   }

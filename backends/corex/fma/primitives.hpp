@@ -55,12 +55,13 @@ AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   return picked;
 }
 
-template <class T>
-AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 scale, u32 bias) {
+template <class T, bool scales>
+AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {
+  const auto value_of = [](u32 pair) { return element<F16>({{pair}}, 0); };
+  const float factor = scales ? value_of(scale) : 1;
   Operand<T> operand;
   AW_UNROLL
-  for (int k = 0; k < 8; ++k)
-    operand.value[k] = element<F16>(pairs, k) * element<F16>({{scale}}, 0) + element<F16>({{bias}}, 0);
+  for (int k = 0; k < 8; ++k) operand.value[k] = element<F16>(pairs, k) * (value_of(lift) * factor) + value_of(bias) * factor;
   return operand;
 }
 

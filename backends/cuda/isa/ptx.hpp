@@ -41,6 +41,12 @@ AW_DEVICE u32 cvt_fp8_pair(u32 word) {
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<u16>(word)));
   return result;
 }
+/// The same of its two high bytes, which needs no shift.
+AW_DEVICE u32 cvt_high_fp8_pair(u32 word) {
+  u32 result;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.rn.f16x2.e4m3x2 %0, high; }" : "=r"(result) : "r"(word));
+  return result;
+}
 
 template <class T>
 AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
@@ -55,6 +61,15 @@ AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2])
     AW_MMA("bf16");
   }
 #undef AW_MMA
+}
+
+/// T is Fp8. Needs sm_89 and CUDA 12.4.
+template <class T>
+AW_DEVICE void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 AW_DEVICE void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {

@@ -50,10 +50,14 @@ struct Atom {
 
   template <class T>
   static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
-    AW_UNROLL
-    for (int w = 0; w < 4; w += 2) {
-      ptx::mma_m16n8k16<T>(c, {a[0].word[w], a[1].word[w], a[0].word[w + 1], a[1].word[w + 1]},
-                           {b.word[w], b.word[w + 1]});
+    if constexpr (std::is_same_v<T, Fp8>) {
+      ptx::mma_m16n8k32<T>(c, {a[0].word[0], a[1].word[0], a[0].word[1], a[1].word[1]}, b.word);
+    } else {
+      AW_UNROLL
+      for (int w = 0; w < 4; w += 2) {
+        ptx::mma_m16n8k16<T>(c, {a[0].word[w], a[1].word[w], a[0].word[w + 1], a[1].word[w + 1]},
+                             {b.word[w], b.word[w + 1]});
+      }
     }
   }
 

@@ -8,22 +8,25 @@ namespace {
 using emulator::half_at;
 using emulator::MatrixOperands;
 
+/// m16n8k16 of halves, or m16n8k32 of fp8.
 template <class T>
-void warp_m16n8k16(void* const* operands) {
-  emulator::Product<16, 8, 16> product;
+void warp_m16n8(void* const* operands) {
+  constexpr int held = 4 / sizeof(T), depth = 8 * held;  // Values in a register.
+  const auto value_at = [](const u32* words, int i) { return element<T>({{words[i / held]}}, i % held); };
+  emulator::Product<16, 8, depth> product;
   for (int lane = 0; lane < 32; ++lane) {
     const MatrixOperands& own = MatrixOperands::of(operands, lane);
     const int group = lane / 4;
-    const int k = lane % 4 * 2;
-    for (int i = 0; i < 8; ++i) product.a[group + (i & 2) * 4][k + i % 2 + (i & 4) * 2] = half_at<T>(own.a, i);
-    for (int i = 0; i < 4; ++i) product.b[k + i % 2 + (i & 2) * 4][group] = half_at<T>(own.b, i);
+    const auto k = [&](int i, int half) { return lane % 4 * held + i % held + half * depth / 2; };
+    for (int i = 0; i < 4 * held; ++i) product.a[group + i / held % 2 * 8][k(i, i / held / 2)] = value_at(own.a, i);
+    for (int i = 0; i < 2 * held; ++i) product.b[k(i, i / held)][group] = value_at(own.b, i);
   }
   product.multiply();
   for (int lane = 0; lane < 32; ++lane) {
     float* c = MatrixOperands::of(operands, lane).c;
     for (int i = 0; i < 4; ++i) c[i] += product.c[lane / 4 + (i & 2) * 4][lane % 4 * 2 + i % 2];
   }
-  emulator::count_matrix_instruction(2 * 16 * 8 * 16);
+  emulator::count_matrix_instruction(2 * 16 * 8 * depth);
 }
 
 void warp_m8n8k4(void* const* operands) {
@@ -82,7 +85,13 @@ u32 fma_pair(u32 a, u32 b, u32 c) {
 template <class T>
 void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   MatrixOperands operands{c, a, b};
-  emulator::collective(warp_m16n8k16<T>, &operands);
+  emulator::collective(warp_m16n8<T>, &operands);
+}
+
+template <class T>
+void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  MatrixOperands operands{c, a, b};
+  emulator::collective(warp_m16n8<T>, &operands);
 }
 
 void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {
@@ -102,6 +111,7 @@ template u32 fma_pair<F16>(u32, u32, u32);
 template u32 fma_pair<BF16>(u32, u32, u32);
 template void mma_m16n8k16<F16>(float (&)[4], const u32 (&)[4], const u32 (&)[2]);
 template void mma_m16n8k16<BF16>(float (&)[4], const u32 (&)[4], const u32 (&)[2]);
+template void mma_m16n8k32<Fp8>(float (&)[4], const u32 (&)[4], const u32 (&)[2]);
 template Chunk ldmatrix_x4<false>(int);
 template Chunk ldmatrix_x4<true>(int);
 

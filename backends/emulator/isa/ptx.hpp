@@ -14,6 +14,8 @@ template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);
 template <class T>
 void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
+template <class T>
+void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
 void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]);
 template <bool transposed>
 Chunk ldmatrix_x4(int offset);

@@ -49,6 +49,11 @@ void keep_in_place(int /*step*/, Function function) {
   function();
 }
 inline int opaque(int value) { return value; }
+inline float storable(float value) { return value; }
+template <class T>
+T pinned(T value) {
+  return value;
+}
 inline Chunk load_streaming(const void* address) { return load_global<Chunk>(address); }
 
 u32 shuffle(u32 value, int from_lane);

@@ -49,6 +49,14 @@ __device__ __forceinline__ void keep_in_place(int /*step*/, Function function) {
   __builtin_amdgcn_sched_barrier(0);
 }
 __device__ __forceinline__ int opaque(int value) { return value; }
+__device__ __forceinline__ float storable(float value) {
+  asm("" : "+v"(value));
+  return value;
+}
+template <class T>
+__device__ __forceinline__ T pinned(T value) {
+  return value;
+}
 /// Wide loads name their address space. Where the compiler cannot infer it, its loads also hold up reads of the LDS.
 template <class T>
 __device__ __forceinline__ T load_global(const void* address) {

@@ -123,13 +123,12 @@ struct Kernel {
       simt::barrier();
 
       // Of even and of odd rows, which differ when they are gates and partners.
-      float b_scales[2] = {1, 1};
-      AW_UNROLL
-      for (int odd = 0; odd < 2; ++odd) {
-        if (p.w.scale.data != nullptr)
-          b_scales[odd] =
-              simt::load_global<float>(p.w.scale.at(segment.matrix, work.weight_row(p, odd) / scale_block, step));
-      }
+      const auto b_scale = [&](int place) {
+        const char* own = p.w.scale.at(segment.matrix, work.weight_row(p, place) / scale_block, step);
+        return p.w.scale.data != nullptr ? simt::load_global<float>(own) : 1;
+      };
+      const float even_scale = b_scale(0);
+      const float b_scales[2] = {even_scale, p.order.gated != 0 ? b_scale(1) : even_scale};
       float a_scales[atoms];
       AW_UNROLL
       for (int i = 0; i < atoms; ++i) {

@@ -1,61 +1,87 @@
 #pragma once
 
-// Weights with groups, zeros or floating-point codes. Less their zero they are exact as halves, and so is fp4 times
-// NVFP4's scale. Each slice of K is multiplied into a fresh accumulator, and any other scale is applied to that in f32:
-// no weight is rounded, and no scale can push one out of a half's range.
+// Weights with groups, zeros or floating-point codes. Less their zero they are exact as halves. Their scale is applied
+// before the MMA where the chip has arithmetic in that half, and the scale keeps them within its range. Otherwise a
+// slice of K is multiplied into a fresh accumulator, which is scaled in f32. NVFP4's scales are always exact before it.
 
 #include "backends/tile/dequantise.hpp"
 #include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/scales.hpp"
+#include "platform.hpp"
 
 namespace anywarp::gemm::tiled {
+
+/// Whether any scale but NVFP4's is applied before the MMA.
+template <class T>
+inline constexpr bool scales_first = !tile::multiplies_floats && std::is_same_v<tile::CodeHalf<tile::Unit<T>>, T>;
 
 /// What 32 or more weights of a row share. NVFP4 has two groups to an entry.
 template <class T, int bits>
 struct GroupReader {
-  using Dequantise = tile::Dequantise<tile::Unit<T>>;
+  using Dequantise = tile::Dequantise<tile::Unit<T>, scales_first<T>>;
   struct Fetched {
     u32 scale, second;  // A zero, or NVFP4's next scale.
   };
   struct alignas(8) Entry {
-    float scale;
-    u32 term;
+    float factor;  // After the MMA.
+    u32 terms;
   };
 
   const Problem& p;
   const Work& work;
 
-  AW_DEVICE bool is(Format format) const { return bits_of(format) == bits && p.w.format == format; }
-
-  AW_DEVICE Fetched fetch(int place, int k) const {
-    const int row = work.weight_row(p, place);
-    const int group = k >> p.w.group_shift;
-    const char* scale = p.w.scale_at(work.segment.matrix, row, group);
-    Fetched fetched{0, bits == 4 ? 8 : 0};
-    if (is(Format::mxfp4) || is(Format::nvfp4)) {
-      fetched.scale = simt::load_global<u8>(scale);
-      if (is(Format::nvfp4))
-        fetched.second = simt::load_global<u8>(scale + (p.k - k > 16 ? p.w.scale.column_pitch : 0));
-      return fetched;
+  template <class ForEach>
+  AW_DEVICE void fetch(int k, ForEach for_each) const {
+    const Weights& w = p.w;
+    const u32 group = static_cast<u32>(k) >> w.group_shift;
+    const char* scales = w.scale.at(work.segment.matrix, 0) + group * w.scale.column_pitch;
+    const auto scale_at = [&](u32 row) {
+      return scales + (bits == 4 ? row : row >> w.scale_row_shift) * w.scale.row_pitch;
+    };
+    if (bits == 4 && w.format != Format::int4) {
+      const bool has_second = w.format == Format::nvfp4 && p.k - k > 16;
+      return for_each([&](int place) {
+        const char* scale = scale_at(work.weight_row(p, place));
+        return Fetched{simt::load_global<u8>(scale),
+                       has_second ? simt::load_global<u8>(scale + w.scale.column_pitch) : 0U};
+      });
     }
-    if (p.w.scale.data != nullptr)
-      fetched.scale = p.w.scale_type == DType::f32 ? simt::load_global<u32>(scale) : simt::load_global<u16>(scale);
-    if (p.w.zero.data != nullptr) fetched.second = simt::load_global<u8>(p.w.zero.at(work.segment.matrix, row, group));
-    return fetched;
+    const char* zeros = w.zero.at(work.segment.matrix, 0) + group * w.zero.column_pitch;
+    for_each([&](int place) {
+      const u32 row = work.weight_row(p, place);
+      Fetched fetched{bit_cast<u32>(1.0F), bits == 4 ? 8 : 0};
+      if (w.scale.data != nullptr && w.scale_type == DType::f32) fetched.scale = simt::load_global<u32>(scale_at(row));
+      if (has_halves()) fetched.scale = simt::load_global<u16>(scale_at(row));
+      if (w.zero.data != nullptr) fetched.second = simt::load_global<u8>(zeros + row * w.zero.row_pitch);
+      return fetched;
+    });
   }
 
-  AW_DEVICE Entry entry(const Fetched& fetched) const {
-    const auto byte = static_cast<u8>(fetched.scale);
-    const auto second = static_cast<u8>(fetched.second);
-    if (is(Format::mxfp4)) return {to_float(E8m0{byte}), Dequantise::plain_fp4_terms};
-    if (is(Format::nvfp4))
-      return {Dequantise::fp4_product_scale, Dequantise::fp4_terms(to_float(Fp8{byte}), to_float(Fp8{second}))};
-    const float scale =
-        p.w.scale_type == DType::f32 ? bit_cast<float>(fetched.scale) : to_float(T{static_cast<u16>(fetched.scale)});
-    return {p.w.scale.data == nullptr ? 1 : scale, bits == 4 ? Dequantise::int4_term(lesser<int>(second, 128))
-                                                             : Dequantise::int8_term(static_cast<std::int8_t>(second))};
+  template <class ForEach>
+  AW_DEVICE void convert(ForEach for_each) const {
+    const Format format = p.w.format;
+    if (bits == 4 && format == Format::nvfp4) {
+      return for_each([&](const Fetched& fetched) {
+        const Chunk small = fp8_as_small_f16(fetched.scale | fetched.second << 16, 0);
+        return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
+      });
+    }
+    for_each([&](const Fetched& fetched) {
+      const bool is_mx = bits == 4 && format == Format::mxfp4;
+      const float scale = is_mx          ? to_float(E8m0{static_cast<u8>(fetched.scale)})
+                          : has_halves() ? to_float(T{static_cast<u16>(fetched.scale)})
+                                         : bit_cast<float>(fetched.scale);
+      const bool goes_first = Dequantise::takes_scale(scale, bits == 8 && format == Format::fp8);
+      const float before = goes_first ? scale : 1;
+      return Entry{goes_first ? 1 : scale,
+                   bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(fetched.second), before)
+                   : is_mx   ? Dequantise::fp4_terms(before, before)
+                             : Dequantise::int4_terms(lesser(fetched.second, 128U), before)};
+    });
   }
+
+  AW_DEVICE bool has_halves() const { return p.w.scale.data != nullptr && p.w.scale_type != DType::f32; }
 };
 
 /// Whether the codes are integers is a run-time choice, which halves the kernels.
@@ -79,111 +105,153 @@ class GroupedLoop {
   using Tokens = typename Layout::template Halves<T, Layout::bm>;
   using Scales = StagedScales<Layout, Layout::bn, 32, Reader>;
 
-  // A slice is `steps` MMAs deep. Up to 32 registers of weights are dequantised at once, as `held` MMAs' operands.
+  // A slice is `steps` MMAs deep, and lies in one entry of the scales.
   static constexpr int depth = 8 * Atom::k_groups, steps = tile::multiplies_floats ? 1 : 32 / depth,
                        slice = steps * depth;
-  static constexpr int lane_rows = Sums::row_atoms * Atom::a_rows;
-  static constexpr int held = tile::multiplies_floats ? 1
-                                                      : lesser(Layout::warp_k / depth, greater(lane_rows > 4   ? 1
-                                                                                               : lane_rows > 2 ? 2
-                                                                                                               : 4,
-                                                                                               steps));
   using Operands = Operand[Sums::row_atoms][Atom::a_rows];
-  static_assert(!Layout::streams && Layout::warp_k % (held * depth) == 0 && held % steps == 0);
+  static_assert(!Layout::streams && Layout::warp_k % slice == 0);
 
  public:
   static constexpr int weight_bits = bits,
                        shared_bytes = Bytes::shared_bytes + Tokens::shared_bytes + Scales::shared_bytes;
 
   static AW_DEVICE void multiply(const Problem& p, const Work& work, Sums& sums) {
-    const Layout warp;
-    Weights weights(work.weights<bits>(p));
-    Tokens tokens(work.tokens<16>(p), Bytes::shared_bytes);
-    Scales scales({p, work}, work, greater(p.w.group_shift, 5), Bytes::shared_bytes + Tokens::shared_bytes);
-    const auto multiply_tile = [&](int stage) {
-      AW_ROLLED
-      for (int at = 0; at < Layout::warp_k; at += held * depth) {
-        const int k = warp.first_k + at;
-        Operands a[held];
-        is_integer(p.w.format) ? dequantise<true>(a, p, warp, weights, scales, stage, k)
-                               : dequantise<false>(a, p, warp, weights, scales, stage, k);
-        AW_UNROLL
-        for (int first = 0; first < held; first += steps)
-          add_slice(sums, a + first, warp, tokens, scales, stage, k + first * depth);
+    GroupedLoop loop(p, work);
+    const auto multiply_tile = [&](int stage, bool compact = false) {
+      if constexpr (scales_first<T>) {
+        if (!compact && !loop.has_factors(stage))
+          return is_integer(p.w.format) ? loop.template add_tile<true>(sums, stage)
+                                        : loop.template add_tile<false>(sums, stage);
       }
+      AW_ROLLED
+      for (int k = 0; k < Layout::warp_k; k += slice) loop.add_scaled_slice(sums, stage, loop.warp_.first_k + k);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(work.k, p.aligned, multiply_tile, scales, weights, tokens);
+    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::copies_last>(work.k, p.aligned, multiply_tile,
+                                                                           loop.scales_, loop.weights_, loop.tokens_);
   }
 
  private:
-  /// This lane's eight codes of one row, among the `depth` from `k`. They are one word or two.
-  static AW_DEVICE std::uint64_t codes_of(const typename Bytes::Tile& tile, int first_row, int own_row, int k) {
-    using Codes = std::conditional_t<bits == 4, u32, std::uint64_t>;
-    const int own_byte = bits * Atom::k_group(tile::lane_index());
+  AW_DEVICE GroupedLoop(const Problem& p, const Work& work)
+      : p_(p),
+        weights_(work.weights<bits>(p)),
+        tokens_(work.tokens<16>(p), Bytes::shared_bytes),
+        scales_({p, work}, work, simt::pinned(greater(p.w.group_shift, 5)),
+                Bytes::shared_bytes + Tokens::shared_bytes) {}
+
+  /// Whether any scale of this warp's part of a K tile is left for after the MMA.
+  AW_DEVICE bool has_factors(int stage) const {
+    constexpr u32 entries = Layout::warp_n * Layout::warp_k / 32;
+    bool found = false;
+    AW_UNROLL
+    for (u32 first = 0; first < entries; first += tile::lanes) {
+      const u32 own = (first + tile::lane_index()) % entries;
+      found |=
+          scales_.at(stage, warp_.first_row + own % Layout::warp_n, warp_.first_k + own / Layout::warp_n * 32).factor !=
+          1;
+    }
+    return simt::any_lane(found);
+  }
+
+  template <bool integers>
+  AW_DEVICE void add_tile(Sums& sums, int stage) const {
+    AW_UNROLL
+    for (int at = 0; at < Layout::warp_k; at += depth) {
+      Operands a;
+      dequantise<integers>(a, stage, warp_.first_k + at);
+      tile::multiply_atoms(sums, a, [&](int j) { return tokens_of(stage, j, warp_.first_k + at); });
+    }
+  }
+
+  AW_DEVICE Operand tokens_of(int stage, int atom, int k) const {
+    const int first = simt::opaque(tokens_.tile(stage).offset(own_tokens_, k / 8));
+    return tile::operand_from_halves<tile::Unit<T>>(
+        simt::load_shared<Chunk>(first + atom * Atom::cols * 2 * Layout::bk));
+  }
+
+  /// This lane's eight codes among the `depth` from `k`, which are one word or two, of a row `later` than its first.
+  AW_DEVICE std::uint64_t codes_of(int stage, int later, int k) const {
+    constexpr int row_bytes = 16 * Bytes::Tile::chunks;
     // Elsewhere only whole chunks avoid bank conflicts.
-    if constexpr (Atom::has_matrix_loads && (bits == 4 || Bytes::Tile::chunks >= 8))
-      return simt::load_shared<Codes>(tile.offset(first_row, k * bits / 128, own_row, own_byte / 16) + own_byte % 16);
-    const int byte = k / 8 * bits + own_byte;
-    const Chunk chunk = tile.load(first_row + own_row, byte / 16);
+    if constexpr (Atom::has_matrix_loads && (bits == 4 || row_bytes >= 128)) {
+      const int first = simt::opaque(weights_.tile(stage).offset(own_codes_, k * bits / 128));
+      return simt::load_shared<std::conditional_t<bits == 4, u32, std::uint64_t>>(first + later * row_bytes);
+    }
+    const int byte = k / 8 * bits + own_byte();
+    const Chunk chunk = weights_.tile(stage).load(own_row_ + later, byte / 16);
     const u32 low = (byte & 8) != 0 ? +chunk.word[2] : +chunk.word[0];
     const u32 high = (byte & 8) != 0 ? +chunk.word[3] : +chunk.word[1];
     return bits == 4 ? ((byte & 4) != 0 ? high : low) : std::uint64_t{high} << 32 | low;
   }
+  static AW_DEVICE int own_byte() { return bits * Atom::k_group(tile::lane_index()); }
 
   template <bool integers>
-  static AW_DEVICE void dequantise(Operands (&a)[held], const Problem& p, const Layout& warp, const Weights& weights,
-                                   const Scales& scales, int stage, int first_k) {
+  AW_DEVICE void dequantise(Operands& a, int stage, int k) const {
     AW_UNROLL
-    for (int i = 0; i < held * lane_rows; ++i) {
-      const int k = first_k + i / lane_rows * depth;
-      const int atom = i % lane_rows / Atom::a_rows;
-      const int first_row = warp.first_row + atom * Atom::rows;
-      const int own_row = Atom::a_row(tile::lane_index(), i % Atom::a_rows);
-      const std::uint64_t codes = codes_of(weights.tile(stage), first_row, own_row, k);
+    for (int i = 0; i < Sums::row_atoms * Atom::a_rows; ++i) {
+      const int atom = i / Atom::a_rows;
+      const int later = atom * Atom::rows + Atom::a_row(0, i % Atom::a_rows);
+      const std::uint64_t codes = codes_of(stage, later, k);
       const auto low = static_cast<u32>(codes);
       const auto high = static_cast<u32>(codes >> 32);
-      const u32 term = scales.at(stage, first_row + own_row, k).term;
-      Operand& own = a[i / lane_rows][atom][i % Atom::a_rows];
+      const u32 terms = scales_.at(stage, own_row_, k, later).terms;
+      Operand& own = a[atom][i % Atom::a_rows];
       if constexpr (bits == 4) {
-        own = integers ? Dequantise::int4(low, term)
-                       : Dequantise::fp4(low, term, ((k + 8 * Atom::k_group(tile::lane_index())) & 16) != 0);
+        const bool second = ((k % 32 + 8 * Atom::k_group(tile::lane_index())) & 16) != 0;
+        own = integers ? Dequantise::int4(low, terms) : Dequantise::fp4(low, terms, second);
       } else {
-        own =
-            integers ? Dequantise::int8(low, high, term) : Dequantise::fp8(low, high, platform.has_fnuz && p.w.is_fnuz);
+        own = integers ? Dequantise::int8(low, high, terms)
+                       : Dequantise::fp8(low, high, terms, platform.has_fnuz && p_.w.is_fnuz);
       }
     }
   }
 
   /// An atom of tokens at a time, which saves a second whole accumulator.
-  static AW_DEVICE void add_slice(Sums& sums, const Operands* a, const Layout& warp, const Tokens& tokens,
-                                  const Scales& scales, int stage, int k) {
-    const int lane = tile::lane_index();
+  AW_DEVICE void add_scaled_slice(Sums& sums, int stage, int k) const {
+    Operands a[steps];
+    const auto dequantise_all = [&](auto integers) {
+      AW_UNROLL
+      for (int step = 0; step < steps; ++step) dequantise<decltype(integers)::value>(a[step], stage, k + step * depth);
+    };
+    is_integer(p_.w.format) ? dequantise_all(std::true_type{}) : dequantise_all(std::false_type{});
     float factors[Sums::held_rows];
     AW_UNROLL
-    for (int r = 0; r < Sums::held_rows; ++r) factors[r] = scales.at(stage, warp.first_row + Sums::row(r), k).scale;
-    AW_UNROLL
-    for (int j = 0; j < Sums::col_atoms; ++j) {
-      const int first_token = warp.first_token + j * Atom::cols;
+    for (int r = 0; r < Sums::held_rows; ++r) {
+      const int later = r / Atom::c_rows * Atom::rows + Atom::c_row(0, r % Atom::c_rows);
+      factors[r] = scales_.at(stage, warp_.first_row + Sums::row(0), k, later).factor;
+    }
+    const auto add_atom = [&](int j) {
       tile::Sums<Atom, Sums::row_atoms, 1> partial;
       AW_UNROLL
-      for (int step = 0; step < steps; ++step) {
-        const int offset =
-            tokens.tile(stage).offset(first_token, (k + step * depth) / 8, Atom::b_row(lane), Atom::k_group(lane));
-        tile::multiply_atoms(partial, a[step], [&](int /*only*/) {
-          return tile::operand_from_halves<tile::Unit<T>>(simt::load_shared<Chunk>(offset));
-        });
-      }
+      for (int step = 0; step < steps; ++step)
+        tile::multiply_atoms(partial, a[step], [&](int /*only*/) { return tokens_of(stage, j, k + step * depth); });
       AW_UNROLL
       for (int r = 0; r < partial.registers; ++r) {
         const int i = r / Atom::values;
         const int v = r % Atom::values;
         float value = partial.atom[i][0][v];
-        // Not folded into the scale: the two together may be out of range.
-        if constexpr (Tokens::rescaled) value *= tokens.factor(stage, first_token + Atom::c_col(lane, v));
+        // Not folded into the row's factor: the two together may be out of range.
+        if constexpr (Tokens::rescaled)
+          value *= tokens_.factor(stage, warp_.first_token + j * Atom::cols + Atom::c_col(tile::lane_index(), v));
         sums.atom[i][j][v] += value * factors[i * Atom::c_rows + Atom::c_slot(v)];
       }
+    };
+    AW_UNROLL
+    for (int j = 0; j < Sums::col_atoms; ++j) {
+      // Beside a large accumulator, ptxas would start more of these than it has registers for.
+      Sums::registers > 64 && j % 2 == 1 ? simt::keep_in_place(k + j, [&] { add_atom(j); }) : add_atom(j);
     }
   }
+
+  const Problem& p_;
+  Layout warp_;
+  Weights weights_;
+  Tokens tokens_;
+  Scales scales_;
+  // This lane's first row, and its places in the first chunks of the two tiles.
+  int own_row_ = simt::pinned(warp_.first_row + Atom::a_row(tile::lane_index(), 0));
+  tile::LanePlace own_codes_{simt::pinned(typename Bytes::Tile{0}.offset(own_row_, own_byte() / 16) + own_byte() % 16)};
+  tile::LanePlace own_tokens_{simt::pinned(typename Tokens::Tile{0}.offset(
+      warp_.first_token + Atom::b_row(tile::lane_index()), Atom::k_group(tile::lane_index())))};
 };
 
 }  // namespace anywarp::gemm::tiled

@@ -3,24 +3,85 @@
 // The tile tier's one kernel. A format's main loop has a `Layout`, its `shared_bytes` and `weight_bits`, and a static
 // `multiply(problem, work, sums)`.
 
-#include "backends/block_order.hpp"
 #include "backends/divisor.hpp"
 #include "backends/tile/each.hpp"
 #include "kernels/gemm/tile/split_k.hpp"
+#include "kernels/gemm_presets.hpp"
 
 namespace anywarp::gemm::tiled {
 
-/// Blocks are numbered by part of K, then by batch, then by tile.
+/// Blocks are numbered by part of K, then by batch, then down bands of tiles of M, so that those which run at the same
+/// time share both operands in the L2.
 struct Launch : Problem {
+  static constexpr int band = 8;
+
   RowOrder order;
-  Divisor tiles, tiles_n, batches;
-  int tiles_m, blocks;
-  int part_k;
+  Divisor tiles, band_tiles, last_height, batches, parts;
+  int last_band, blocks;
+  int steps;  // Along K. The parts share them as evenly as they can.
+
+  static Launch of(const Operands& op, GemmTile::Extents block, int parts) {
+    const auto size = [](i64 value) { return static_cast<int>(lesser<i64>(value, INT32_MAX)); };
+    const i64 tiles_m = ceil_div<i64>(op.m(), block.m);
+    const i64 tiles_n = ceil_div<i64>(op.n(), block.n);
+    return {Problem::of(op),
+            RowOrder::of(op),
+            size(tiles_m * tiles_n),
+            size(band * tiles_n),
+            size((tiles_m - 1) % band + 1),
+            size(op.batches()),
+            parts,
+            size((tiles_m - 1) / band),
+            size(parts * op.batches() * tiles_m * tiles_n),
+            size(ceil_div<i64>(op.k(), block.k))};
+  }
+
+  /// The block's output matrix, or its matrix of partial results.
+  AW_DEVICE int plane() const { return simt::block_index() / tiles; }
+
+  /// The block's work, as it is when the rows are dense.
+  AW_DEVICE Work work(int bm, int bn, int bk) const {
+    const int own_band = simt::block_index() % tiles / band_tiles;
+    const int within = simt::block_index() % tiles % band_tiles;
+    const int tile_n = own_band == last_band ? within / last_height : within / band;
+    const int tile_m = own_band * band + within - tile_n * (own_band == last_band ? +last_height : +band);
+    const int part = plane() / batches;
+    const int first_k = part * steps / parts * bk;
+    const int end_k = part + 1 == parts ? k : (part + 1) * steps / parts * bk;
+    return {{plane() % batches, 0, tile_m * bm, m()}, order, tile_n * bn, first_k, end_k - first_k};
+  }
+};
+
+/// The scheduler of a family whose rows are always dense. It spares registers, and the time before the first load.
+struct DenseRows {
+  template <int bm, int threads, class Function>
+  static AW_DEVICE void for_each_segment(const Launch& /*p*/, const Segment& all, Function function) {
+    function(Segment{0, 0, all.first, all.first + lesser(bm, all.end - all.first)});
+  }
+};
+
+/// Any RowMap. A tile makes a pass for each of its segments.
+struct MappedRows {
+  template <int bm, int threads, class Function>
+  static AW_DEVICE void for_each_segment(const Launch& p, const Segment& all, Function function) {
+    // Without the branch, ptxas spills in the main loops of the largest tiles.
+    if (simt::opaque(simt::block_index()) * i64{threads} < p.scheduler.index_count()) {
+      p.mark_bad_rows<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
+                                          i64{p.blocks} * threads);
+    }
+    p.scheduler.for_each_segment<tile::GlobalMemory>(all.batch, all.first, bm, tile::Warp{},
+                                                     [&](const Segment& segment) {
+                                                       function(segment);
+                                                       if (p.scheduler.row_map == RowMap::contiguous)
+                                                         simt::barrier();  // The next segment refills the tiles.
+                                                     });
+  }
 };
 
 template <class Loop>
 class Kernel {
   using Layout = typename Loop::Layout;
+  using Family = typename Layout::Family;
   using Atom = typename Layout::Atom;
   using Sums = typename Layout::Sums;
   static constexpr int bm = Layout::bm, bn = Layout::bn, bk = Layout::bk;
@@ -32,28 +93,18 @@ class Kernel {
 
   /// With `parts` over 1, `workspace` has `partial_bytes`.
   static void launch(const Stream& stream, const Operands& op, int parts, void* workspace) {
-    const Problem p = Problem::of(op);
-    const i64 tiles = ceil_div<i64>(p.m(), bm) * ceil_div<i64>(p.n, bn);
-    const i64 blocks = parts * op.batches() * tiles;
-    const auto size = [](i64 value) { return static_cast<int>(lesser<i64>(value, INT32_MAX)); };
-    Launch launch{p,
-                  RowOrder::of(op),
-                  size(tiles),
-                  size(ceil_div<i64>(p.n, bn)),
-                  p.scheduler.batches,
-                  size(ceil_div<i64>(p.m(), bm)),
-                  size(blocks),
-                  size(ceil_div<i64>(p.k, i64{parts} * bk) * bk)};
-    if (parts > 1) launch.epilogue = partial_epilogue(op, p.epilogue, workspace);
-    simt::launch<Kernel>(stream, blocks, launch);
-    if (parts > 1) tile::launch_each(stream, Totals<typename Layout::Family>{p, launch.epilogue.out, parts});
+    Launch launch = Launch::of(op, Layout::config.block, parts);
+    const Problem whole = launch;
+    if (parts > 1) launch.epilogue = partial_epilogue(op, whole.epilogue, workspace);
+    simt::launch<Kernel>(stream, parts * op.batches() * tile_count(Layout::config.block, op.m(), op.n()), launch);
+    if (parts > 1) tile::launch_each(stream, Totals<Family>{whole, launch.epilogue.out, parts});
   }
 
-  /// The weights' first lines, where the indices have no say in which those are.
+  /// The weights' first lines, where no index has a say in which those are.
   template <class Function>
   static AW_DEVICE void name_inputs(const Launch& p, Function function) {
     constexpr int line_k = 1024 / Loop::weight_bits, lines = greater(threads / bn, 1);
-    const Work work = work_of(p);
+    const Work work = p.work(bm, bn, bk);
     const WeightRows rows = work.weights<Loop::weight_bits>(p);
     const int row = simt::thread_index() / lines;
     const int line = simt::thread_index() % lines;
@@ -62,37 +113,24 @@ class Kernel {
   }
 
   static AW_DEVICE void run(const Launch& p) {
-    // Without the branch, ptxas spills in the main loops of the largest tiles.
-    if (simt::opaque(simt::block_index()) * i64{threads} < p.scheduler.index_count()) {
-      p.mark_bad_rows<tile::GlobalMemory>(i64{simt::block_index()} * threads + simt::thread_index(),
-                                          i64{p.blocks} * threads);
-    }
-    Work work = work_of(p);
-    p.scheduler.for_each_segment<tile::GlobalMemory>(work.segment.batch, work.segment.first, bm, tile::Warp{},
-                                                     [&](const Segment& segment) {
-                                                       work.segment = segment;
-                                                       Sums sums;
-                                                       Loop::multiply(p, work, sums);
-                                                       store(p, work, sums);
-                                                       if (p.scheduler.row_map == RowMap::contiguous)
-                                                         simt::barrier();  // The next segment refills the tiles.
-                                                     });
+    Work work = p.work(bm, bn, bk);
+    work.segment.first = simt::pinned(work.segment.first);
+    work.first_row = simt::pinned(work.first_row);
+    work.first_k = simt::pinned(work.first_k);
+    work.k = simt::pinned(work.k);
+    Family::Rows::template for_each_segment<bm, threads>(p, Segment{work.segment}, [&](const Segment& segment) {
+      work.segment = segment;
+      Sums sums;
+      Loop::multiply(p, work, sums);
+      store(p, work, sums);
+    });
   }
 
  private:
-  /// As it is when the rows are dense.
-  static AW_DEVICE Work work_of(const Launch& p) {
-    const int plane = simt::block_index() / p.tiles;
-    const TileIndex place = banded_tile(simt::block_index() % p.tiles, p.tiles_m, p.tiles_n);
-    const int first_k = plane / p.batches * p.part_k;
-    return {
-        {plane % p.batches, 0, place.m * bm, p.m()}, p.order, place.n * bn, first_k, lesser(p.part_k, p.k - first_k)};
-  }
-
   static AW_DEVICE void store(const Launch& p, const Work& work, Sums& sums) {
     const Layout warp;
     const bool holds_totals = sums.template merge_k_parts<1, 1>(0, 0);
-    Output::store(p, work, simt::block_index() / p.tiles, [&](int first_token) {
+    Output::store(p, work, p.plane(), [&](int first_token) {
       AW_UNROLL
       for (int j = 0; j < Sums::col_atoms; ++j) {
         const int token = warp.first_token + j * Atom::cols - first_token;
@@ -103,7 +141,7 @@ class Kernel {
           const int v = r % Atom::values;
           const int row = warp.first_row + Sums::row(i * Atom::c_rows + Atom::c_slot(v));
           simt::store_shared(Output::offset(warp.k_part, token + Atom::c_col(tile::lane_index(), v), row),
-                             sums.atom[i][j][v]);
+                             simt::storable(sums.atom[i][j][v]));
         }
       }
     });

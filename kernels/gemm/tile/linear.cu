@@ -1,52 +1,15 @@
-// Weights of halves.
-
-#include "backends/tile/k_loop.hpp"
-#include "backends/tile/products.hpp"
+#include "kernels/gemm/tile/half.hpp"
 #include "kernels/gemm/tile/variants.hpp"
 
 namespace anywarp {
 namespace gemm::tiled {
-
-template <class T, class Preset>
-struct HalfLoop {
-  using Layout = Preset;
-  using Sums = typename Layout::Sums;
-  using Weights = typename Layout::template Halves<T, Layout::bn>;
-  using Tokens = typename Layout::template Halves<T, Layout::bm>;
-  static constexpr int weight_bits = 16, shared_bytes = Weights::shared_bytes + Tokens::shared_bytes;
-
-  static AW_DEVICE void multiply(const Problem& p, const Work& work, Sums& sums) {
-    const Layout warp;
-    Weights weights(work.weights<16>(p), 0);
-    Tokens tokens(work.tokens<16>(p), Weights::shared_bytes);
-    const auto multiply_into = [&](Sums& target, int stage) {
-      const auto load = [&](int atom, int chunk, auto& a) {
-        tile::load_a<tile::Atom>(tile::lane_index(), weights.tile(stage), warp.first_row + atom * tile::Atom::rows,
-                                 chunk, a);
-      };
-      tile::multiply_by_halves<tile::Unit<T>, Layout::warp_k / 8>(target, load, tokens.tile(stage), warp.first_token,
-                                                                  warp.first_k / 8);
-    };
-    const auto multiply_tile = [&](int stage) {
-      if constexpr (Tokens::rescaled) {
-        Sums scaled;
-        multiply_into(scaled, stage);
-        sums.add_scaled(
-            scaled, [&](int held) { return weights.factor(stage, warp.first_row + Sums::row(held)); },
-            [&](int col) { return tokens.factor(stage, warp.first_token + col); });
-      } else {
-        multiply_into(sums, stage);
-      }
-    };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(work.k, p.aligned, multiply_tile, weights, tokens);
-  }
-};
 
 inline constexpr NamedTile tuned_half_tiles[] = {
 #include "linear_tiles.inc"
 };
 
 struct HalfFamily {
+  using Rows = DenseRows;
   static constexpr const char* prefix = "tile.";
   static constexpr auto tiles =
       gemm_tiles(presets::linear, tuned_half_tiles,
@@ -56,8 +19,8 @@ struct HalfFamily {
   static const char* declines(const Operands& /*op*/) { return nullptr; }
 
   template <class Layout, class Function>
-  static void with_loop(const Operands& op, Function function) {
-    with_half_type(op.x.dtype(), [&](auto half) { function(HalfLoop<decltype(half), Layout>{}); });
+  static void with_kernel(const Operands& op, Function function) {
+    with_half_type(op.x.dtype(), [&](auto half) { function(Kernel<HalfLoop<decltype(half), Layout>>{}); });
   }
 };
 

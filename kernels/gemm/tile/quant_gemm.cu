@@ -1,32 +1,11 @@
-// int8 weights with one scale a row, which the epilogue applies; and the lists of all quantised weights' variants.
-
-#include "backends/tile/k_loop.hpp"
-#include "backends/tile/products.hpp"
 #include "kernels/gemm/permutation.hpp"
 #include "kernels/gemm/tile/candidates.hpp"
 #include "kernels/gemm/tile/grouped.hpp"
+#include "kernels/gemm/tile/int8.hpp"
 #include "kernels/gemm/tile/variants.hpp"
 
 namespace anywarp {
 namespace gemm::tiled {
-
-template <class T, class Preset>
-struct Int8Loop {
-  using Layout = Preset;
-  using Weights = typename Layout::Bytes;
-  using Tokens = typename Layout::template Halves<T, Layout::bm>;
-  static constexpr int weight_bits = 8, shared_bytes = Weights::shared_bytes + Tokens::shared_bytes;
-
-  static AW_DEVICE void multiply(const Problem& p, const Work& work, typename Layout::Sums& sums) {
-    const Layout warp;
-    Weights weights = warp.bytes(work.weights<8>(p));
-    Tokens tokens(work.tokens<16>(p), Weights::shared_bytes);
-    const auto multiply_tile = [&](int stage) {
-      tile::multiply_int8_by_halves<T, Layout::slabs>(sums, weights, tokens, stage, warp.first_token, warp.first_k);
-    };
-    tile::for_each_k_tile<Layout::bk, Layout::stages>(work.k, p.aligned, multiply_tile, weights, tokens);
-  }
-};
 
 inline constexpr NamedTile tuned_int8_tiles[] = {
 #include "quant_gemm_tiles.inc"
@@ -38,6 +17,7 @@ inline constexpr NamedTile tuned_grouped_tiles[] = {
 inline bool is_plain_int8(const Operands& op) { return op.format == Format::int8 && !op.has_groups(); }
 
 struct Int8Family {
+  using Rows = DenseRows;
   static constexpr const char* prefix = "tile.";
   static constexpr auto tiles =
       gemm_tiles(presets::quant_gemm, tuned_int8_tiles,
@@ -49,12 +29,13 @@ struct Int8Family {
   }
 
   template <class Layout, class Function>
-  static void with_loop(const Operands& op, Function function) {
-    with_half_type(op.x.dtype(), [&](auto half) { function(Int8Loop<decltype(half), Layout>{}); });
+  static void with_kernel(const Operands& op, Function function) {
+    with_half_type(op.x.dtype(), [&](auto half) { function(Kernel<Int8Loop<decltype(half), Layout>>{}); });
   }
 };
 
 struct GroupedFamily {
+  using Rows = DenseRows;
   static constexpr const char* prefix = "tile.grouped.";
   static constexpr auto tiles =
       gemm_tiles(presets::quant_gemm_grouped, tuned_grouped_tiles,
@@ -66,10 +47,10 @@ struct GroupedFamily {
   }
 
   template <class Layout, class Function>
-  static void with_loop(const Operands& op, Function function) {
+  static void with_kernel(const Operands& op, Function function) {
     with_half_type(op.x.dtype(), [&](auto half) {
-      bits_of(op.format) == 8 ? function(GroupedLoop<decltype(half), 8, Layout>{})
-                              : function(GroupedLoop<decltype(half), 4, Layout>{});
+      bits_of(op.format) == 8 ? function(Kernel<GroupedLoop<decltype(half), 8, Layout>>{})
+                              : function(Kernel<GroupedLoop<decltype(half), 4, Layout>>{});
     });
   }
 };

@@ -1,7 +1,7 @@
 #pragma once
 
-// From a family to its variants. A family has its `tiles`, the `prefix` of their names, `declines(operands)`, and
-// `with_loop<Layout>(operands, function)`, which calls `function` with a value of the main loop that takes them.
+// From a family to its variants. A family has its `tiles`, the scheduler of its `Rows`, the `prefix` of its names,
+// `declines(operands)`, and `with_kernel<Layout>(operands, function)`, which passes `function` the Kernel for them.
 
 #include "kernels/gemm/tile/cost.hpp"
 #include "kernels/gemm/tile/kernel.hpp"
@@ -14,16 +14,16 @@ inline Variant described(const GemmTile* tile, const GemmTile* end_of_presets) {
   Variant variant;
   // The first that beats all later ones is the best, and so it is of those that a limit on shared memory leaves.
   variant.suits = [=](const Operands& op, const DeviceInfo& device) {
-    const float own = best_split(*tile, op, device).nanoseconds;
+    const double own = CostModel(*tile, op, device).best_time();
     return std::all_of(lesser(tile + 1, end_of_presets), end_of_presets,
-                       [&](const GemmTile& later) { return own <= best_split(later, op, device).nanoseconds; });
+                       [&](const GemmTile& later) { return own <= CostModel(later, op, device).best_time(); });
   };
   variant.workspace_bytes = [=](const Operands& op) {
     const auto parts = static_cast<int>(lesser<i64>(ceil_div<i64>(op.k(), tile->block.k), most_parts));
     return parts > 1 ? lesser(partial_bytes(op, parts), most_partial_bytes) : 0;
   };
   variant.uses_workspace = [=](const Operands& op, const DeviceInfo& device) {
-    return best_split(*tile, op, device).parts > 1;
+    return CostModel(*tile, op, device).best_parts() > 1;
   };
   variant.needs_workspace = [](OpRef /*op*/) { return false; };
   return variant;
@@ -46,16 +46,16 @@ std::vector<Variant> family_variants() {
       using Own = Layout<Family, place>;
       const auto shared_bytes = [](const Operands& op) {
         std::size_t bytes = 0;
-        Family::template with_loop<Own>(op, [&](auto loop) { bytes = Kernel<decltype(loop)>::shared_bytes; });
+        Family::template with_kernel<Own>(op, [&](auto kernel) { bytes = decltype(kernel)::shared_bytes; });
         return bytes;
       };
       variant.shared_bytes = shared_bytes({});
       variant.shared_bytes_for = shared_bytes;
       variant.declines = [](const Operands& op) { return Family::declines(op); };
       variant.launch = [](const Operands& op, const LaunchContext& context) {
-        const int parts = context.workspace.bytes > 0 ? best_split(*tile, op, context.device).parts : 1;
-        Family::template with_loop<Own>(
-            op, [&](auto loop) { Kernel<decltype(loop)>::launch(context.stream, op, parts, context.workspace.data); });
+        const int parts = context.workspace.bytes > 0 ? CostModel(*tile, op, context.device).best_parts() : 1;
+        Family::template with_kernel<Own>(
+            op, [&](auto kernel) { decltype(kernel)::launch(context.stream, op, parts, context.workspace.data); });
       };
     }
     return variant;

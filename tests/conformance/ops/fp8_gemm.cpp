@@ -182,8 +182,8 @@ std::vector<Case> mixed_cases(Fp8Form form) {
       choices.begin({round, index});
       Case& mixed = cases.emplace_back(mixed_case(form, {form == dense ? 1 : 2, m, n, k}, choices));
       mixed.name += fmt::format(".{}", round);
-      // The forms share their kernels, and only the dense one splits K.
-      const bool is_quick = round == 0 && (k == 0 || (form == dense ? index < 4 : index == 2 || index == 3));
+      // The forms share their kernels.
+      const bool is_quick = round == 0 && (k == 0 || (form == dense ? index < 4 : index >= 1 && index < 4));
       mixed.suite = is_quick ? Suite::quick : Suite::full;
       mixed.large = n > 1000;
     }
@@ -270,6 +270,7 @@ Family fp8_gemm_contiguous_family() {
             {0, 0, true, making(contiguous, small, padded)}),
       named("all_padding", contiguous, small, with_runs({{-1, 14}})),
       named("groups_out_of_range", contiguous, small, with_runs({{4, 3}, {1, 5}, {INT32_MAX, 3}, {INT32_MIN, 3}})),
+      named("split_k_and_a_bad_group", contiguous, {2, 6, 12, 4096}, with_runs({{1, 2}, {2, 1}, {-1, 1}, {0, 2}})),
       named("groups_past_32_bits", contiguous, {2, 4, 8, 16},
             with_indices({1 - two_to_32, 1, two_to_32, 0}, DType::i64)),
       named("broken_alignment_promise", contiguous, small,
@@ -299,6 +300,7 @@ Family fp8_gemm_masked_family() {
       named("all_empty", masked, small, with_indices({0, 0, 0, 0})),
       named("counts_out_of_range", masked, small, with_indices({9, -1, INT32_MAX, INT32_MIN})),
       named("one_count_out_of_range", masked, small, with_indices({8, 3, 9, 0})),
+      named("split_k_and_a_bad_count", masked, {3, 4, 12, 4096}, with_indices({3, 5, 0})),
       named("counts_past_32_bits", masked, {3, 4, 8, 16}, with_indices({two_to_32 + 2, 3, 2 - two_to_32}, DType::i64)),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
       large(named("uneven_groups", masked, {70, 300, 264, 272}, with_indices(uneven))),
