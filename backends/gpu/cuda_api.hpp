@@ -47,7 +47,10 @@ __device__ __forceinline__ int opaque(int value) {
 #endif
   return value;
 }
-__device__ __forceinline__ float storable(float value) { return value; }
+template <class T>
+__device__ __forceinline__ T in_vgpr(T value) {
+  return value;
+}
 template <class T>
 __device__ __forceinline__ T pinned(T value) {
 #if !defined(__clang__)

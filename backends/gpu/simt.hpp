@@ -35,8 +35,8 @@ using vendor::opaque;
 /// loop.
 using vendor::pinned;
 
-/// `storable(accumulator)` moves it out of AMD's AGPRs. clang 19 may pair one with a VGPR in a store, which is illegal.
-using vendor::storable;
+/// `in_vgpr(value)` puts it in one of AMD's vector registers, here and no earlier. Elsewhere it does nothing.
+using vendor::in_vgpr;
 
 AW_DEVICE char* shared_memory() {
   extern __shared__ __attribute__((aligned(1024))) char dynamic_shared[];

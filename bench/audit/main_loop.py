@@ -71,10 +71,10 @@ def main_loop(code: list[Instruction], product: re.Pattern[str]) -> list[Instruc
     gathers = {head for last, head in backward if has(code[head:last], LOAD)} - {head for _, head in multiplying}
     rare = gathers | {place for place, step in enumerate(code) if ELEMENT_LOAD.search(step.text)}
     loops = [
-        (any(head < gather < last for gather in gathers), longest_cycle(code, following, last, head, rare))
+        (sum(head < place < last for place in rare), longest_cycle(code, following, last, head, rare))
         for last, head in multiplying
     ]
-    fast = [(gathering, len(loop), loop) for gathering, loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]
+    fast = [(rarities, len(loop), loop) for rarities, loop in loops if has(loop, product) and has(loop, WIDE_LOAD)]
     return min(fast, key=lambda found: found[:2])[2] if fast else []
 
 

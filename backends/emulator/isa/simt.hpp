@@ -49,7 +49,10 @@ void keep_in_place(int /*step*/, Function function) {
   function();
 }
 inline int opaque(int value) { return value; }
-inline float storable(float value) { return value; }
+template <class T>
+T in_vgpr(T value) {
+  return value;
+}
 template <class T>
 T pinned(T value) {
   return value;

@@ -49,8 +49,9 @@ __device__ __forceinline__ void keep_in_place(int /*step*/, Function function) {
   __builtin_amdgcn_sched_barrier(0);
 }
 __device__ __forceinline__ int opaque(int value) { return value; }
-__device__ __forceinline__ float storable(float value) {
-  asm("" : "+v"(value));
+template <class T>
+__device__ __forceinline__ T in_vgpr(T value) {
+  asm volatile("" : "+v"(value));
   return value;
 }
 template <class T>

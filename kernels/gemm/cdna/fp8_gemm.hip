@@ -11,6 +11,14 @@ namespace gemm::cdna {
 
 struct Launch : Problem {
   tiled::RowOrder order;
+  bool has_scales;
+
+  static Launch of(const Operands& op) {
+    Launch launch{Problem::of(op), tiled::RowOrder::of(op), op.scale.present()};
+    // Something must be loaded in their place, since a branch would make the MFMAs wait.
+    if (!launch.has_scales) launch.w.scale = {launch.x_scale.data, 0, 0, 0};
+    return launch;
+  }
 };
 
 struct Kernel {
@@ -114,6 +122,10 @@ struct Kernel {
     AW_UNROLL
     for (int quarter = 0; quarter < Copy::passes; ++quarter) fetch_quarter(quarter, 0);
 
+    // Even and odd rows differ when they are gates and partners, and even and odd lanes load their scales.
+    const bool is_odd = tile::lane_index() % 2 != 0;
+    const char* own_scales = p.w.scale.at(segment.matrix, work.weight_row(p, is_odd ? 1 : 0) / scale_block);
+
     Sums sums = {};
     AW_ROLLED
     for (int step = 0; step * scale_block < p.k; ++step) {
@@ -122,13 +134,7 @@ struct Kernel {
       b.store(weights, step, p.k, p.w.is_fnuz);
       simt::barrier();
 
-      // Of even and of odd rows, which differ when they are gates and partners.
-      const auto b_scale = [&](int place) {
-        const char* own = p.w.scale.at(segment.matrix, work.weight_row(p, place) / scale_block, step);
-        return p.w.scale.data != nullptr ? simt::load_global<float>(own) : 1;
-      };
-      const float even_scale = b_scale(0);
-      const float b_scales[2] = {even_scale, p.order.gated != 0 ? b_scale(1) : even_scale};
+      const auto own_scale = simt::load_global<u32>(own_scales + step * p.w.scale.column_pitch);
       float a_scales[atoms];
       AW_UNROLL
       for (int i = 0; i < atoms; ++i) {
@@ -145,11 +151,15 @@ struct Kernel {
         multiply_quarter(block, tokens, token, weights, row, quarter);
       }
       simt::keep_in_place(step, [] {});  // The scales are still on their way.
+      const u32 other_scale = tile::exchange_xor<1>(own_scale);
+      const auto b_scale = [&](bool odd) {
+        return p.has_scales ? bit_cast<float>(odd == is_odd ? own_scale : other_scale) : 1;
+      };
       AW_UNROLL
       for (int r = 0; r < atoms * atoms * values; ++r) {
         const int i = r / (atoms * values);
         sums[i][r / values % atoms][r % values] +=
-            block[i][r / values % atoms][r % values] * (a_scales[i] * b_scales[r % 2] * product_scale);
+            block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale(r % 2 != 0) * product_scale);
       }
     }
     Output::store(p, work, segment.batch, [&](int first_token) { spill(sums, token - first_token, row); });
@@ -197,8 +207,7 @@ std::vector<Variant> native_variants<gemm::BlockFp8>() {
            10 * op.runs() * tile_count(block, op.group_rows(), op.n()) >= 9 * i64{device.multiprocessors};
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
-    simt::launch<Kernel>(context.stream, op.batches() * tile_count(block, op.m(), op.n()),
-                         gemm::cdna::Launch{gemm::Problem::of(op), gemm::tiled::RowOrder::of(op)});
+    simt::launch<Kernel>(context.stream, op.batches() * tile_count(block, op.m(), op.n()), gemm::cdna::Launch::of(op));
   };
   return {variant};
 }

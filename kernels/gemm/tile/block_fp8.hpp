@@ -17,16 +17,18 @@ struct BlockReader {
   const Problem& p;
   const Work& work;
 
+  static AW_DEVICE float absent() { return 1; }
+
   template <class ForEach>
   AW_DEVICE void fetch(int k, ForEach for_each) const {
     const Segment& own = work.segment;
     const MatrixStack& scales = of_tokens ? p.x_scale : p.w.scale;
     const char* first =
         scales.at(of_tokens ? own.batch : own.matrix, 0) + static_cast<u32>(k) / scale_block * scales.column_pitch;
-    for_each([&](int place) {
+    for_each([&](int place, float earlier) {
       const u32 row = of_tokens ? own.first + lesser(place, own.end - own.first - 1)
                                 : static_cast<u32>(work.weight_row(p, place)) / scale_block;
-      return of_tokens || scales.data != nullptr ? simt::load_global<float>(first + row * scales.row_pitch) : 1;
+      return of_tokens || scales.data != nullptr ? simt::load_global<float>(first + row * scales.row_pitch) : earlier;
     });
   }
 

@@ -94,9 +94,10 @@ class OutputTile {
   static AW_DEVICE void store(const Problem& p, const Work& work, int batch, Spill spill) {
     const Epilogue& e = p.epilogue;
     const bool has_affine = e.row_scale.present() || e.channel_scale.present() || e.bias.present();
+    const int thread = simt::in_vgpr(simt::thread_index());  // What follows from it is not hoisted above the K loop.
     simt::barrier();
     AW_ROLLED
-    for (int row = simt::thread_index(); has_affine && row < bn; row += threads) {
+    for (int row = thread; has_affine && row < bn; row += threads) {
       const Affine own = e.affine<tile::GlobalMemory>(work.segment.matrix, work.weight_row(p, row));
       simt::store_shared(8 * row, FloatPair{own.scale, work.first_k == 0 ? own.bias : 0});
     }
@@ -108,7 +109,7 @@ class OutputTile {
       simt::barrier();
       const int live = lesser(live_tokens - first, +tokens);
       AW_ROLLED
-      for (u32 item = simt::thread_index(); item < static_cast<u32>((live + 7) & ~7) * runs; item += threads) {
+      for (u32 item = thread; item < static_cast<u32>((live + 7) & ~7) * runs; item += threads) {
         const auto token = static_cast<int>(item / (8 * runs) * 8 + item % 8);
         const auto row = static_cast<int>(item / 8 % runs * run_length);
         if (token >= live || row >= p.n - work.first_row) continue;

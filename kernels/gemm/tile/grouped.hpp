@@ -20,8 +20,13 @@ inline constexpr bool scales_first = !tile::multiplies_floats && std::is_same_v<
 template <class T, int bits>
 struct GroupReader {
   using Dequantise = tile::Dequantise<tile::Unit<T>, scales_first<T>>;
+  // Where the weights also pass through registers, each kind of load has one of its own. AMD's compiler would wait for
+  // a shared one, to move it, before it starts the weights' loads.
+  static constexpr bool shares = tile::Copies<1>::max_stages > 2;
+  static constexpr int word = 0, zero = 1, half = shares ? word : 2, byte = shares ? word : 3,
+                       next_byte = shares ? zero : 4;
   struct Fetched {
-    u32 scale, second;  // A zero, or NVFP4's next scale.
+    u32 of[next_byte + 1];
   };
   struct alignas(8) Entry {
     float factor;  // After the MMA.
@@ -30,6 +35,8 @@ struct GroupReader {
 
   const Problem& p;
   const Work& work;
+
+  static AW_DEVICE Fetched absent() { return {{bit_cast<u32>(1.0F), bits == 4 ? 8 : 0}}; }
 
   template <class ForEach>
   AW_DEVICE void fetch(int k, ForEach for_each) const {
@@ -41,19 +48,20 @@ struct GroupReader {
     };
     if (bits == 4 && w.format != Format::int4) {
       const bool has_second = w.format == Format::nvfp4 && p.k - k > 16;
-      return for_each([&](int place) {
+      return for_each([&](int place, Fetched fetched) {
         const char* scale = scale_at(work.weight_row(p, place));
-        return Fetched{simt::load_global<u8>(scale),
-                       has_second ? simt::load_global<u8>(scale + w.scale.column_pitch) : 0U};
+        fetched.of[byte] = simt::load_global<u8>(scale);
+        if (has_second) fetched.of[next_byte] = simt::load_global<u8>(scale + w.scale.column_pitch);
+        return fetched;
       });
     }
     const char* zeros = w.zero.at(work.segment.matrix, 0) + group * w.zero.column_pitch;
-    for_each([&](int place) {
+    for_each([&](int place, Fetched fetched) {
       const u32 row = work.weight_row(p, place);
-      Fetched fetched{bit_cast<u32>(1.0F), bits == 4 ? 8 : 0};
-      if (w.scale.data != nullptr && w.scale_type == DType::f32) fetched.scale = simt::load_global<u32>(scale_at(row));
-      if (has_halves()) fetched.scale = simt::load_global<u16>(scale_at(row));
-      if (w.zero.data != nullptr) fetched.second = simt::load_global<u8>(zeros + row * w.zero.row_pitch);
+      if (w.scale.data != nullptr && w.scale_type == DType::f32)
+        fetched.of[word] = simt::load_global<u32>(scale_at(row));
+      if (has_halves()) fetched.of[half] = simt::load_global<u16>(scale_at(row));
+      if (w.zero.data != nullptr) fetched.of[zero] = simt::load_global<u8>(zeros + row * w.zero.row_pitch);
       return fetched;
     });
   }
@@ -63,21 +71,21 @@ struct GroupReader {
     const Format format = p.w.format;
     if (bits == 4 && format == Format::nvfp4) {
       return for_each([&](const Fetched& fetched) {
-        const Chunk small = fp8_as_small_f16(fetched.scale | fetched.second << 16, 0);
+        const Chunk small = fp8_as_small_f16(fetched.of[byte] | fetched.of[next_byte] << 16, 0);
         return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
       });
     }
     for_each([&](const Fetched& fetched) {
       const bool is_mx = bits == 4 && format == Format::mxfp4;
-      const float scale = is_mx          ? to_float(E8m0{static_cast<u8>(fetched.scale)})
-                          : has_halves() ? to_float(T{static_cast<u16>(fetched.scale)})
-                                         : bit_cast<float>(fetched.scale);
+      const float scale = is_mx          ? to_float(E8m0{static_cast<u8>(fetched.of[byte])})
+                          : has_halves() ? to_float(T{static_cast<u16>(fetched.of[half])})
+                                         : bit_cast<float>(fetched.of[word]);
       const bool goes_first = Dequantise::takes_scale(scale, bits == 8 && format == Format::fp8);
       const float before = goes_first ? scale : 1;
       return Entry{goes_first ? 1 : scale,
-                   bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(fetched.second), before)
+                   bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(fetched.of[zero]), before)
                    : is_mx   ? Dequantise::fp4_terms(before, before)
-                             : Dequantise::int4_terms(lesser(fetched.second, 128U), before)};
+                             : Dequantise::int4_terms(lesser(fetched.of[zero], 128U), before)};
     });
   }
 
@@ -238,7 +246,7 @@ class GroupedLoop {
     AW_UNROLL
     for (int j = 0; j < Sums::col_atoms; ++j) {
       // Beside a large accumulator, ptxas would start more of these than it has registers for.
-      Sums::registers > 64 && j % 2 == 1 ? simt::keep_in_place(k + j, [&] { add_atom(j); }) : add_atom(j);
+      Sums::registers > 64 ? simt::keep_in_place(k + j, [&] { add_atom(j); }) : add_atom(j);
     }
   }
 

@@ -140,8 +140,9 @@ class Kernel {
           const int i = r / Atom::values;
           const int v = r % Atom::values;
           const int row = warp.first_row + Sums::row(i * Atom::c_rows + Atom::c_slot(v));
+          // clang 19 may pair an AGPR with a VGPR in one store, which is illegal.
           simt::store_shared(Output::offset(warp.k_part, token + Atom::c_col(tile::lane_index(), v), row),
-                             simt::storable(sums.atom[i][j][v]));
+                             simt::in_vgpr(sums.atom[i][j][v]));
         }
       }
     });

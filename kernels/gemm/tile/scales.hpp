@@ -8,7 +8,8 @@ namespace anywarp::gemm::tiled {
 /// strides, so they pass through registers, an element at a time. A group has `least_group` columns or more.
 ///
 /// A `Reader` has `fetch(k, for_each)`, which only loads, and `convert(for_each)`. Each chooses a function for the
-/// format, and `for_each` calls it for the thread's rows: as `Fetched(row)`, and as `Entry(fetched)`.
+/// format, and `for_each` calls it for the thread's rows: as `Fetched(row, earlier)`, and as `Entry(fetched)`. What has
+/// no tensor stays `absent()`; setting it in each step would make AMD's compiler wait for the loads.
 template <class Layout, int rows, int least_group, class Reader>
 class StagedScales {
   using Entry = typename Reader::Entry;
@@ -27,13 +28,17 @@ class StagedScales {
         first_k_(work.first_k),
         k_(work.k),
         shift_(lesser(group_shift, +tile_shift)),
-        base_(shared_base) {}
+        base_(shared_base) {
+    AW_UNROLL
+    for (auto& own : fetched_) own = Reader::absent();
+  }
 
   AW_DEVICE void start(int /*stage*/, int step) {
     const int k = step * Layout::bk + (own_group() << shift_);
     is_live_ = k < k_;
-    reader_.fetch(first_k_ + lesser(k, k_ - 1),
-                  [&](auto fetch_row) { for_each_pass([&](int pass, int row) { fetched_[pass] = fetch_row(row); }); });
+    reader_.fetch(first_k_ + lesser(k, k_ - 1), [&](auto fetch_row) {
+      for_each_pass([&](int pass, int row) { fetched_[pass] = fetch_row(row, fetched_[pass]); });
+    });
   }
   /// Groups past K get zeros, since an infinite scale would make NaN of the zeros that they meet.
   AW_DEVICE void finish(int stage) const {
@@ -79,7 +84,7 @@ class StagedScales {
   Reader reader_;
   int first_k_, k_, shift_, base_;
   bool is_live_ = false;
-  typename Reader::Fetched fetched_[passes] = {};
+  typename Reader::Fetched fetched_[passes];
 };
 
 }  // namespace anywarp::gemm::tiled
