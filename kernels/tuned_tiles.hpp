@@ -88,7 +88,6 @@ constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& nee
   // A pass of a copy takes gates and partners alike.
   if (name.streams ? !needs.may_stream || name.n * name.k / threads > 256 : name.k * needs.weight_bytes / 8 > threads)
     return best;
-  if (needs.scale_bytes > 0 && greater(name.n, name.m) > threads) return best;
   int least_perimeter = INT_MAX;
   for (int along_k = 1; along_k <= name.warps && best.stages == 0; along_k *= 2) {
     for (int along_m = 1; along_m * along_k <= name.warps && (along_m == 1 || !name.streams); along_m *= 2) {

@@ -6,7 +6,7 @@
 
 namespace anywarp::presets {
 
-// All are chosen by timing on an H100.
+// All are chosen by timing on an H100, and the tile GEMMs on an H200.
 
 // Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
