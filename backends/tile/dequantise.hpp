@@ -27,7 +27,9 @@ class Dequantise {
 
   static AW_DEVICE u32 fp4_terms(float first, float second) { return narrow_pair<Half>(first, second); }
   /// For a zero up to 128.
-  static AW_DEVICE u32 int4_terms(u32 zero, float scale) { return fp4_terms(0, scale) + ((0x80 | integer_top) << 8) + zero; }
+  static AW_DEVICE u32 int4_terms(u32 zero, float scale) {
+    return fp4_terms(0, scale) + ((0x80 | integer_top) << 8) + zero;
+  }
   static AW_DEVICE u32 int8_terms(int zero, float scale) {
     return narrow_pair<Half>(static_cast<float>((is_f16 ? -1024 - 128 : 0) - zero), scale);
   }

@@ -105,7 +105,7 @@ class TileCopy : public TileShare<Tile, threads> {
   /// `Rows` is GlobalRows, or has its `row` and `live` and the same distance from any row to the one a pass later.
   template <class Rows>
   AW_DEVICE explicit TileCopy(const Rows& source)
-      : data_(kept(source.row(Share::first_row()) + 16 * chunk())),
+      : data_(kept(source.row(Share::first_row()) + held_byte())),
         pass_pitch_(kept(source.row(row_step) - source.row(0))),
         live_(kept(source.live - Share::first_row())),
         place_{kept(Tile{0}.offset(Share::first_row(), chunk()))} {}
@@ -115,7 +115,10 @@ class TileCopy : public TileShare<Tile, threads> {
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       if (!takes_part(pass)) continue;
-      copies_.start(pass, is_asynchronous && row_step % 8 == 0 ? tile.offset(place_, 0, pass * row_step) : Share::offset(tile, pass), data_ + pass * pass_pitch_ + byte(step), live(pass));
+      copies_.start(
+          pass,
+          is_asynchronous && row_step % 8 == 0 ? tile.offset(place_, 0, pass * row_step) : Share::offset(tile, pass),
+          data_ + pass * pass_pitch_ + byte(step), live(pass));
     }
   }
 
@@ -129,7 +132,8 @@ class TileCopy : public TileShare<Tile, threads> {
   /// This thread's chunk of one pass, for any alignment and a K of `depth` elements.
   AW_DEVICE Chunk load_ragged(int pass, int step, int depth) const {
     if (!takes_part(pass) || !live(pass)) return {};
-    return anywarp::load_ragged<element_bytes, GlobalMemory>(data_ + pass * pass_pitch_, byte(step), i64{depth} * element_bytes - 16 * chunk());
+    return anywarp::load_ragged<element_bytes, GlobalMemory>(data_ + pass * pass_pitch_, byte(step),
+                                                             i64{depth} * element_bytes - held_byte());
   }
 
   AW_DEVICE void copy_ragged(const Tile& tile, int step, int depth) const {
@@ -144,7 +148,9 @@ class TileCopy : public TileShare<Tile, threads> {
 
  private:
   AW_DEVICE bool live(int pass) const { return pass * row_step < live_; }
-  static AW_DEVICE i64 byte(int step) { return i64{step} * (16 * Tile::chunks); }
+  /// What `data_` includes of the thread's place in a row. clang splits its loads when the pointer has it.
+  static AW_DEVICE int held_byte() { return is_asynchronous ? 16 * chunk() : 0; }
+  static AW_DEVICE i64 byte(int step) { return 16 * (i64{step} * Tile::chunks + (is_asynchronous ? 0 : chunk())); }
 
   template <class T>
   static AW_DEVICE T kept(T value) {

@@ -33,8 +33,8 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {16, 128, 64}, {1, warps, 1}, 2, 1},
     // A batch, 8 x 4 sums a lane.
     {tiled, {64, 128, 64}, {1, warps, 1}, 2, 1},
-    // 8 x 8 sums a lane; half a block of scales a tile keeps it within 48 KiB.
-    {tiled, {128, 128, 64}, {2, warps / 2, 1}, 2, 1},
+    // 16 x 4 accumulators a lane, since 8 x 8 spill; half a block of scales a tile keeps it within 48 KiB.
+    {tiled, {128, 128, 64}, {1, warps, 1}, 2, 1},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.

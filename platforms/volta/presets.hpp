@@ -27,8 +27,8 @@ inline constexpr GemmTile quant_gemm[] = {
 
 // Columns as above. Each K tile has a second accumulator, which is scaled into the first.
 inline constexpr GemmTile fp8_gemm[] = {
-    // Decoding: each warp takes one block of scales.
-    {stream, {8, 32, 512}, {1, 2, 4}, 2, 2},
+    // Decoding: each warp takes one block of scales. A second block would spill.
+    {stream, {8, 32, 512}, {1, 2, 4}, 2, 1},
     // 64 x 32 a warp, and half a block of scales a tile to spare the registers that copies pass through.
     {tiled, {128, 128, 64}, {2, 4, 1}, 2, 1},
     // The middle sizes, with two blocks an SM.

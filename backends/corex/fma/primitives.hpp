@@ -61,7 +61,8 @@ AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, 
   const float factor = scales ? value_of(scale) : 1;
   Operand<T> operand;
   AW_UNROLL
-  for (int k = 0; k < 8; ++k) operand.value[k] = element<F16>(pairs, k) * (value_of(lift) * factor) + value_of(bias) * factor;
+  for (int k = 0; k < 8; ++k)
+    operand.value[k] = element<F16>(pairs, k) * (value_of(lift) * factor) + value_of(bias) * factor;
   return operand;
 }
 
