@@ -18,7 +18,7 @@ struct Memory {
   std::vector<Tick> written;
   std::vector<std::uint32_t> read;
   std::array<Clock, max_warps> clocks;
-  int block_bytes = 0, block_pitch = 0, blocks = 0, warps = 0;
+  int block_bytes = 0, block_pitch = 0, blocks = 0, block_warps = 0, warps = 0, agents = 0;
   std::uint64_t generation = 0;
 } memory;
 
@@ -41,7 +41,7 @@ void require_writes_known(const char* access, int place, int bytes) {
   for (int word = place / word_bytes; word * word_bytes < place + bytes; ++word) {
     const Tick write = memory.written[word];
     if (own.ticks[write.agent] >= write.count) continue;
-    const bool by_copy = write.agent >= max_warps || write.count == in_flight.count;
+    const bool by_copy = write.agent >= memory.warps || write.count == in_flight.count;
     fault(fmt::format("missing barrier: {} of shared byte {}, which {}", access, word * word_bytes % memory.block_pitch,
                       by_copy ? "a copy may still be writing" : fmt::format("warp {} wrote", write.agent)));
   }
@@ -49,8 +49,13 @@ void require_writes_known(const char* access, int place, int bytes) {
 
 }  // namespace
 
+int new_agent() {
+  if (memory.agents == max_agents) fault(fmt::format("a cluster may have {} warps and barriers at most", max_agents));
+  return memory.agents++;
+}
+
 void Clock::join(const Clock& other) {
-  for (int agent = 0; agent < max_agents; ++agent) ticks[agent] = std::max(ticks[agent], other.ticks[agent]);
+  for (int agent = 0; agent < memory.agents; ++agent) ticks[agent] = std::max(ticks[agent], other.ticks[agent]);
 }
 
 std::uint32_t resolved(std::uint32_t address) { return address >> 24 == 0 ? in_block(address, block_rank()) : address; }
@@ -59,12 +64,14 @@ void begin_cluster(const Grid& grid) {
   memory.block_bytes = grid.shared_bytes;
   memory.block_pitch = (grid.shared_bytes + 1023) / 1024 * 1024;
   memory.blocks = grid.cluster;
-  memory.warps = grid.cluster * grid.threads / 32;
+  memory.block_warps = grid.threads / 32;
+  memory.warps = grid.cluster * memory.block_warps;
   const int bytes = memory.blocks * memory.block_pitch;
   memory.bytes.assign(bytes, 0xff);
   memory.written.assign(bytes / word_bytes, never);
-  memory.read.assign(static_cast<std::size_t>(bytes / chunk_bytes) * memory.warps, 0);
-  memory.clocks = {};
+  memory.read.assign(static_cast<std::size_t>(bytes / chunk_bytes) * memory.block_warps, 0);
+  memory.agents = memory.warps;
+  std::fill_n(memory.clocks.begin(), memory.warps, Clock{});
   for (int warp = 0; warp < memory.warps; ++warp) memory.clocks[warp].ticks[warp] = 1;
   ++memory.generation;
 }
@@ -92,7 +99,7 @@ const unsigned char* read(std::uint32_t address, int bytes) {
   require_writes_known("read", place, bytes);
   const Tick now = own_tick();
   for (int chunk = place / chunk_bytes; chunk * chunk_bytes < place + bytes; ++chunk) {
-    memory.read[chunk * memory.warps + now.agent] = now.count;
+    memory.read[chunk * memory.block_warps + now.agent % memory.block_warps] = now.count;
   }
   return &memory.bytes[place];
 }
@@ -100,10 +107,11 @@ const unsigned char* read(std::uint32_t address, int bytes) {
 unsigned char* write(std::uint32_t address, int bytes, Tick done) {
   const int place = place_of(address, bytes);
   require_writes_known("write", place, bytes);
-  const Clock& own = memory.clocks[own_warp()];
+  // A block's memory is read by its own warps alone.
+  const std::uint32_t* known = &memory.clocks[own_warp()].ticks[place / memory.block_pitch * memory.block_warps];
   for (int chunk = place / chunk_bytes; chunk * chunk_bytes < place + bytes; ++chunk) {
-    for (int warp = 0; warp < memory.warps; ++warp) {
-      if (memory.read[chunk * memory.warps + warp] <= own.ticks[warp]) continue;
+    for (int warp = 0; warp < memory.block_warps; ++warp) {
+      if (memory.read[chunk * memory.block_warps + warp] <= known[warp]) continue;
       fault(fmt::format("missing barrier: write of shared byte {}, which warp {} read",
                         chunk * chunk_bytes % memory.block_pitch, warp));
     }

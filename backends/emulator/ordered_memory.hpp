@@ -12,7 +12,8 @@
 namespace anywarp::emulator::ordered_memory {
 
 /// An *agent* is a warp, or a barrier on behalf of the copies that signal it.
-inline constexpr int max_warps = 88, max_agents = 256;
+inline constexpr int max_warps = 160, max_agents = 640;
+int new_agent();
 
 /// The latest tick of each agent that is known to have happened.
 struct Clock {

@@ -76,11 +76,6 @@ struct Epilogue {
   bool gated;
   int columns;  // Of the result: N, or half of it.
 
-  /// Whether the accumulators are stored as they are.
-  AW_SHARED_CODE bool is_plain() const {
-    return !row_scale.present() && !channel_scale.present() && !bias.present() && curve.is_identity() && !gated;
-  }
-
   template <class Memory>
   AW_SHARED_CODE Affine affine(int matrix, int row) const {
     return {row_scale.at<Memory>(matrix, row, 1) * channel_scale.at<Memory>(matrix, row, 1),

@@ -43,46 +43,6 @@ inline constexpr GemmTile fp8_gemm[] = {
     {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1},
 };
 
-// Columns: block {m, n, k}, consumers, stages, largest M, grid.
-inline constexpr WarpgroupTile quant_gemm_native[] = {
-    // Widening is the limit here, so each scheduler gets three warps to hide its latency.
-    {{16, 192, 256}, 3, 4, 16, fills_card},
-    // Taller tiles re-read the tokens less, but lose more to their shorter rings.
-    {{64, 192, 128}, 3, 5, 64, fills_card},
-    // Each widened weight serves 128 tokens. The one whose waves of tiles end first is the default.
-    {{128, 192, 128}, 3, 4, any_m, fills_card},
-    {{128, 256, 128}, 2, 3, any_m, fills_card},
-    {{128, 128, 128}, 2, 4, any_m, fills_card},
-};
-
-// The one with the least estimated time is the default.
-// Columns: tokens, rows, stages, nanoseconds a step.
-inline constexpr Int4Tile quant_gemm_int4[] = {
-    // Dequantising is the limit, and more consumers hide more of its latency. Each costs about 180 ns a step.
-    {32, 128, 12, 515},
-    {32, 256, 8, 865},
-    {64, 128, 8, 595},
-    {64, 192, 7, 800},
-    // Two accumulators of 128 tokens leave no registers for a third consumer.
-    {128, 128, 5, 815},
-};
-
-// The one with the least estimated time is the default.
-// Columns: rows, width, parts, stages, sharing, cluster, nanoseconds a step.
-inline constexpr ScaledTile fp8_gemm_native[] = {
-    // Without multicast these would be up to 12% slower.
-    {128, 128, 2, 4, pair, 2, 730},
-    {128, 192, 1, 4, pair, 2, 570},
-    // One tile of M, whose width fills the card: from wide layers to narrow ones.
-    {128, 128, 1, 5, alone, 1, 410},
-    {128, 64, 1, 8, alone, 1, 240},
-    {128, 112, 1, 6, split_k, 2, 370},
-    {128, 64, 1, 8, split_k, 2, 240},
-    {128, 64, 1, 8, split_k, 3, 240},
-    {64, 64, 1, 12, alone, 1, 175},
-    {64, 64, 1, 12, split_k, 2, 185},
-};
-
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
     // Decoding: the warps share out the keys, and two blocks keep 64 KiB of loads in flight.
@@ -127,19 +87,6 @@ inline constexpr EncoderTile encoder_native[] = {
     {128, 4, 2, fills_card},
     // A longer ring beats a third block.
     {64, 4, 2, any_grid},
-};
-
-// The one with the least estimated time is the default.
-// Columns: rows, width, stages, cluster.
-inline constexpr HalfTile linear_native[] = {
-    // Large products. Within one wave, multicast costs more than it saves.
-    {128, 256, 4, 2},
-    // Widths that fill the card in one wave, for a thousand tokens.
-    {128, 192, 4, 1},
-    {128, 144, 5, 1},
-    // One tile of M, or a narrow layer.
-    {128, 128, 6, 1},
-    {64, 96, 8, 1},
 };
 
 // 4-bit, fp8 and group-scaled weights. Columns as for quant_gemm.

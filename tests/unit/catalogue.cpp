@@ -19,8 +19,7 @@ namespace {
 bool serves_another_operation(std::string_view operation, std::string_view variant) {
   const auto has = [&](std::string_view part) { return variant.find(part) != std::string_view::npos; };
   return (operation == "paged_attention" && has("native.encoder")) ||
-         (operation == "encoder_attention" && has("native.decode")) ||
-         (operation == "fp8_gemm_contiguous" && has("native.") && has(".split_"));
+         (operation == "encoder_attention" && has("native.decode"));
 }
 
 /// With ANYWARP_TEST_EVERY=n, a variant runs every nth case that it takes, and all for which it is its tier's default.

@@ -22,6 +22,24 @@ AW_DEVICE int lane_here() {
 
 AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
 
+/// One half of a pair, twice. Spelled so, it becomes part of the instruction that uses it.
+AW_DEVICE u32 both_halves(u32 pair, int half) {
+  u32 low, high;
+  asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h}; }"
+      : "=r"(low), "=r"(high)
+      : "r"(pair));
+  return half == 0 ? low : high;
+}
+
+AW_DEVICE u32 least_of_pairs(u32 a, u32 b) { return __vminu2(a, b); }
+
+/// As `ptx::prmt`, but a nibble with its top bit set gives the sign of its byte in all eight bits.
+AW_DEVICE u32 look_up(u32 low, u32 high, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
 AW_DEVICE int rank_in_cluster() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -38,6 +56,10 @@ AW_DEVICE u32 address_in_block(u32 address, int rank) {
 AW_DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
+
+/// The same in two steps, each by whole warps. A warp that needs nothing of the others need not wait.
+AW_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+AW_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 /// An asynchronous copy of 4 bytes, for what the copy engine cannot address.
 AW_DEVICE void copy_word(int offset, const void* address) {

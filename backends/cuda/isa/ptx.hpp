@@ -35,7 +35,7 @@ AW_DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
   return result;
 }
 
-/// The two low e4m3fn bytes of a word as f16. Needs sm_89, and is not emulated.
+/// The two low e4m3fn bytes of a word as f16. Needs sm_89.
 AW_DEVICE u32 cvt_fp8_pair(u32 word) {
   u32 result;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<u16>(word)));

@@ -32,10 +32,19 @@ AW_DEVICE void pin(u32 (&registers)[count]) {
 }
 
 /// Four 8 x 8 matrices of halves, from a warp's sums. Lane l gives the offset of row l % 8 of matrix l / 8.
+template <bool transposed = false>
 AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),
-               "r"(pairs.word[0]), "r"(pairs.word[1]), "r"(pairs.word[2]), "r"(pairs.word[3])
-               : "memory");
+#define AW_STMATRIX(suffix)                                                                   \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" suffix                                         \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(ptx::shared_address(offset)),      \
+               "r"(pairs.word[0]), "r"(pairs.word[1]), "r"(pairs.word[2]), "r"(pairs.word[3]) \
+               : "memory")
+  if constexpr (transposed) {
+    AW_STMATRIX(".trans");
+  } else {
+    AW_STMATRIX("");
+  }
+#undef AW_STMATRIX
 }
 
 #define AW_WGMMA_REGISTERS(type, width, transposed, i0, i1, i2, i3, i4, i5)                              \

@@ -16,6 +16,8 @@ struct StagedOutput {
   static constexpr int box_rows = 16, row_bytes = 2 * box_columns, box_bytes = box_rows * row_bytes;
   static constexpr int slot_bytes = 2 * box_rows * width, warp_bytes = slots * slot_bytes;
 
+  static TensorMap map(const Tensor& out) { return map_matrices(out, box_rows, row_bytes); }
+
   /// `first` is the part's first box. The warp uses its slots in turn.
   template <class T>
   static AW_DEVICE void store(const float* sums, const Box& first, int slot_offset) {
@@ -64,59 +66,35 @@ struct StagedOutput {
   }
 };
 
-/// Totals the sums of a cluster whose blocks split K, once a launch and in a fixed order. Warp w's rows go to the block
-/// of rank w % `blocks`, straight into its shared memory.
-template <int registers, int warps>
-class ClusterMerge {
- public:
-  static constexpr int barrier_bytes = 8 * warps, warp_bytes = 128 * registers;
-  static AW_SHARED_CODE constexpr int inbox_bytes(int blocks) {
-    return ceil_div(warps, blocks) * (blocks - 1) * warp_bytes;
+/// By a whole warp in each block of a cluster that splits K, once a launch and after `arrive_at_cluster`. The others
+/// send their accumulators to `room` in the block of rank `owner`, which adds them in a fixed order. Returns whether
+/// this warp now holds the totals.
+template <int registers>
+AW_DEVICE bool merge_in_cluster(float (&sums)[registers], int blocks, int owner, int room, Barrier arrived) {
+  constexpr int warp_bytes = 128 * registers;
+  const int lane = simt::thread_index() % 32;
+  const int rank = rank_in_cluster();
+  wait_for_cluster();
+  if (rank != owner) {
+    const int place = room + 16 * lane + (rank - (rank > owner ? 1 : 0)) * warp_bytes;
+    const u32 to = address_in_block(ptx::shared_address(place), owner);
+    const u32 barrier = address_in_block(arrived.address, owner);
+    AW_UNROLL
+    for (int r = 0; r < registers; r += 4) send_floats(to + 128 * r, sums + r, barrier);
+    return false;
   }
-
-  AW_DEVICE ClusterMerge(int blocks, int inbox, int barriers) : blocks_(blocks), inbox_(inbox), barriers_(barriers) {}
-
-  /// By one thread, before a cluster barrier.
-  AW_DEVICE void init() const {
-    for (int warp = 0; warp < warps; ++warp) arrived(warp).init(1);
-  }
-
-  /// Returns whether this warp now holds the totals.
-  AW_DEVICE bool merge(float (&sums)[registers], int warp) const {
-    const int lane = simt::thread_index() % 32;
-    const int owner = warp % blocks_;
-    const int rank = rank_in_cluster();
-    const int first_letter = inbox_ + warp / blocks_ * (blocks_ - 1) * warp_bytes + 16 * lane;
-    if (rank != owner) {
-      const u32 to =
-          address_in_block(ptx::shared_address(first_letter + (rank - (rank > owner ? 1 : 0)) * warp_bytes), owner);
-      const u32 barrier = address_in_block(arrived(warp).address, owner);
+  if (lane == 0) arrived.arrive_expecting((blocks - 1) * warp_bytes);
+  arrived.wait(0);
+  AW_ROLLED
+  for (int from = 0; from < blocks - 1; ++from) {
+    AW_UNROLL
+    for (int r = 0; r < registers; r += 4) {
+      const auto partial = simt::load_shared<Chunk>(room + 16 * lane + from * warp_bytes + 128 * r);
       AW_UNROLL
-      for (int r = 0; r < registers; r += 4) send_floats(to + 128 * r, sums + r, barrier);
-      return false;
+      for (int i = 0; i < 4; ++i) sums[r + i] += element<float>(partial, i);
     }
-    if (lane == 0) arrived(warp).arrive_expecting((blocks_ - 1) * warp_bytes);
-    arrived(warp).wait(0);
-    AW_ROLLED
-    for (int from = 0; from < blocks_ - 1; ++from) {
-      AW_UNROLL
-      for (int r = 0; r < registers; r += 4) {
-        const auto letter = simt::load_shared<float4>(first_letter + from * warp_bytes + 128 * r);
-        sums[r] += letter.x;
-        sums[r + 1] += letter.y;
-        sums[r + 2] += letter.z;
-        sums[r + 3] += letter.w;
-      }
-    }
-    return true;
   }
-
- private:
-  AW_DEVICE Barrier arrived(int warp) const { return {ptx::shared_address(barriers_ + 8 * warp)}; }
-
-  int blocks_;
-  int inbox_;
-  int barriers_;
-};
+  return true;
+}
 
 }  // namespace anywarp::sm90

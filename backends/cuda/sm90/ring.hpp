@@ -23,18 +23,18 @@ AW_DEVICE void arrive_as_warp(Barrier barrier) {
 }
 
 /// A position in a ring of stages that one producer fills and several consumer warps drain. Each side steps its own.
-template <int stages>
+/// With no `fixed_stages`, it is told their number.
+template <int fixed_stages>
 class Ring {
  public:
-  static constexpr int shared_bytes = 16 * stages;
-  /// The lead of constant weights. The first tokens queue behind them in the copy engine, so it is not the whole ring.
-  static constexpr int head_start = stages / 2;
+  static constexpr int shared_bytes = 16 * fixed_stages;
 
-  AW_DEVICE explicit Ring(int shared_base) : base_(ptx::shared_address(shared_base)) {}
+  AW_DEVICE explicit Ring(int shared_base, int stages = fixed_stages)
+      : base_(ptx::shared_address(shared_base)), stages_(stages) {}
 
   /// By one thread, before a block barrier.
   AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
-    for (int stage = 0; stage < stages; ++stage) {
+    for (int stage = 0; stage < stages(); ++stage) {
       full(stage).init(producer_arrivals);
       empty(stage).init(consumer_warps * warp_arrivals);
     }
@@ -42,16 +42,17 @@ class Ring {
   }
 
   AW_DEVICE int stage() const { return stage_; }
+  AW_DEVICE int next_stage() const { return stage_ + 1 == stages() ? 0 : stage_ + 1; }
   /// Tells the compiler what the caller has checked.
   AW_DEVICE void assume_first_stage() { stage_ = 0; }
   AW_DEVICE void advance() {
-    stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
+    stage_ = next_stage();
     parity_ ^= stage_ == 0 ? 1U : 0U;
   }
 
   AW_DEVICE void advance(int steps) {
-    parity_ ^= (stage_ + steps) / stages & 1;
-    stage_ = (stage_ + steps) % stages;
+    parity_ ^= (stage_ + steps) / stages() & 1;
+    stage_ = (stage_ + steps) % stages();
   }
 
   /// Waits until the stage is free, and returns the barrier that `bytes` of copies must then signal.
@@ -66,31 +67,31 @@ class Ring {
     return full(stage_);
   }
 
-  /// By a producer: fills a stage with `bytes` for each `stride` of K from `first` to `end`, through two functions of
-  /// (k, stage, barrier). Only the weights of the first `lead` stages go before the wait for the earlier kernels.
-  /// A `whole_warp` may call it, so that the compiler keeps the loop in uniform registers; one lane then copies.
-  template <int stride, bool whole_warp = false, class Weights, class Tokens>
-  AW_DEVICE void fill(int first, int end, int lead, int bytes, Weights weights, Tokens tokens) {
+  /// By a whole producer warp, so that the compiler keeps the loop in uniform registers: fills a stage with `bytes` for
+  /// each step, through two functions of (step, stage, barrier) that one lane calls. Only the weights of the first
+  /// `lead` stages go before the wait for the earlier kernels.
+  template <class Tokens, class Weights>
+  AW_DEVICE void fill(int first, int end, int lead, int bytes, Tokens tokens, Weights weights) {
     const auto issue = [](auto copies) {
-      if (!whole_warp || elect_one()) copies();
-      if (whole_warp) __syncwarp();
+      if (elect_one()) copies();
+      __syncwarp();
     };
-    const int led = first + lesser(lead * stride, end - first);
+    const int led = lesser(first + lead, end);
     Ring ahead = *this;
     AW_ROLLED
-    for (int k = first; k < led; k += stride, ahead.advance())
-      issue([&] { weights(k, ahead.stage(), ahead.acquire(bytes)); });
+    for (int step = first; step < led; ++step, ahead.advance())
+      issue([&] { weights(step, ahead.stage(), ahead.acquire(bytes)); });
     wait_for_earlier_kernels();
-    int k = first;
+    int step = first;
     AW_ROLLED
-    for (; k < led; k += stride, advance()) issue([&] { tokens(k, stage_, full(stage_)); });
+    for (; step < led; ++step, advance()) issue([&] { tokens(step, stage_, full(stage_)); });
     AW_ROLLED
-    for (; k < end; k += stride, advance()) {
+    for (; step < end; ++step, advance()) {
       const Barrier filled = wait_free();
       issue([&] {
         filled.arrive_expecting(bytes);
-        weights(k, stage_, filled);
-        tokens(k, stage_, filled);
+        weights(step, stage_, filled);
+        tokens(step, stage_, filled);
       });
     }
   }
@@ -110,13 +111,17 @@ class Ring {
   }
 
  private:
+  AW_DEVICE int stages() const { return fixed_stages > 0 ? fixed_stages : stages_; }
   AW_DEVICE Barrier full(int stage) const { return {base_ + 16 * stage}; }
   AW_DEVICE Barrier empty(int stage) const { return {base_ + 16 * stage + 8}; }
 
   u32 base_;
+  int stages_;
   int stage_ = 0;
   u32 parity_ = 0;
 };
+
+using SizedRing = Ring<0>;
 
 /// The same in every lane, in a way that the compiler can see, so that what follows from it is in uniform registers.
 AW_DEVICE int warpgroup_index() {
@@ -127,8 +132,11 @@ AW_DEVICE int warpgroup_index() {
 /// the producer is a whole warpgroup that hands its own over; otherwise it is only the warps that it needs.
 template <int consumers, bool hands_over, int producer_warps = 1, int producer_registers = consumers == 2 ? 56 : 32>
 struct Roles {
-  static_assert(!hands_over || consumers == 2 || consumers == 3);
+  static_assert(!hands_over || consumers >= 2);
   static constexpr int threads = consumers * warpgroup_threads + (hands_over ? warpgroup_threads : 32 * producer_warps);
+  static AW_SHARED_CODE constexpr int threads_with(int fewer) {
+    return threads - (consumers - fewer) * warpgroup_threads;
+  }
 
   // What a thread of each warpgroup has between them at launch. Asking for more would wait for ever.
   static constexpr int pool = 65536 / threads / 8 * 8 * (consumers + 1);

@@ -35,11 +35,7 @@ struct Phases {
 using Barriers = std::map<u32, Phases>;
 
 Phases& make_barrier(u32 address, int arrivals) {
-  auto& barriers = emulator::cluster_state<Barriers>();
-  const int agent = memory::max_warps + static_cast<int>(barriers.size());
-  if (agent == memory::max_agents)
-    emulator::fault(fmt::format("a cluster may have {} barriers at most", barriers.size()));
-  return barriers[memory::resolved(address)] = {agent, arrivals, arrivals};
+  return emulator::cluster_state<Barriers>()[memory::resolved(address)] = {memory::new_agent(), arrivals, arrivals};
 }
 
 Phases& barrier_at(u32 address) {

@@ -10,6 +10,9 @@ inline u32 shared_address(int offset) { return offset; }
 
 inline u32 select_bits(u32 mask, u32 set, u32 clear) { return (set & mask) | (clear & ~mask); }
 u32 prmt(u32 low, u32 high, u32 selector);
+inline u32 cvt_fp8_pair(u32 word) {
+  return narrow_pair<F16>(to_float(Fp8{static_cast<u8>(word)}), to_float(Fp8{static_cast<u8>(word >> 8)}));
+}
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);
 template <class T>

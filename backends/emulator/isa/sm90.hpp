@@ -8,6 +8,7 @@
 #include "backends/cuda/sm90/boxes.hpp"
 #include "backends/emulator/ordered_memory.hpp"
 #include "backends/emulator/overlap.hpp"
+#include "core/runtime.hpp"
 #include "isa/ptx.hpp"
 
 namespace anywarp {
@@ -41,12 +42,16 @@ inline void wait_for_earlier_kernels() { emulator::overlap::learn(emulator::over
 inline void follows_only_the_last_kernel() { emulator::overlap::learn(emulator::overlap::Running::the_last); }
 
 template <class Kernel, class Arguments>
-void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1) {
-  emulator::enqueue(stream.native(), [blocks, arguments, cluster] {
-    emulator::run_grid(
-        {typeid(Kernel).name(), blocks, Kernel::threads, Kernel::shared_bytes, cluster, /*starts_early=*/true},
-        [&] { Kernel::run(arguments); });
+void launch(const Stream& stream, int blocks, const Arguments& arguments, int cluster = 1,
+            int threads = Kernel::threads) {
+  emulator::enqueue(stream.native(), [blocks, arguments, cluster, threads] {
+    emulator::run_grid({typeid(Kernel).name(), blocks, threads, Kernel::shared_bytes, cluster, /*starts_early=*/true},
+                       [&] { Kernel::run(arguments); });
   });
+}
+
+inline int resident_clusters(Device device, int blocks) {
+  return usable_device(device).multiprocessors * 5 / 6 / blocks;
 }
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
@@ -55,9 +60,21 @@ inline u32 greatest_of_warp(u32 value) {
   for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
   return value;
 }
+inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU) * 0x10001U; }
+inline u32 least_of_pairs(u32 a, u32 b) { return lesser(a & 0xffffU, b & 0xffffU) | lesser(a >> 16, b >> 16) << 16; }
+inline u32 look_up(u32 low, u32 high, u32 selector) {
+  u32 result = ptx::prmt(low, high, selector);
+  for (int i = 0; i < 4; ++i) {
+    const u32 byte = 0xffU << 8 * i;
+    if ((selector >> 4 * i & 8) != 0) result = (result >> 8 * i & 0x80) != 0 ? result | byte : result & ~byte;
+  }
+  return result;
+}
 inline int rank_in_cluster() { return emulator::block_rank(); }
 inline u32 address_in_block(u32 address, int rank) { return emulator::ordered_memory::in_block(address, rank); }
 inline void cluster_barrier() { emulator::barrier(); }
+inline void arrive_at_cluster() { cluster_barrier(); }
+inline void wait_for_cluster() {}
 inline void publish_barriers() {}
 inline void publish_shared_writes() {}
 template <int registers>
@@ -144,7 +161,11 @@ struct Product {
 void start_product(const Product& product);
 void commit_products();
 void finish_products(int pending);
-void store_matrices(int offset, const Chunk& pairs);
+void store_matrices(int offset, const Chunk& pairs, bool transposed);
+template <bool transposed = false>
+void store_matrices(int offset, const Chunk& pairs) {
+  store_matrices(offset, pairs, transposed);
+}
 
 inline void begin_products() {}
 template <int pending>

@@ -99,13 +99,17 @@ void warp_start(void* const* operands) {
 struct MatrixRow {
   Chunk pairs;
   int offset;
+  bool transposed;
 };
 
 void warp_store_matrices(void* const* operands) {
   const auto lane = [&](int index) { return *static_cast<const MatrixRow*>(operands[index]); };
   for (int row = 0; row < 32; ++row) {
-    Chunk chunk;
-    for (int w = 0; w < 4; ++w) chunk.word[w] = lane(row % 8 * 4 + w).pairs.word[row / 8];
+    Chunk chunk{};
+    for (int i = 0; i < 8; ++i) {
+      const int held = lane(0).transposed ? 8 * i + row % 8 : row % 8 * 8 + i;
+      chunk.word[i / 2] |= (lane(held / 2).pairs.word[row / 8] >> held % 2 * 16 & 0xffffU) << i % 2 * 16;
+    }
     simt::store_shared(lane(row).offset, chunk);
   }
 }
@@ -126,8 +130,8 @@ void finish_products(int pending) {
                        &pending);
 }
 
-void store_matrices(int offset, const Chunk& pairs) {
-  MatrixRow own{pairs, offset};
+void store_matrices(int offset, const Chunk& pairs, bool transposed) {
+  MatrixRow own{pairs, offset, transposed};
   emulator::collective(warp_store_matrices, &own);
 }
 

@@ -1,16 +1,16 @@
 #pragma once
 
-// The native tier's part of quant_gemm_topk, in one launch. Its products keep a Summary of each span, so a span is
+// The native tier's part of quant_gemm_topk, in one launch. Its GEMM keeps a Summary of each span, so a span is
 // computed again only if its second logit may be among the best too.
 
-#include "kernels/quant_gemm/hopper_output.hpp"
-#include "kernels/quant_gemm/selection.hpp"
+#include "kernels/gemm/sm90/pair_output.hpp"
+#include "kernels/gemm/topk.hpp"
 
-namespace anywarp::quant_gemm {
+namespace anywarp::gemm {
 
 /// A block takes one token.
 template <class T>
-class HopperSelectionKernel {
+class SelectionKernel {
   using Memory = tile::GlobalMemory;
   static constexpr int warps = 32, most_chosen = 32;
   // Each warp's best span, then its list of those that may be chosen, then the chosen ones and the candidates.
@@ -31,7 +31,7 @@ class HopperSelectionKernel {
     const int lane = tile::lane_index();
     const Entry own = chosen_span(s, token);
     Summary summary{};
-    if (lane < s.chosen) summary = Memory::load<Summary>(s.peak(token, Summary::words * index_in(own)));
+    if (lane < s.chosen) summary = Memory::load<Summary>(s.epilogue.maximum(token, Summary::words * index_in(own)));
     const u32 least = s.chosen < s.top_k ? 0 : simt::shuffle(rank_in(own), s.chosen - 1);
     const u32 doubtful = __ballot_sync(~0U, lane < s.chosen && summary.second_may_reach(least));
     if (tile::warp_index() == 0 && lane < s.chosen && (doubtful >> lane & 1) == 0)
@@ -42,9 +42,9 @@ class HopperSelectionKernel {
       if ((doubtful >> place & 1) == 0 || count++ % (warps / warp_rows) != tile::warp_index() / warp_rows) continue;
       const int n = tile::Warp::of_lane(index_in(own), place) * warp_rows + row;
       // Its loads would otherwise each wait for the memory in turn.
-      for (int byte = 128 * lane; n < s.n() && byte < s.k / (s.nibbles ? 2 : 1); byte += 128 * 32)
-        sm90::prefetch_line(s.w.row(n) + byte);
-      const float sum = tile::reduce_warp(s.partial_logit<T, Memory>(token, n, lane, 32), tile::Sum{});
+      for (int byte = 128 * lane; n < s.n && byte < s.k / (8 / bits_of(s.w.format)); byte += 128 * 32)
+        sm90::prefetch_line(s.w.data.at(0, n) + byte);
+      const float sum = tile::reduce_warp(s.partial_sum<T, Memory>(token, n, lane, 32), tile::Sum{});
       if (lane == 0) simt::store_shared(candidate_at(place, row), s.candidate<Memory>(n, sum));
     }
     simt::barrier();
@@ -111,4 +111,4 @@ class HopperSelectionKernel {
   }
 };
 
-}  // namespace anywarp::quant_gemm
+}  // namespace anywarp::gemm

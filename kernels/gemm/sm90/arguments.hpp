@@ -1,0 +1,198 @@
+#pragma once
+
+// What the host and all the warps of a block agree on: the kernel's arguments, and its shared memory.
+
+#include "backends/cuda/sm90/epilogue.hpp"
+#include "backends/divisor.hpp"
+#include "kernels/gemm/problem.hpp"
+#include "platforms/hopper/gemm_presets.hpp"
+
+namespace anywarp::gemm {
+
+/// One pass over K. The tile starts at `row` and `column` of the output, and the segment's rows are stored. No `parts`
+/// ends the block.
+struct alignas(16) Work {
+  Segment segment;
+  int row;
+  int column;
+  int parts;
+  int shares_weights;  // With the other block of its pair.
+};
+
+/// The K of a stage. Few tokens leave room for long runs of each row, which suit the memory.
+AW_SHARED_CODE constexpr int depth_of(WarpgroupGemm::Loop loop, int tokens, int bits) {
+  if (loop != WarpgroupGemm::Loop::dequantising) return 8 * sm90::box_row_bytes / bits;
+  return tokens > 64 ? 64 : tokens * bits > 128 ? 128 : 256;
+}
+
+/// A run of block fp8's columns that always lies within one block of the weights' scales.
+AW_SHARED_CODE constexpr int grain_of(int width, bool may_be_gated) {
+  const int run = may_be_gated ? width / 2 : width;
+  return scale_block % run == 0 ? run : run & -run;
+}
+
+/// Barriers and records come first, then each stage's scales, the stages, each consumer warp's room for its output,
+/// the epilogue's affines and the groups' scales. A stage holds its tokens and then its weights.
+struct Layout {
+  static constexpr int most_bytes = 227 * KiB, most_stages = 12, most_warps = 16, records = 4;
+  static constexpr int works_at = 16 * most_stages, table_ring_at = works_at + 16 * records;
+  static constexpr int slots = 3, entries = 8;  // See group_scales.hpp.
+  static constexpr int slots_ring_at = table_ring_at + 16, merge_at = slots_ring_at + 16 * slots;
+  static constexpr int records_at = merge_at + 8 * most_warps, touched_at = records_at + records * sizeof(Work);
+  static constexpr int scales_at = touched_at + 4 * (most_warps + 4);
+
+  int stages, stage_bytes, token_bytes, scale_bytes;
+  int stages_at, rooms_at, affines_at, states_at, entries_at, entry_bytes;
+  int room_bytes;  // From one warp's to the next. Where K is split, the partial results land there first.
+
+  static AW_SHARED_CODE constexpr Layout of(const WarpgroupGemm& tile, int bits, int splits, bool has_groups = false) {
+    using Loop = WarpgroupGemm::Loop;
+    const int depth = depth_of(tile.loop, tile.tokens, bits);
+    const int warps = 4 * tile.consumers();
+    const bool is_fp8 = tile.loop == Loop::block_fp8;
+    const int columns = tile.loop == Loop::dequantising ? tile.tokens : tile.width;  // Of a warp's 16 rows.
+    const int grains = tile.parts * tile.width / grain_of(tile.width, tile.is(WarpgroupGemm::fused));
+
+    // The ring needs the other half more.
+    const bool is_halved = columns > 192 && (tile.loop == Loop::half || (bits == 8 && has_groups));
+
+    Layout layout{};
+    layout.token_bytes = tile.tokens * depth * (is_fp8 ? 1 : 2);
+    layout.stage_bytes = layout.token_bytes + tile.parts * tile.width * depth * bits / 8;
+    layout.scale_bytes = is_fp8 ? 4 * tile.tokens + 16 * ceil_div(grains, 4) : 0;
+    layout.room_bytes = splits > 1 ? (splits - 1) * 64 * columns : 32 * (is_halved ? columns / 2 : columns);
+    const int affine_bytes = tile.is(WarpgroupGemm::fused) ? tile.parts * tile.width * int{sizeof(Affine)} : 0;
+    const int pairs = has_groups && !is_fp8 ? tile.parts * tile.width / 2 : 0;
+    layout.entry_bytes = pairs > 0 ? 8 * pairs + 16 : 0;  // Padded against bank conflicts.
+    for (layout.stages = most_stages; layout.stages > 0; --layout.stages) {
+      layout.stages_at = ceil_div(scales_at + layout.stages * layout.scale_bytes, 1024) * 1024;
+      layout.rooms_at = layout.stages_at + layout.stages * layout.stage_bytes;
+      layout.affines_at = layout.rooms_at + ceil_div(warps, splits) * layout.room_bytes;
+      layout.states_at = layout.affines_at + affine_bytes;
+      layout.entries_at = layout.states_at + 16 * pairs;
+      if (layout.entries_at + slots * (entries + 1) * layout.entry_bytes <= most_bytes) break;
+    }
+    return layout;
+  }
+
+  static AW_DEVICE int record(int index) { return records_at + index * int{sizeof(Work)}; }
+  AW_DEVICE int scales(int index) const { return scales_at + index * scale_bytes; }
+  AW_DEVICE int stage(int index) const { return stages_at + index * stage_bytes; }
+  AW_DEVICE int entry(int slot, int index) const { return entries_at + (slot * (entries + 1) + index) * entry_bytes; }
+  using Slots = sm90::Ring<slots>;
+  AW_DEVICE sm90::SizedRing ring() const { return sm90::SizedRing(0, stages); }
+  static AW_DEVICE sm90::Ring<records> works() { return sm90::Ring<records>(works_at); }
+};
+
+/// Whole tiles in waves. A last wave that would leave much of the card idle is dealt out in pieces of fewer parts.
+struct Waves {
+  int whole, items;
+  int pieces, piece_parts;  // Of a tile of the last wave.
+
+  static AW_SHARED_CODE Waves of(int tiles, int clusters, int parts) {
+    const int last = tiles % clusters;
+    const int piece_parts = last == 0 ? parts : ceil_div(parts, clusters / last);
+    const int pieces = ceil_div(parts, piece_parts);
+    return {tiles - last, tiles + (pieces - 1) * last, pieces, piece_parts};
+  }
+};
+
+/// How the output is dealt out to the blocks.
+struct Grid {
+  int tokens, parts;
+  int part_columns;  // Of the output: half a part's rows when it is gated.
+  int tiles_m, tiles_n;
+  int clusters;
+  Waves waves;     // Unless the rows are masked. Divisions on the device would delay the first loads.
+  Divisor splits;  // Of K: the blocks of a cluster, unless that is a pair.
+  int band;        // See `banded_tile`.
+  int expected_rows;
+  bool moves_back;  // Whether the last tile of N may move back over its neighbour.
+};
+
+/// How the weights of a stage arrive.
+struct WeightBoxes {
+  int rows, row_bytes;
+  int along_k;
+  int stage_elements;  // Of a row of the tensor.
+  bool used_once;
+  int prefetched;  // The steps of a block's first tile that go into the L2 ahead of PDL's wait.
+};
+
+/// What the L2 should do with the output.
+struct OutputHint {
+  bool paired;  // Whether `out` holds halves, in rows aligned to 4 bytes.
+  int kept_columns;
+  sm90::Eviction eviction;  // Of the others.
+
+  /// A write that reaches the memory interrupts its stream of weights, at five times the cost of a read. So an LM
+  /// head's logits are kept in the L2 for their reader if they fit, as top-k's summaries are; and otherwise the first
+  /// of them.
+  static OutputHint of(const Operands& op, const DeviceInfo& device, bool streams_weights) {
+    const auto cache_bytes = static_cast<i64>(device.cache_bytes);
+    const i64 bytes = op.out.elements() * size_of(op.out.dtype());
+    i64 kept = 0;
+    if (streams_weights && (op.out.dtype() == DType::i32 || op.w.elements() > 4 * cache_bytes))
+      kept = 4 * bytes <= cache_bytes ? op.n() : op.n() * (cache_bytes / 8) / bytes;
+    return {size_of(op.out.dtype()) == 2 && rows_aligned(op.out, 4), static_cast<int>(ceil_div<i64>(kept, 16) * 16),
+            streams_weights ? sm90::Eviction::first : sm90::Eviction::normal};
+  }
+};
+
+struct Arguments {
+  sm90::TensorMap x, w, out;
+  Layout layout;
+  Grid grid;
+  WeightBoxes boxes;
+  int consumers;
+  int depth;
+  int unit_k, units;   // K is split in whole units.
+  bool staged_stores;  // Whether `out` is mapped.
+  bool constant_weights;
+  bool x_is_bf16;
+  bool has_affines;
+  bool is_plain;  // Whether there is no activation, gate, bias or channel scale.
+  // Whether what a lane loads together is one aligned run: four tokens' scales in block fp8, and otherwise a slot's.
+  bool scales_in_runs, zeros_in_runs;
+  OutputHint output;
+  Problem problem;
+
+  struct Range {
+    int first, end;
+  };
+  /// This block's share of K, in units.
+  AW_DEVICE Range own_units() const {
+    const int split = simt::block_index() % grid.splits;
+    return {units * split / grid.splits, units * (split + 1) / grid.splits};
+  }
+
+  /// Where K is split, only the warps that end with the totals have one.
+  AW_DEVICE int room(int warp) const { return layout.rooms_at + warp / grid.splits * layout.room_bytes; }
+
+  /// By a whole warp, at the end of a tile. Returns whether it holds the totals.
+  template <int registers>
+  AW_DEVICE bool merge(float (&accumulator)[registers], int warp) const {
+    return grid.splits == 1 ||
+           sm90::merge_in_cluster(accumulator, grid.splits, warp % grid.splits, room(warp), merged(warp));
+  }
+  static AW_DEVICE sm90::Barrier merged(int warp) { return {ptx::shared_address(Layout::merge_at + 8 * warp)}; }
+};
+
+/// By a whole warp: calls `function(work)` for each that the scheduler announces.
+template <class Function>
+AW_DEVICE void for_each_announced(Function function) {
+  AW_ROLLED
+  for (auto works = Layout::works();; works.advance()) {
+    works.wait_filled();
+    auto work = simt::load_shared<Work>(Layout::record(works.stage()));
+    // So that the compiler knows them to be the same in every lane.
+    for (int* field :
+         {&work.segment.batch, &work.segment.matrix, &work.row, &work.column, &work.parts, &work.shares_weights})
+      *field = static_cast<int>(simt::shuffle(*field, 0));
+    if (work.parts == 0) return;
+    function(work);
+    works.release(works.stage());
+  }
+}
+
+}  // namespace anywarp::gemm

@@ -1,0 +1,80 @@
+#pragma once
+
+// The main loop for halves. Both operands stay in shared memory, and each consumer warpgroup has 64 tokens.
+
+#include "kernels/gemm/sm90/row_output.hpp"
+
+namespace anywarp::gemm {
+
+template <int width, bool is_paired>
+class HalfLoop {
+  static constexpr int stored_columns = width > 192 ? 64 : width / 2;
+  using Output = RowOutput<stored_columns, /*slots=*/2>;
+  using Accumulator = float[width / 2];
+
+ public:
+  using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/3>;
+  static constexpr bool paired = is_paired, fused = true;
+  static constexpr int part_rows = width, scale_warps = 1, scale_arrivals = 0, most_parts = paired ? 2 : 1,
+                       token_boxes = 1, weight_boxes = 1;
+
+  static sm90::TensorMap map_output(const Operands& op) { return Output::Staged::map(op.out); }
+  static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }
+  static AW_DEVICE int scale_ring(const Arguments& /*a*/) { return 0; }
+  static AW_DEVICE void fetch_scales(const Arguments& /*a*/, const Work& /*work*/, int /*ring*/, int /*turn*/) {}
+
+  static AW_DEVICE void consume(const Arguments& a, int warp) {
+    const Epilogue& epilogue = a.problem.epilogue;
+    const Arguments::Range steps = a.own_units();
+    auto ring = a.layout.ring();
+    AffineTable table;
+    int slot = 0;
+    for_each_announced([&](const Work& work) {
+      sm90::wait_for_earlier_kernels();
+      Accumulator sums;
+      a.x_is_bf16 ? multiply<BF16>(sums, a.layout, ring, steps.end - steps.first, warp / 4)
+                  : multiply<F16>(sums, a.layout, ring, steps.end - steps.first, warp / 4);
+      if (Output::is_dead(work, warp)) return table.use(a, [](int /*affines*/) {});
+      if (!paired && !a.merge(sums, warp)) return;
+      if (!a.is_plain) finish_columns(a, table, sums);
+      AW_UNROLL
+      for (int first = 0; first < width; first += stored_columns) {
+        if (first >= width / 2 && epilogue.gated) break;
+        Output::Staged::wait_for_slot(tile::lane_index());
+        Output::store(a, sums + first / 2, work, work.column + first, warp,
+                      a.room(warp) + slot * Output::Staged::slot_bytes, tile::lane_index());
+        slot ^= 1;
+      }
+    });
+    Output::Staged::finish();
+  }
+
+ private:
+  template <class T>
+  static AW_DEVICE void multiply(Accumulator& sums, const Layout& layout, sm90::SizedRing& ring, int steps,
+                                 int consumer) {
+    int previous = 0, step = 0;
+    const auto release = [&] { paired ? ring.release_to_pair(previous) : ring.release(previous); };
+    sm90::pin(sums);
+    AW_ROLLED
+    do {  // A loop that might make no turn would have its MMAs serialised.
+      const auto tokens = sm90::SharedOperand::at(layout.stage(ring.stage()) + consumer * 64 * sm90::box_row_bytes);
+      const auto weights = sm90::SharedOperand::at(layout.stage(ring.stage()) + layout.token_bytes);
+      ring.wait_filled();
+      sm90::begin_products();
+      AW_UNROLL
+      for (int byte = 0; byte < sm90::box_row_bytes; byte += 32)
+        sm90::multiply<T>(sums, tokens.advanced(byte), weights.advanced(byte), step > 0 || byte > 0);
+      sm90::commit_products();
+      sm90::wait_products<1>();
+      if (step > 0) release();
+      previous = ring.stage();
+      ring.advance();
+    } while (++step < steps);
+    sm90::wait_products<0>();
+    sm90::pin(sums);
+    release();
+  }
+};
+
+}  // namespace anywarp::gemm

@@ -1,0 +1,79 @@
+#include "backends/tile/each.hpp"
+#include "kernels/gemm/permutation.hpp"
+#include "kernels/gemm/sm90/dequantising_loop.hpp"
+#include "kernels/gemm/sm90/int4_decode.hpp"
+#include "kernels/gemm/sm90/topk_selection.hpp"
+#include "kernels/gemm/sm90/variants.hpp"
+
+namespace anywarp {
+namespace gemm {
+namespace {
+
+using presets::native_gemm::quant_gemm;
+
+template <int tokens>
+Variant int4_decode_variant() {
+  Variant variant;
+  variant.name = "native.nibbles.bm_" + std::to_string(tokens);
+  variant.shared_bytes = Int4Decode<BF16, tokens>::shared_bytes;
+  variant.declines = [](const Operands& op) -> const char* {
+    if (op.m() > tokens) return "it has registers for fewer tokens";
+    if (op.format != Format::int4 || op.group_size != 128 || op.gated)
+      return "it takes int4 in groups of 128, with no gate";
+    return op.k() > 0 && op.k() % Int4DecodeShape::span_k == 0 && rows_aligned(op.x, 16) && rows_aligned(op.w, 16)
+               ? nullptr
+               : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";
+  };
+  variant.launch = [](const Operands& op, const LaunchContext& context) {
+    const auto blocks =
+        static_cast<int>(lesser<i64>(ceil_div<i64>(op.n(), Int4DecodeShape::rows), context.device.multiprocessors));
+    const Int4DecodeArguments arguments{
+        Problem::of(op), blocks, OutputHint::of(op, context.device, /*streams_weights=*/true), op.constant_weights};
+    with_half_type(op.x.dtype(), [&](auto half) {
+      sm90::launch<Int4Decode<decltype(half), tokens>>(context.stream, blocks, arguments);
+    });
+  };
+  return variant;
+}
+
+template <int tokens>
+void launch_dequantising(const WarpgroupGemm& tile, const Operands& op, const LaunchContext& context) {
+  with_half_type(op.x.dtype(),
+                 [&](auto half) { launch_shell<DequantisingLoop<decltype(half), tokens>>(tile, op, context); });
+}
+
+/// Of the presets with up to `most_tokens`, which come first.
+std::vector<Variant> products(int most_tokens) {
+  const WarpgroupGemm* end = std::find_if(std::begin(quant_gemm), std::end(quant_gemm),
+                                          [&](const WarpgroupGemm& tile) { return tile.tokens > most_tokens; });
+  std::vector<Variant> variants = variants_of<std::size(quant_gemm)>([&](auto index) {
+    static constexpr const WarpgroupGemm& tile = quant_gemm[decltype(index)::value];
+    return shell_variant(tile, quant_gemm, end, launch_dequantising<tile.tokens>);
+  });
+  variants.resize(end - quant_gemm);
+  variants.insert(variants.begin(), {int4_decode_variant<8>(), int4_decode_variant<16>()});
+  return variants;
+}
+
+void select(const Stream& stream, const Selection& selection, DType half) {
+  with_half_type(half,
+                 [&](auto type) { sm90::launch<SelectionKernel<decltype(type)>>(stream, selection.m(), selection); });
+}
+
+}  // namespace
+}  // namespace gemm
+
+template <>
+std::vector<Variant> native_variants<gemm::Quantised>() {
+  return gemm::permuting(gemm::products(INT32_MAX), tile::launch_each<gemm::Gather>);
+}
+
+template <>
+std::vector<Variant> native_variants<gemm::TopK>() {
+  std::vector<Variant> variants = gemm::products(/*most_tokens=*/64);
+  for (Variant& variant : variants)
+    variant = gemm::selecting(variant, gemm::warp_rows, gemm::select, gemm::Summary::words);
+  return gemm::permuting(variants, tile::launch_each<gemm::Gather>);
+}
+
+}  // namespace anywarp

@@ -1,0 +1,165 @@
+#pragma once
+
+// Which tiles a block computes. One producer warp runs this, ahead of the MMAs.
+
+#include "backends/block_order.hpp"
+#include "backends/tile/global.hpp"
+#include "backends/tile/warp.hpp"
+#include "kernels/gemm/sm90/arguments.hpp"
+
+namespace anywarp::gemm {
+
+/// Numbers the live tiles of masked batches, so that dead rows cost nothing. Each lane looks after one batch in 32.
+class LiveTiles {
+ public:
+  struct Tile {
+    int batch;
+    int live_rows;
+    TileIndex index;
+  };
+
+  AW_DEVICE LiveTiles(const Scheduler& rows, int tile_rows, int tiles_n)
+      : scheduler_(rows), tile_rows_(tile_rows), tiles_n_(tiles_n) {}
+
+  AW_DEVICE void count_all() {
+    read_batches();
+    count_ = through(31);
+    for (int batch = 32; batch < scheduler_.batches; batch += 32)
+      count_ += tile::reduce_warp(tiles_of(rows_of(batch)), tile::Sum{});
+  }
+
+  AW_DEVICE int count() const { return count_; }
+
+  /// `number` is below `count`, and no less than at the last call.
+  AW_DEVICE Tile at(int number, int band) {
+    while (number >= through(31)) {
+      first_batch_ += 32;
+      read_batches();
+    }
+    const int lane = __popc(__ballot_sync(~0U, through_ <= number));
+    const int rows = tile::Warp::of_lane(rows_, lane);
+    const int within = number - (through(lane) - tiles_of(rows));
+    return {first_batch_ + lane, rows, banded_tile(within, ceil_div(rows, tile_rows_), tiles_n_, band)};
+  }
+
+ private:
+  AW_DEVICE int rows_of(int first_batch) const {
+    const int batch = first_batch + tile::lane_index();
+    return batch < scheduler_.batches ? scheduler_.live_rows<tile::GlobalMemory>(batch) : 0;
+  }
+  AW_DEVICE int tiles_of(int rows) const { return ceil_div(rows, tile_rows_) * tiles_n_; }
+  AW_DEVICE int through(int lane) const { return tile::Warp::of_lane(through_, lane); }
+
+  AW_DEVICE void read_batches() {
+    const int before = through(31);
+    rows_ = rows_of(first_batch_);
+    through_ = tiles_of(rows_);
+    AW_UNROLL
+    for (int step = 1; step < 32; step *= 2) {
+      const int lower = __shfl_up_sync(~0U, through_, step);
+      if (tile::lane_index() >= step) through_ += lower;
+    }
+    through_ += before;
+  }
+
+  const Scheduler& scheduler_;
+  int tile_rows_;
+  int tiles_n_;
+  int count_ = 0;
+  int first_batch_ = 0;
+  int rows_ = 0;
+  int through_ = 0;  // The tiles of this lane's batch and of all before it.
+};
+
+/// A pair takes two tiles of M under the same weights.
+template <bool paired>
+struct TileOrder {
+  static AW_DEVICE int half() { return paired ? simt::block_index() % 2 : 0; }
+  static AW_DEVICE int cluster(const Grid& grid) {
+    return paired ? simt::block_index() / 2 : simt::block_index() / grid.splits;
+  }
+  static AW_DEVICE int rows(const Grid& grid) { return paired ? 2 * grid.tokens : +grid.tokens; }
+
+  /// The first work of a block, if every masked batch has the expected rows. It reads no memory.
+  static AW_DEVICE Work likely_first(const Problem& p, const Grid& grid) {
+    const int tiles_m = ceil_div(grid.expected_rows, rows(grid));
+    const int batch = cluster(grid) / (tiles_m * grid.tiles_n);
+    const TileIndex index = banded_tile(cluster(grid) % (tiles_m * grid.tiles_n), tiles_m, grid.tiles_n, grid.band);
+    const int column = index.n * grid.parts * grid.part_columns;
+    const int parts = batch < p.scheduler.batches ? live_parts(p, grid, column, grid.parts) : 0;
+    return {{batch, batch, 0, 0}, index.m * rows(grid), column, parts, 0};
+  }
+
+  /// Calls `function(work)` for each of a block's passes. Code runs slowly the first time, so `dense` has its own,
+  /// short.
+  template <bool dense, class Function>
+  static AW_DEVICE void for_each(const Problem& p, const Grid& grid, Function function) {
+    const bool masked = !dense && p.scheduler.row_map == RowMap::masked;
+    LiveTiles tiles(p.scheduler, rows(grid), grid.tiles_n);
+    if (masked) tiles.count_all();
+    const Waves waves = masked ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
+
+    AW_ROLLED
+    for (int item = cluster(grid); item < waves.items; item += grid.clusters) {
+      int number = item, first_part = 0, most_parts = grid.parts;
+      if (item >= waves.whole && waves.pieces > 1) {
+        number = waves.whole + (item - waves.whole) / waves.pieces;
+        first_part = (item - waves.whole) % waves.pieces * waves.piece_parts;
+        most_parts = lesser(waves.piece_parts, grid.parts - first_part);
+      }
+      LiveTiles::Tile tile{0, p.m(), {0, number}};
+      if (masked) {
+        tile = tiles.at(number, grid.band);
+      } else if (grid.tiles_m > 1) {
+        tile.index = banded_tile(number, grid.tiles_m, grid.tiles_n, grid.band);
+      }
+      int column = (tile.index.n * grid.parts + first_part) * grid.part_columns;
+      const int parts = live_parts(p, grid, column, most_parts);
+      if (parts == 0) continue;
+      // TMA is many times slower on rows outside a matrix, so a last tile moves back, and writes the same bits again.
+      if (grid.moves_back) column = greater(lesser(column, p.epilogue.columns - parts * grid.part_columns), 0);
+      const int row = tile.index.m * rows(grid) + half() * grid.tokens;
+      const int first_row = greater(lesser(row, p.m() - grid.tokens), 0);
+      if constexpr (dense) {
+        const int end = lesser(row + grid.tokens, p.m());
+        function(Work{{0, 0, row < end ? first_row : end, end}, first_row, column, parts, paired});
+      } else {
+        for_each_pass(p, grid, tile, row, [&](const Segment& segment, bool shares_weights) {
+          function(Work{segment, first_row, column, parts, shares_weights});
+        });
+      }
+    }
+  }
+
+ private:
+  static AW_DEVICE int live_parts(const Problem& p, const Grid& grid, int column, int most) {
+    AW_ROLLED
+    while (most > 0 && (most - 1) * grid.part_columns >= p.epilogue.columns - column) --most;
+    return most;
+  }
+
+  /// One for each segment. A pair makes its passes together: a block with nothing left still fetches half of the
+  /// other's weights.
+  template <class Function>
+  static AW_DEVICE void for_each_pass(const Problem& p, const Grid& grid, const LiveTiles::Tile& tile, int row,
+                                      Function function) {
+    const int other_row = tile.index.m * rows(grid) + (1 - half()) * grid.tokens;
+    const auto next = [&](int from, int tile_row) {
+      const int end = lesser(tile_row + grid.tokens, tile.live_rows);
+      return p.scheduler.next_segment<tile::GlobalMemory>(tile.batch, from, end, tile::Warp{});
+    };
+    for (int own_from = row, other_from = other_row;;) {
+      Segment own = next(own_from, row);
+      const Segment other = paired ? next(other_from, other_row) : Segment{};
+      const bool own_idle = own.first >= own.end;
+      const bool other_idle = other.first >= other.end;
+      if (own_idle && other_idle) return;
+      if (own_idle) own.matrix = other.matrix;
+      own_from = own.end;
+      other_from = other.end;
+      function(own, paired && (other_idle || own.matrix == other.matrix));
+    }
+  }
+};
+
+}  // namespace anywarp::gemm

@@ -1,0 +1,231 @@
+#pragma once
+
+// Hopper's GEMM, for any main loop. Blocks are persistent, unless a cluster splits K: then it has one tile, and sums it
+// through distributed shared memory.
+//
+// Producer warps feed the consumer warpgroups. One schedules, one keeps a ring of stages filled through TMA, and
+// one or two fetch scales and biases. They share their warp schedulers with the consumers, so whatever they do in a
+// step slows the MMAs.
+
+#include "kernels/gemm/sm90/affines.hpp"
+#include "kernels/gemm/sm90/scheduler.hpp"
+
+namespace anywarp::gemm {
+
+/// A Loop has `Roles`; `paired`; `fused`; `part_rows`; `scale_warps`; `scale_arrivals`, which its scales add to a
+/// stage's barrier; `most_parts`, which are boxes in a pair; `token_boxes` and `weight_boxes`, the most that a stage
+/// has along K; `layout(arguments)`; `scale_ring(arguments)`; `fetch_scales(arguments, work, ring, turn)`; and
+/// `consume(arguments, warp)`.
+template <class Loop>
+class Shell {
+  static constexpr bool paired = Loop::paired;
+  static constexpr int start_barrier = 2;
+  using Order = TileOrder<paired>;
+
+ public:
+  static constexpr int threads = Loop::Roles::threads, blocks_per_multiprocessor = 1, shared_bytes = Layout::most_bytes;
+
+  static AW_DEVICE void run(const Arguments& a) {
+    const int warp = tile::Warp::of_lane(tile::warp_index(), 0);
+    touch_arguments(a, warp);
+    const int warps = 4 * a.consumers;
+    // The scheduler needs no other warp's barriers, and the first loads wait for it, so it goes ahead.
+    const bool schedules = warp == warps + 1;
+    if (tile::lane_index() == 0) set_up(a, warp, warps);
+    __syncwarp();
+    const int present = Loop::Roles::threads_with(a.consumers);
+    schedules ? sm90::arrive_at(start_barrier, present) : sm90::wait_at(start_barrier, present);
+    if (paired || a.grid.splits > 1) sm90::arrive_at_cluster();
+    if (paired && !schedules) sm90::wait_for_cluster();  // With a split, the merge does.
+    sm90::let_next_kernel_start();
+    if (warp >= warps) {
+      Loop::Roles::become_producer();
+      if (warp == warps) fetch_tiles(a);
+      if (schedules) schedule(a);
+      if (warp >= warps + 2 && warp < warps + 2 + Loop::scale_warps) fetch_scales(a, warp - warps - 2);
+    } else {
+      Loop::Roles::become_consumer();
+      Loop::consume(a, warp);
+    }
+  }
+
+ private:
+  /// The warps bring the arguments into the constant cache together, where each would miss on them one line at a time.
+  static AW_DEVICE void touch_arguments(const Arguments& a, int warp) {
+    constexpr int first = 3 * sizeof(sm90::TensorMap), last = sizeof(Arguments) - 4, warps = 7, line = 64;
+    u32 words = 0;
+    AW_UNROLL
+    for (int at = first; at <= last; at += warps * line)
+      words ^= *reinterpret_cast<const u32*>(reinterpret_cast<const char*>(&a) + lesser(at + warp * line, +last));
+    if (tile::lane_index() == 0) simt::store_shared(Layout::touched_at + 4 * warp, words);
+  }
+
+  static AW_DEVICE void set_up(const Arguments& a, int warp, int warps) {
+    if (warp == 0) Loop::layout(a).ring().init(paired ? 2 * warps : warps, 1 + Loop::scale_arrivals);
+    if (warp < warps && a.grid.splits > 1) {
+      Arguments::merged(warp).init(1);
+      sm90::publish_barriers();
+    }
+    if (warp == warps + 1) Layout::works().init(warps + 1 + Loop::scale_warps);
+    if (warp == 3 && Loop::fused) AffineTable::init(warps);
+    if (warp == 1 && Loop::scale_warps > 1)
+      Layout::Slots(Layout::slots_ring_at).init(warps, Loop::scale_warps * sm90::warp_arrivals);
+    if (warp == 2) {
+      for (const sm90::TensorMap* map : {&a.w, &a.x}) sm90::prefetch_map(*map);
+      if (a.staged_stores) sm90::prefetch_map(a.out);
+    }
+  }
+
+  static AW_DEVICE void schedule(const Arguments& a) {
+    const Problem& p = a.problem;
+    auto works = Layout::works();
+    const auto announce = [&](const Work& work) {
+      if (tile::lane_index() == 0) {
+        const sm90::Barrier filled = works.wait_free();
+        simt::store_shared(Layout::record(works.stage()), work);
+        filled.arrive();
+      }
+      __syncwarp();
+      works.advance();
+    };
+    // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
+    if (p.scheduler.row_map == RowMap::dense) {
+      Order::template for_each</*dense=*/true>(p, a.grid, announce);
+      return announce(Work{});
+    }
+    sm90::prefetch_line(p.scheduler.indices.data);
+    sm90::wait_for_earlier_kernels();
+    Order::template for_each</*dense=*/false>(p, a.grid, announce);
+    announce(Work{});
+    p.mark_bad_rows<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
+                                        32 * i64{a.grid.clusters} * (paired ? 2 : +a.grid.splits));
+  }
+
+  /// A tile's weights are a stack of boxes. Gated, those are the gates and their partners by turns.
+  struct Boxes {
+    const Arguments& a;
+    const Work& work;
+    int count;
+
+    AW_DEVICE Boxes(const Arguments& arguments, const Work& own) : a(arguments), work(own) {
+      const Epilogue& epilogue = a.problem.epilogue;
+      const bool halves = a.boxes.rows < a.grid.part_columns && epilogue.columns - work.column > a.boxes.rows;
+      count = epilogue.gated || halves ? 2 * work.parts : +work.parts;
+    }
+
+    AW_DEVICE int row(int box) const {
+      const Epilogue& epilogue = a.problem.epilogue;
+      return work.column + (epilogue.gated ? box / 2 * a.boxes.rows + box % 2 * epilogue.columns : box * a.boxes.rows);
+    }
+  };
+
+  static AW_DEVICE Arguments::Range own_steps(const Arguments& a) {
+    const Arguments::Range units = a.own_units();
+    const int unit_steps = a.unit_k > a.depth ? 2 : 1;
+    return {units.first * unit_steps, units.end * unit_steps};
+  }
+
+  static AW_DEVICE void fetch_tiles(const Arguments& a) {
+    const Layout& layout = Loop::layout(a);
+    const Arguments::Range steps = own_steps(a);
+    const auto token_policy = sm90::CachePolicy::of(/*used_once=*/false);
+    const auto weight_policy = sm90::CachePolicy::of(a.boxes.used_once);
+    const int token_box_bytes = a.grid.tokens * sm90::box_row_bytes;
+    const int token_boxes = Loop::token_boxes > 1 ? layout.token_bytes / token_box_bytes : 1;
+    const int box_bytes = a.boxes.rows * a.boxes.row_bytes;
+    auto ring = layout.ring();
+    // The first tokens queue behind the weights that lead, so those are not the whole ring.
+    int lead = a.constant_weights ? layout.stages / 2 : 0;
+
+    for_each_announced([&](const Work& work) {
+      const Boxes boxes(a, work);
+      const int bytes = token_boxes * lesser(a.grid.tokens, a.problem.m()) * sm90::box_row_bytes +
+                        boxes.count * a.boxes.along_k * box_bytes;
+      const auto tokens = [&](int step, int stage, sm90::Barrier filled) {
+        AW_UNROLL
+        for (int box = 0; box < Loop::token_boxes; ++box) {
+          if (box >= token_boxes) break;
+          sm90::load_box(layout.stage(stage) + box * token_box_bytes,
+                         {a.x, work.row, step * a.depth + box * sm90::box_row_bytes / 2, work.segment.batch}, filled,
+                         token_policy);
+        }
+      };
+      const auto place = [&](int stage, int box) { return layout.stage(stage) + layout.token_bytes + box * box_bytes; };
+      const auto fill = [&](auto weights) { ring.fill(steps.first, steps.end, lead, bytes, tokens, weights); };
+      const auto load = [&](int box, int row, int step, int stage, sm90::Barrier filled) {
+        const int first = step * a.boxes.stage_elements;
+        sm90::load_box(place(stage, box), {a.w, row, first, work.segment.matrix}, filled, weight_policy);
+        if (Loop::weight_boxes == 1 || a.boxes.along_k == 1) return;
+        sm90::load_box(place(stage, box) + (layout.stage_bytes - layout.token_bytes) / 2,
+                       {a.w, row, first + sm90::box_row_bytes, work.segment.matrix}, filled, weight_policy);
+      };
+      // Each case has a loop of its own, since a step's every instruction counts where stages are small.
+      if (paired && work.shares_weights) {
+        const int own = Order::half();
+        const int row = boxes.row(own);
+        fill([&](int step, int stage, sm90::Barrier filled) {
+          if (own >= boxes.count) return;
+          sm90::load_box_for_pair(place(stage, own), {a.w, row, step * a.boxes.stage_elements, work.segment.matrix},
+                                  filled, weight_policy);
+        });
+      } else if (Loop::fused && a.problem.epilogue.gated) {
+        fill([&](int step, int stage, sm90::Barrier filled) {
+          AW_UNROLL
+          for (int part = 0; part < Loop::most_parts; ++part) {
+            if (part >= work.parts) break;
+            load(2 * part, work.column + part * a.boxes.rows, step, stage, filled);
+            load(2 * part + 1, work.column + part * a.boxes.rows + a.problem.epilogue.columns, step, stage, filled);
+          }
+        });
+      } else {
+        fill([&](int step, int stage, sm90::Barrier filled) {
+          AW_UNROLL
+          for (int box = 0; box < Loop::most_parts; ++box) {
+            if (box > 0 && box >= boxes.count) break;
+            load(box, work.column + box * a.boxes.rows, step, stage, filled);
+          }
+        });
+      }
+      lead = 0;
+    });
+    // The block must outlive the other's last signals to its barriers.
+    for (int stage = 0; paired && stage < layout.stages; ++stage, ring.advance()) ring.wait_free();
+  }
+
+  static AW_DEVICE void fetch_scales(const Arguments& a, int turn) {
+    const bool is_last = turn == Loop::scale_warps - 1;
+    bool is_first = is_last && a.problem.scheduler.row_map == RowMap::dense;
+    if (is_last && a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
+    auto ring = Loop::scale_ring(a);
+    AffineTable table;
+    for_each_announced([&](const Work& work) {
+      if (is_first) prefetch(a, work);
+      is_first = false;
+      Loop::fetch_scales(a, work, ring, turn);
+      if (Loop::fused && is_last) table.fill<Loop::part_rows>(a, work);
+    });
+  }
+
+  /// Keeps the memory busy while the earlier kernels end: each lane brings one step's weights into the L2.
+  static AW_DEVICE void prefetch(const Arguments& a, const Work& work) {
+    const Arguments::Range steps = own_steps(a);
+    const int step = steps.first + tile::lane_index();
+    if (work.parts == 0 || step >= lesser(steps.end, steps.first + a.boxes.prefetched)) return;
+    const Weights& w = a.problem.w;
+    if (w.format == Format::block_fp8 && w.scale.data != nullptr)
+      sm90::prefetch_line(w.scale_at(work.segment.matrix, work.column, step));
+    if (work.row >= Order::rows(a.grid)) return;
+    const Boxes boxes(a, work);
+    AW_ROLLED
+    for (int box = Order::half(); box < boxes.count; box += paired ? 2 : 1) {
+      AW_UNROLL
+      for (int along = 0; along < Loop::weight_boxes && along < a.boxes.along_k; ++along) {
+        sm90::prefetch_box(
+            {a.w, boxes.row(box), step * a.boxes.stage_elements + along * sm90::box_row_bytes, work.segment.matrix},
+            sm90::CachePolicy::of(a.boxes.used_once));
+      }
+    }
+  }
+};
+
+}  // namespace anywarp::gemm

@@ -1,0 +1,110 @@
+#pragma once
+
+// The epilogue of main loops in which a warp has 16 rows of the weights, and the tokens as its columns.
+
+#include "kernels/gemm/sm90/affines.hpp"
+#include "kernels/gemm/sm90/pair_output.hpp"
+
+namespace anywarp::gemm {
+
+template <class T, int tokens>
+class TransposedOutput {
+  using Accumulator = float[tokens / 2];
+  using Memory = tile::GlobalMemory;
+  /// Many tokens leave through shared memory and TMA, so that the next tile's MMAs need not wait for them.
+  static constexpr bool stages = tokens > 64;
+
+ public:
+  static sm90::TensorMap map(const Operands& op) { return sm90::map_matrices(op.out, tokens / 2, op.gated ? 16 : 32); }
+
+  static AW_DEVICE void store(const Arguments& a, Accumulator& sums, const Affine (&affines)[2], const Work& work,
+                              int column, int room) {
+    const Epilogue& epilogue = a.problem.epilogue;
+    AW_UNROLL
+    for (int i = 0; i < tokens / 2; ++i) sums[i] = affines[i / 2 % 2](sums[i]);
+    if (!a.is_plain)
+      activate_and_gate<tokens / 4>(epilogue, [&](int i, int row) -> float& { return sums[of_token(i, row)]; });
+
+    if constexpr (stages) {
+      if (a.staged_stores) return send(a, sums, work.row, column, room);
+    }
+    if (stages || epilogue.gated) {
+      return epilogue.out_type == DType::f32 ? store_each<float>(a.problem, sums, work.row, column)
+                                             : store_each<T>(a.problem, sums, work.row, column);
+    }
+    // Lanes swap a row with the next four, and then hold neighbours.
+    const int lane = sm90::lane_here();
+    const bool odd = (lane & 4) != 0;
+    FloatPair pairs[tokens / 4];
+    AW_UNROLL
+    for (int i = 0; i < tokens / 4; ++i) {
+      const float upper = sums[of_token(i, 0)], lower = sums[of_token(i, 1)];
+      const auto other = bit_cast<float>(simt::shuffle_xor(bit_cast<u32>(odd ? upper : lower), 4));
+      pairs[i] = {odd ? other : upper, odd ? lower : other};
+    }
+    store_column_pair<T>(a.problem, a.output, pairs, work.row, column + lane / 4 + (odd ? 7 : 0));
+  }
+
+  /// Before the block ends, and its shared memory goes.
+  static AW_DEVICE void finish() {
+    if (stages && tile::lane_index() == 0) sm90::wait_stores<0>();
+  }
+
+ private:
+  static AW_DEVICE constexpr int of_token(int index, int row) { return index / 2 * 4 + index % 2 + 2 * row; }
+
+  /// In two boxes, which take turns in a room that is too small for both.
+  static AW_DEVICE void send(const Arguments& a, const Accumulator& sums, int row, int column, int room) {
+    constexpr int eights = tokens / 16;  // Of a box's tokens.
+    const int lane = sm90::lane_here();
+    const bool has_room = a.layout.room_bytes >= 32 * tokens;
+    AW_UNROLL
+    for (int box = 0; box < 2; ++box) {
+      const auto pair = [&](int eight, int which) {
+        const float* own = sums + 4 * (box * eights + eight) + 2 * which;
+        return narrow_pair<T>(own[0], own[1]);
+      };
+      const int place = room + (has_room ? box * 16 * tokens : 0);
+      if (lane == 0 && (box == 0 || !has_room)) sm90::wait_stores<0>();
+      __syncwarp();
+      if (a.problem.epilogue.gated) {
+        AW_UNROLL
+        for (int i = 0; i < eights; i += 4)
+          sm90::store_matrices<true>(place + 16 * (8 * i + lane),
+                                     {{pair(i, 0), pair(i + 1, 0), pair(i + 2, 0), pair(i + 3, 0)}});
+      } else {
+        // Rows of 32 bytes are swizzled by fours.
+        const int own = place + 32 * (lane % 16) + 16 * (lane / 16 ^ lane / 4 % 2);
+        AW_UNROLL
+        for (int i = 0; i < eights; i += 2)
+          sm90::store_matrices<true>(own + 256 * i, {{pair(i, 0), pair(i + 1, 0), pair(i, 1), pair(i + 1, 1)}});
+      }
+      sm90::publish_shared_writes();
+      __syncwarp();
+      if (lane != 0) continue;
+      sm90::store_box({a.out, row + box * tokens / 2, column}, place);
+      sm90::commit_stores();
+    }
+  }
+
+  template <class Out>
+  static AW_DEVICE void store_each(const Problem& p, const Accumulator& sums, int first_token, int first_column) {
+    const int lane = sm90::lane_here();
+    const int column = first_column + lane / 4;
+    const int token = first_token + lane % 4 * 2;
+    const int live_tokens = p.m() - token;
+    const bool live[2] = {column < p.epilogue.columns, !p.epilogue.gated && column + 8 < p.epilogue.columns};
+    char* out = p.epilogue.out.at(0, token) + column * i64{sizeof(Out)};
+    AW_UNROLL
+    for (int i = 0; i < tokens / 4; ++i) {
+      AW_UNROLL
+      for (int row = 0; row < 2; ++row) {
+        if (live[row] && i / 2 * 8 + i % 2 < live_tokens)
+          Memory::store(out + 8 * row * sizeof(Out), narrow<Out>(sums[of_token(i, row)]));
+      }
+      out += (i % 2 == 0 ? 1 : 7) * p.epilogue.out.row_pitch;
+    }
+  }
+};
+
+}  // namespace anywarp::gemm

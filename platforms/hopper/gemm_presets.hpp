@@ -1,0 +1,94 @@
+#pragma once
+
+// The native GEMM's presets. The one with the least estimated time is the default, and its split of K is chosen
+// likewise.
+
+#include "backends/numeric.hpp"
+
+namespace anywarp {
+
+/// A block's tile is `tokens` by `parts` x `width` rows of the weights.
+struct WarpgroupGemm {
+  enum class Loop { half, block_fp8, dequantising };
+  /// `paired`: two blocks of a cluster share their weights, through multicast. `fused`: it takes any epilogue,
+  /// where block fp8's quickest presets store their accumulators as they are.
+  enum Options { plain = 0, paired = 1, fused = 2 };
+
+  Loop loop;
+  int tokens;
+  int width;  // Of one MMA.
+  int parts;  // A consumer each where the weights are dequantised. Otherwise they take turns in each consumer.
+  int options;
+  int step_ns;  // For 128 of K, fitted to timings.
+
+  AW_SHARED_CODE constexpr bool is(Options option) const { return (options & option) != 0; }
+  AW_SHARED_CODE constexpr int consumers() const { return loop == Loop::dequantising ? parts : tokens / 64; }
+};
+
+namespace presets {
+namespace native_gemm {
+
+inline constexpr auto half = WarpgroupGemm::Loop::half, fp8 = WarpgroupGemm::Loop::block_fp8,
+                      dequantising = WarpgroupGemm::Loop::dequantising;
+inline constexpr int plain = WarpgroupGemm::plain, paired = WarpgroupGemm::paired, fused = WarpgroupGemm::fused;
+
+// Columns: loop, tokens, width, parts, options, nanoseconds a step.
+inline constexpr WarpgroupGemm linear[] = {
+    // Large products. Within one wave, multicast costs more than it saves.
+    {half, 128, 256, 1, paired | fused, 1130},
+    // Widths that fill the card in one wave.
+    {half, 128, 192, 1, fused, 870},
+    {half, 128, 144, 1, fused, 660},
+    {half, 128, 128, 1, fused, 575},
+    {half, 128, 96, 1, fused, 440},
+    {half, 128, 64, 1, fused, 330},
+    // Few tokens, or a narrow layer.
+    {half, 64, 128, 1, fused, 330},
+    {half, 64, 96, 1, fused, 270},
+    {half, 64, 64, 1, fused, 230},
+    {half, 64, 32, 1, fused, 185},
+};
+
+inline constexpr WarpgroupGemm fp8_gemm[] = {
+    // Without multicast these would be up to 12% slower.
+    {fp8, 128, 128, 2, paired, 680},
+    {fp8, 128, 192, 1, paired, 535},
+    // One tile of M, whose width fills the card: from wide layers to narrow ones.
+    {fp8, 128, 128, 1, plain, 380},
+    {fp8, 128, 112, 1, plain, 380},
+    {fp8, 128, 64, 1, plain, 240},
+    {fp8, 64, 128, 1, plain, 270},
+    {fp8, 64, 64, 1, plain, 175},
+    // A gate halves the runs of columns that share a scale, so epilogues have kernels of their own.
+    {fp8, 128, 192, 1, paired | fused, 545},
+    {fp8, 128, 128, 1, fused, 380},
+    {fp8, 128, 64, 1, fused, 245},
+    {fp8, 64, 64, 1, fused, 180},
+};
+
+// Top-k takes those of up to 64 tokens, which come first.
+inline constexpr WarpgroupGemm quant_gemm[] = {
+    // Dequantising is the limit, and more consumers hide more of its latency.
+    {dequantising, 16, 64, 1, fused, 290},
+    {dequantising, 16, 64, 2, fused, 395},
+    {dequantising, 16, 64, 3, fused, 530},
+    {dequantising, 16, 64, 4, fused, 700},
+    {dequantising, 32, 64, 1, fused, 315},
+    {dequantising, 32, 64, 2, fused, 430},
+    {dequantising, 32, 64, 3, fused, 600},
+    {dequantising, 32, 64, 4, fused, 760},
+    {dequantising, 64, 64, 1, fused, 395},
+    {dequantising, 64, 64, 2, fused, 525},
+    {dequantising, 64, 64, 3, fused, 740},
+    {dequantising, 64, 64, 4, fused, 950},
+    // The accumulators leave registers for fewer consumers. At 256 tokens, dequantising is hidden.
+    {dequantising, 128, 64, 1, fused, 480},
+    {dequantising, 128, 64, 2, fused, 730},
+    {dequantising, 128, 64, 3, fused, 995},
+    {dequantising, 192, 64, 2, fused, 910},
+    {dequantising, 256, 64, 2, fused, 1185},
+};
+
+}  // namespace native_gemm
+}  // namespace presets
+}  // namespace anywarp
