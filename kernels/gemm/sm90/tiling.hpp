@@ -1,0 +1,201 @@
+#pragma once
+
+// The host's side of the shell: what a preset makes of a problem, and how long that should take.
+
+#include <cmath>
+
+#include "kernels/gemm/sm90/arguments.hpp"
+
+namespace anywarp::gemm {
+
+/// One preset on one problem.
+class Tiling {
+  using Loop = WarpgroupGemm::Loop;
+
+ public:
+  Tiling(const WarpgroupGemm& tile, const Operands& op)
+      : tile_(tile),
+        op_(op),
+        pair_(tile.is(WarpgroupGemm::paired) ? 2 : 1),
+        bits_(bits_of(op.format)),
+        depth_(depth_of(tile.loop, tile.tokens, bits_)),
+        unit_k_(tile.loop == Loop::dequantising ? greater(depth_, 128) : depth_),
+        part_columns_(op.gated ? tile.width / 2 : tile.width),
+        units_(ceil_div<i64>(op.k(), unit_k_)),
+        tiles_n_(ceil_div<i64>(op.columns(), tile.parts * part_columns_)) {}
+
+  const char* reason_to_decline() const {
+    if (tiles_of(op_.batches(), op_.m()) > INT32_MAX / 16) return "it counts tiles in 27 bits";
+    if (tile_.loop != Loop::block_fp8) return nullptr;
+    if (tile_.parts > 1 && units_ < 2) return "its first and last blocks of K must differ";
+    if (!tile_.is(WarpgroupGemm::fused)) return is_plain() ? nullptr : "it stores its accumulators as they are";
+    if (is_plain()) return "it is for calls with an epilogue";
+    const bool straddles = op_.gated && op_.scale.present() && op_.columns() % grain_of(tile_.width, true) != 0;
+    return straddles ? "the gates' partners must start on a multiple of its runs of scales" : nullptr;
+  }
+
+  struct Estimate {
+    int splits;
+    double ns;
+  };
+
+  /// The split of K that ends first.
+  Estimate best(const DeviceInfo& device) const {
+    Estimate least{1, estimated_ns(1, device)};
+    // A split makes one pass a tile, and contiguous groups may need several.
+    if (pair_ > 1 || op_.row_map == RowMap::contiguous) return least;
+    const i64 tiles = tiles_of(op_.runs(), op_.group_rows());
+    for (int splits = 2;
+         splits <= lesser<i64>(most_splits, units_) && tiles * splits <= 2 * i64{device.multiprocessors}; ++splits) {
+      if (layout_for(splits).stages < 3) continue;
+      if (const double ns = estimated_ns(splits, device); ns < least.ns) least = {splits, ns};
+    }
+    return least;
+  }
+
+  Arguments arguments(const DeviceInfo& device) const {
+    const int splits = best(device).splits;
+    const Layout layout = layout_for(splits);
+    const WeightBoxes boxes = weight_boxes(layout);
+    return {sm90::map_matrices(op_.x, static_cast<int>(lesser<i64>(tile_.tokens, op_.m()))),
+            sm90::map_matrices(op_.w, boxes.rows, boxes.row_bytes),
+            {},
+            layout,
+            grid(splits, device),
+            boxes,
+            tile_.consumers(),
+            depth_,
+            unit_k_,
+            static_cast<int>(units_),
+            size_of(op_.out.dtype()) == 2 && op_.columns() % 8 == 0 && sm90::can_map(op_.out) &&
+                (tile_.loop != Loop::dequantising || tile_.tokens > 64),
+            op_.constant_weights,
+            op_.x.dtype() == DType::bf16,
+            op_.bias.present() || op_.channel_scale.present() || (op_.scale.present() && op_.group_size == 0),
+            is_plain(),
+            tile_.loop == Loop::block_fp8
+                ? in_runs(op_.x_scale, 2, 4)
+                : in_runs(op_.scale, 1, Layout::entries * (op_.format == Format::nvfp4 ? 2 : 1)),
+            in_runs(op_.zero, 1, Layout::entries),
+            OutputHint::of(op_, device, boxes.used_once),
+            Problem::of(op_)};
+  }
+
+ private:
+  static constexpr int most_splits = 8;  // The largest cluster that every card can start.
+
+  Layout layout_for(int splits) const { return Layout::of(tile_, bits_, splits, op_.has_groups()); }
+
+  bool is_plain() const {
+    return !op_.channel_scale.present() && !op_.bias.present() && op_.activation == Activation::none && !op_.gated;
+  }
+
+  /// Of whole clusters, over `runs` runs of `rows`.
+  i64 tiles_of(i64 runs, i64 rows) const { return runs * ceil_div<i64>(rows, pair_ * tile_.tokens) * tiles_n_; }
+
+  int resident(int splits, const DeviceInfo& device) const {
+    return splits > 2 ? sm90::resident_clusters(op_.x.device(), splits)
+                      : greater(device.multiprocessors / (pair_ * splits), 1);
+  }
+
+  /// Waves of tiles, each with its steps along K and its ends; or the memory or the L2, where those are slower. The
+  /// rates are fitted to timings of every preset and split on an H200.
+  double estimated_ns(int splits, const DeviceInfo& device) const {
+    const auto real = [](i64 value) { return static_cast<double>(value); };
+    const i64 tiles = tiles_of(op_.runs(), op_.group_rows());
+    const i64 places = resident(splits, device);
+    const i64 last = tiles % places;
+    double waves = std::floor(real(tiles) / real(places));
+    if (last > 0) {
+      const bool in_pieces = splits == 1 && (tiles > places || tile_.loop != Loop::dequantising);
+      const int parts = in_pieces ? Waves::of(static_cast<int>(last), static_cast<int>(places), tile_.parts).piece_parts
+                                  : tile_.parts;
+      waves += 0.25 + 0.75 * parts / tile_.parts;
+    }
+
+    const int rows = tile_.parts * tile_.width;
+    const double area = tile_.tokens * rows;
+    const double scales_ns = tile_.loop != Loop::dequantising || !op_.has_groups() ? 0
+                             : op_.group_size % 64 == 0                            ? 0.64
+                                                                                   : 1.41;
+    const double steps = real(ceil_div<i64>(units_, splits) * unit_k_) / 128;
+    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + 0.025 * area);
+
+    const double element_bytes = bits_ / 8.0;
+    const double memory_ns =
+        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 4200;
+    const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
+    const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13400;
+    const auto fourth = [](double ns) { return ns * ns * ns * ns; };
+    const double merges_ns = splits == 1 ? 0 : waves * (430 + 130 * splits + 0.11 * area * (splits - 1) / splits);
+    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.026 * area;
+  }
+
+  Grid grid(int splits, const DeviceInfo& device) const {
+    const auto tiles_m = static_cast<int>(ceil_div<i64>(op_.m(), pair_ * tile_.tokens));
+    const auto tiles_n = static_cast<int>(tiles_n_);
+    const int count = clusters(splits, device);
+    // Block fp8's columns must keep their place among the scales, and top-k's in their spans.
+    const bool moves_back = tile_.loop == Loop::half || (tile_.loop == Loop::dequantising && op_.columns() % 16 == 0);
+    return {tile_.tokens,
+            tile_.parts,
+            part_columns_,
+            tiles_m,
+            tiles_n,
+            count,
+            Waves::of(tiles_m * tiles_n, count, tile_.parts),
+            splits,
+            band(),
+            static_cast<int>(lesser(op_.group_rows(), op_.m())),
+            moves_back};
+  }
+
+  int clusters(int splits, const DeviceInfo& device) const {
+    const i64 tiles = tiles_of(op_.batches(), op_.m());
+    const i64 places = resident(1, device);
+    if (splits > 1) return static_cast<int>(tiles);
+    // Where the last wave would be nearly full, slightly fewer pairs make as many waves, and their tiles share more.
+    const i64 even = ceil_div(tiles, ceil_div(tiles, places));
+    if (tile_.loop == Loop::block_fp8 && pair_ > 1 && op_.row_map == RowMap::dense && 20 * even >= 19 * places)
+      return static_cast<int>(even);
+    return static_cast<int>(lesser(tiles * (tile_.loop == Loop::dequantising ? 1 : tile_.parts), places));
+  }
+
+  /// A wave that spans all of N reads the tokens only once. Otherwise a band is as tall as the L2 keeps between waves.
+  int band() const {
+    if (tile_.loop != Loop::block_fp8) return greater(2048 / (pair_ * tile_.tokens), 1);
+    return tiles_n_ <= 12 ? 1 : op_.k() <= 2048 ? 16 : 8;
+  }
+
+  WeightBoxes weight_boxes(const Layout& layout) const {
+    const int stage_bytes = depth_ * bits_ / 8;
+    const int row_bytes = lesser(stage_bytes, sm90::box_row_bytes);
+    // Each block of a pair fetches one of two.
+    const int rows = op_.gated ? tile_.width / 2 : pair_ > 1 ? tile_.parts * tile_.width / 2 : tile_.width;
+    // With fewer weights, a prefetch loses more in TMA's queue than it gains; and so it does with halves.
+    const bool is_large = op_.n() * op_.k() * bits_ / 8 >= static_cast<i64>(24 * MiB) && tile_.loop != Loop::half;
+    const bool prefetches = op_.row_map == RowMap::masked || (is_large && !op_.constant_weights);
+    return {rows,
+            row_bytes,
+            stage_bytes / row_bytes,
+            stage_bytes / size_of(op_.w.dtype()),
+            op_.group_rows() <= pair_ * tile_.tokens,
+            prefetches ? layout.stages / 2 : 0};
+  }
+
+  /// Whether each `count` elements along an axis are contiguous and aligned.
+  static bool in_runs(const Tensor& all, int axis_from_end, i64 count) {
+    const int axis = all.rank() - axis_from_end;
+    if (!all.present() || all.rank() < 2 || all.stride(axis) != 1) return false;
+    auto offsets = static_cast<i64>(reinterpret_cast<std::uintptr_t>(all.data())) / size_of(all.dtype());
+    for (int other = 0; other < all.rank(); ++other) offsets |= other == axis ? all.shape(other) : all.stride(other);
+    return offsets % count == 0;
+  }
+
+  const WarpgroupGemm& tile_;
+  const Operands& op_;
+  int pair_, bits_, depth_, unit_k_, part_columns_;
+  i64 units_, tiles_n_;
+};
+
+}  // namespace anywarp::gemm
