@@ -104,9 +104,10 @@ void launch(const Problem& p, const LaunchContext& context) {
                                   paired,
                                   permutes_values(p)};
   with_half_type(p.half, [&](auto half) {
-    const auto start = p.head_size == 64 ? sm90::launch<HopperKernel<decltype(half), preset, 64>, HopperArguments>
-                                         : sm90::launch<HopperKernel<decltype(half), preset, 128>, HopperArguments>;
-    start(context.stream, arguments.blocks, arguments, paired ? 2 : 1);
+    const int cluster = paired ? 2 : 1;
+    p.head_size == 64
+        ? sm90::launch<HopperKernel<decltype(half), preset, 64>>(context.stream, arguments.blocks, arguments, cluster)
+        : sm90::launch<HopperKernel<decltype(half), preset, 128>>(context.stream, arguments.blocks, arguments, cluster);
   });
   if (a.schedule.parts > 1 && !paired)
     sm90::launch<HopperMergeKernel>(context.stream, static_cast<int>(Merge::blocks(a)), a);
@@ -155,9 +156,9 @@ void launch_decode(const Problem& p, const LaunchContext& context) {
   const DecodeArguments arguments{
       maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), a, sharers, {1, 1}, permutes_values(p), prefetches};
   with_half_type(p.half, [&](auto half) {
-    const auto start = p.head_size == 64 ? sm90::launch<DecodeKernel<decltype(half), 64>, DecodeArguments>
-                                         : sm90::launch<DecodeKernel<decltype(half), 128>, DecodeArguments>;
-    start(context.stream, blocks, arguments, sharers.parts);
+    p.head_size == 64
+        ? sm90::launch<DecodeKernel<decltype(half), 64>>(context.stream, blocks, arguments, sharers.parts)
+        : sm90::launch<DecodeKernel<decltype(half), 128>>(context.stream, blocks, arguments, sharers.parts);
   });
 }
 
