@@ -35,58 +35,58 @@ inline constexpr int plain = WarpgroupGemm::plain, paired = WarpgroupGemm::paire
 // Columns: loop, tokens, width, parts, options, nanoseconds a step.
 inline constexpr WarpgroupGemm linear[] = {
     // Large products. Within one wave, multicast costs more than it saves.
-    {half, 128, 256, 1, paired | fused, 1130},
+    {half, 128, 256, 1, paired | fused, 1110},
     // Widths that fill the card in one wave.
-    {half, 128, 192, 1, fused, 870},
-    {half, 128, 144, 1, fused, 660},
-    {half, 128, 128, 1, fused, 575},
-    {half, 128, 96, 1, fused, 440},
-    {half, 128, 64, 1, fused, 330},
+    {half, 128, 192, 1, fused, 845},
+    {half, 128, 144, 1, fused, 645},
+    {half, 128, 128, 1, fused, 565},
+    {half, 128, 96, 1, fused, 415},
+    {half, 128, 64, 1, fused, 325},
     // Few tokens, or a narrow layer.
-    {half, 64, 128, 1, fused, 330},
-    {half, 64, 96, 1, fused, 270},
-    {half, 64, 64, 1, fused, 230},
+    {half, 64, 128, 1, fused, 325},
+    {half, 64, 96, 1, fused, 260},
+    {half, 64, 64, 1, fused, 222},
     {half, 64, 32, 1, fused, 185},
 };
 
 inline constexpr WarpgroupGemm fp8_gemm[] = {
     // Without multicast these would be up to 12% slower.
-    {fp8, 128, 128, 2, paired, 680},
+    {fp8, 128, 128, 2, paired, 685},
     {fp8, 128, 192, 1, paired, 535},
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
-    {fp8, 128, 128, 1, plain, 380},
-    {fp8, 128, 112, 1, plain, 380},
-    {fp8, 128, 64, 1, plain, 240},
-    {fp8, 64, 128, 1, plain, 270},
+    {fp8, 128, 128, 1, plain, 375},
+    {fp8, 128, 112, 1, plain, 385},
+    {fp8, 128, 64, 1, plain, 235},
+    {fp8, 64, 128, 1, plain, 260},
     {fp8, 64, 64, 1, plain, 175},
     // A gate halves the runs of columns that share a scale, so epilogues have kernels of their own.
-    {fp8, 128, 192, 1, paired | fused, 545},
+    {fp8, 128, 192, 1, paired | fused, 540},
     {fp8, 128, 128, 1, fused, 380},
-    {fp8, 128, 64, 1, fused, 245},
+    {fp8, 128, 64, 1, fused, 240},
     {fp8, 64, 64, 1, fused, 180},
 };
 
 // Top-k takes those of up to 64 tokens, which come first.
 inline constexpr WarpgroupGemm quant_gemm[] = {
     // Dequantising is the limit, and more consumers hide more of its latency.
-    {dequantising, 16, 64, 1, fused, 290},
-    {dequantising, 16, 64, 2, fused, 395},
-    {dequantising, 16, 64, 3, fused, 530},
-    {dequantising, 16, 64, 4, fused, 700},
-    {dequantising, 32, 64, 1, fused, 315},
+    {dequantising, 16, 64, 1, fused, 280},
+    {dequantising, 16, 64, 2, fused, 400},
+    {dequantising, 16, 64, 3, fused, 500},
+    {dequantising, 16, 64, 4, fused, 660},
+    {dequantising, 32, 64, 1, fused, 310},
     {dequantising, 32, 64, 2, fused, 430},
-    {dequantising, 32, 64, 3, fused, 600},
+    {dequantising, 32, 64, 3, fused, 585},
     {dequantising, 32, 64, 4, fused, 760},
-    {dequantising, 64, 64, 1, fused, 395},
-    {dequantising, 64, 64, 2, fused, 525},
-    {dequantising, 64, 64, 3, fused, 740},
-    {dequantising, 64, 64, 4, fused, 950},
+    {dequantising, 64, 64, 1, fused, 370},
+    {dequantising, 64, 64, 2, fused, 505},
+    {dequantising, 64, 64, 3, fused, 735},
+    {dequantising, 64, 64, 4, fused, 915},
     // The accumulators leave registers for fewer consumers. At 256 tokens, dequantising is hidden.
-    {dequantising, 128, 64, 1, fused, 480},
-    {dequantising, 128, 64, 2, fused, 730},
-    {dequantising, 128, 64, 3, fused, 995},
-    {dequantising, 192, 64, 2, fused, 910},
-    {dequantising, 256, 64, 2, fused, 1185},
+    {dequantising, 128, 64, 1, fused, 475},
+    {dequantising, 128, 64, 2, fused, 710},
+    {dequantising, 128, 64, 3, fused, 975},
+    {dequantising, 192, 64, 2, fused, 895},
+    {dequantising, 256, 64, 2, fused, 1155},
 };
 
 }  // namespace native_gemm

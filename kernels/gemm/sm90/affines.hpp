@@ -12,33 +12,37 @@ namespace anywarp::gemm {
 /// Each warp that fills or uses the table has one of these, and calls it once for each work.
 class AffineTable {
  public:
-  /// By a whole warp, for parts of `width` rows.
-  template <int width>
+  /// By a whole warp, for parts of `width` rows. A short K ends soon after its first loads, so all of a lane's are in
+  /// flight together, and are prefetched during PDL's wait.
+  template <int width, int most_parts, bool has_scales>
   AW_DEVICE void fill(const Arguments& a, const Work& work) {
     if (!a.has_affines) return;
+    constexpr int count = ceil_div(width * most_parts, 32);
     const Epilogue& epilogue = a.problem.epilogue;
-    const int lane = tile::lane_index();
+    int rows[count];
+    AW_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const int own = 32 * i + tile::lane_index();
+      const int column = epilogue.gated ? own / width * (width / 2) + own % (width / 2) : own;
+      const bool is_partner = epilogue.gated && own % width >= width / 2;
+      rows[i] = lesser(work.column + column, epilogue.columns - 1) + (is_partner ? +epilogue.columns : 0);
+    }
+    Batch<count> row_scales{epilogue.row_scale, has_scales}, channel_scales{epilogue.channel_scale, has_scales},
+        biases{epilogue.bias, true};
+    const auto for_each_batch = [&](auto function) {
+      function(row_scales);
+      function(channel_scales);
+      function(biases);
+    };
+    for_each_batch([&](auto& batch) { batch.prefetch(work.segment.matrix, rows); });
     sm90::wait_for_earlier_kernels();
+    for_each_batch([&](auto& batch) { batch.fetch(work.segment.matrix, rows); });
     const sm90::Barrier filled = ring_.wait_free();
-    AW_ROLLED
-    for (int first = lane; first < work.parts * width + lane; first += 32 * batch) {
-      int rows[batch];
-      AW_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        const int own = first + 32 * i;
-        const int column = epilogue.gated ? own / width * (width / 2) + own % (width / 2) : own;
-        const bool is_partner = epilogue.gated && own % width >= width / 2;
-        rows[i] = lesser(work.column + column, epilogue.columns - 1) + (is_partner ? +epilogue.columns : 0);
-      }
-      const Batch row_scales(epilogue.row_scale, work.segment.matrix, rows);
-      const Batch channel_scales(epilogue.channel_scale, work.segment.matrix, rows);
-      const Batch biases(epilogue.bias, work.segment.matrix, rows);
-      AW_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        if (first + 32 * i >= work.parts * width) break;
-        simt::store_shared(a.layout.affines_at + 8 * (first + 32 * i),
-                           FloatPair{row_scales.at(i, 1) * channel_scales.at(i, 1), biases.at(i, 0)});
-      }
+    AW_UNROLL
+    for (int i = 0; i < count; ++i) {
+      if (32 * i + tile::lane_index() >= work.parts * width) continue;
+      simt::store_shared(a.layout.affines_at + 8 * (32 * i + tile::lane_index()),
+                         FloatPair{row_scales.at(i, 1) * channel_scales.at(i, 1), biases.at(i, 0)});
     }
     sm90::arrive_as_warp(filled);
     ring_.advance();
@@ -57,20 +61,27 @@ class AffineTable {
   static AW_DEVICE void init(int consumer_warps) { AffineTable().ring_.init(consumer_warps, sm90::warp_arrivals); }
 
  private:
-  static constexpr int batch = 4;
-
-  /// Loads that are all in flight together.
+  template <int count>
   struct Batch {
     const Channels& channels;
-    u32 bits[batch] = {};
+    bool may_be_present;
+    u32 bits[count] = {};
 
-    AW_DEVICE Batch(const Channels& own, int matrix, const int (&rows)[batch]) : channels(own) {
-      if (own.present()) own.of_matrix(matrix).fetch<tile::GlobalMemory>(bits, [&](int i) { return rows[i]; });
+    AW_DEVICE bool present() const { return may_be_present && channels.present(); }
+    AW_DEVICE void prefetch(int matrix, const int (&rows)[count]) const {
+      if (!present()) return;
+      const FloatVector own = channels.of_matrix(matrix);
+      const i64 pitch = own.stride * (own.dtype == DType::f32 ? 4 : 2);
+      AW_UNROLL
+      for (const int row : rows) sm90::prefetch_line(static_cast<const char*>(own.data) + row * pitch);
+    }
+    AW_DEVICE void fetch(int matrix, const int (&rows)[count]) {
+      if (present())
+        channels.of_matrix(matrix).template fetch<tile::GlobalMemory>(bits, [&](int i) { return rows[i]; });
     }
     AW_DEVICE float at(int i, float absent) const {
-      const FloatVector& vector = channels.first;
-      if (!channels.present()) return absent;
-      return vector.dtype == DType::f16 ? vector.widened<F16>(bits[i]) : vector.widened<BF16>(bits[i]);
+      const FloatVector& own = channels.first;
+      return !present() ? absent : own.dtype == DType::f16 ? own.widened<F16>(bits[i]) : own.widened<BF16>(bits[i]);
     }
   };
 

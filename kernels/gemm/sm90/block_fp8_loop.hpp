@@ -22,6 +22,7 @@ class BlockFp8Loop {
   static constexpr bool paired = tallest.is(WarpgroupGemm::paired), fused = tallest.is(WarpgroupGemm::fused);
   static constexpr int part_rows = width, scale_warps = 1, scale_arrivals = 32, most_parts = paired ? 2 : 1,
                        token_boxes = 1, weight_boxes = 1;
+  static constexpr bool has_scales = true;
   static_assert(parts == 1 || (parts == 2 && paired && !fused));
 
   static sm90::TensorMap map_output(const Operands& op) {
@@ -238,10 +239,13 @@ class BlockFp8Loop {
     const auto work = simt::load_shared<Work>(Layout::record(record));
     if (Output::is_dead(work, warp_)) return;
     if (may_be_in_use) Output::Staged::wait_for_slot(lane);
+    const auto piece = [&](auto store_piece) {
+      store_piece(sums, work.column + (is_last ? work.parts - 1 : 0) * width, room);
+    };
     if constexpr (fused) {
-      if (a_.problem.epilogue.gated) return GatedOutput::store(a_, sums, work, work.column, warp_, room, lane);
+      if (a_.problem.epilogue.gated) return GatedOutput::store(a_, work, warp_, lane, piece);
     }
-    Output::store(a_, sums, work, work.column + (is_last ? work.parts - 1 : 0) * width, warp_, room, lane);
+    Output::store(a_, work, warp_, lane, piece);
   }
 
   AW_DEVICE void store_owed(int room, bool may_be_in_use = true) {

@@ -14,7 +14,7 @@ class HalfLoop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/3>;
-  static constexpr bool paired = is_paired, fused = true;
+  static constexpr bool paired = is_paired, fused = true, has_scales = false;
   static constexpr int part_rows = width, scale_warps = 1, scale_arrivals = 0, most_parts = paired ? 2 : 1,
                        token_boxes = 1, weight_boxes = 1;
 
@@ -28,6 +28,7 @@ class HalfLoop {
     const Arguments::Range steps = a.own_units();
     auto ring = a.layout.ring();
     AffineTable table;
+    const int room = a.room(warp);
     int slot = 0;
     for_each_announced([&](const Work& work) {
       sm90::wait_for_earlier_kernels();
@@ -37,14 +38,15 @@ class HalfLoop {
       if (Output::is_dead(work, warp)) return table.use(a, [](int /*affines*/) {});
       if (!paired && !a.merge(sums, warp)) return;
       if (!a.is_plain) finish_columns(a, table, sums);
-      AW_UNROLL
-      for (int first = 0; first < width; first += stored_columns) {
-        if (first >= width / 2 && epilogue.gated) break;
-        Output::Staged::wait_for_slot(tile::lane_index());
-        Output::store(a, sums + first / 2, work, work.column + first, warp,
-                      a.room(warp) + slot * Output::Staged::slot_bytes, tile::lane_index());
-        slot ^= 1;
-      }
+      Output::store(a, work, warp, tile::lane_index(), [&](auto store_piece) {
+        AW_UNROLL
+        for (int first = 0; first < width; first += stored_columns) {
+          if (first >= width / 2 && epilogue.gated) break;
+          Output::Staged::wait_for_slot(tile::lane_index());
+          store_piece(sums + first / 2, work.column + first, room + slot * Output::Staged::slot_bytes);
+          slot ^= 1;
+        }
+      });
     });
     Output::Staged::finish();
   }

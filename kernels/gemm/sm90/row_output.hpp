@@ -34,20 +34,31 @@ class RowOutput {
     return row >= work.segment.end || row + 16 <= work.segment.first || work.segment.first >= work.segment.end;
   }
 
-  /// The rows are not dead, and the slot at `room` is free.
-  static AW_DEVICE void store(const Arguments& a, const float* sums, const Work& work, int column, int warp, int room,
-                              int lane) {
+  /// Of rows that are not dead. `for_each_piece(function)` calls `function(sums, column, room)` for each run of `width`
+  /// columns, once its slot is free. The branches are outside that, since each jump to cold code delays the kernel's
+  /// end.
+  template <class ForEachPiece>
+  static AW_DEVICE void store(const Arguments& a, const Work& work, int warp, int lane, ForEachPiece for_each_piece) {
     const Problem& p = a.problem;
     const Segment& live = work.segment;
     const int row = work.row + 16 * warp;
+    const auto send_as = [&](auto half) {
+      for_each_piece([&](const float* sums, int column, int room) {
+        Staged::template send<decltype(half)>(sums, {a.out, row, column, live.batch}, room, lane);
+      });
+    };
     // TMA writes whole boxes, so rows of which some are dead go one by one.
     if (a.staged_stores && row >= live.first && lesser(row + 16, p.m()) <= live.end) {
-      const sm90::Box first{a.out, row, column, live.batch};
-      p.epilogue.out_type == DType::bf16 ? Staged::template send<BF16>(sums, first, room, lane)
-                                         // NOLINTNEXTLINE(misc-redundant-expression): the types differ.
-                                         : Staged::template send<F16>(sums, first, room, lane);
-      return;
+      p.epilogue.out_type == DType::bf16 ? send_as(BF16{}) : send_as(F16{});
+    } else {
+      for_each_piece(
+          [&](const float* sums, int column, int room) { store_each(p, sums, live, row, column, room, lane); });
     }
+  }
+
+ private:
+  static AW_DEVICE void store_each(const Problem& p, const float* sums, const Segment& live, int row, int column,
+                                   int room, int lane) {
     AW_UNROLL
     for (int lower = 0; lower < 2; ++lower) {
       stage_eight_rows(sums, lower, room + 8 * lane);
@@ -56,7 +67,6 @@ class RowOutput {
     if (slots > 1 && lane == 0) sm90::commit_stores();  // The slots are counted by their groups.
   }
 
- private:
   /// Each pair is swapped. A store wants its registers side by side, so this puts each accumulator in the other bank
   /// from the product that is added to it, and block fp8 is 2% faster.
   static AW_DEVICE void stage_eight_rows(const float* sums, int lower, int offset) {

@@ -12,10 +12,14 @@
 
 namespace anywarp::gemm {
 
-/// A Loop has `Roles`; `paired`; `fused`; `part_rows`; `scale_warps`; `scale_arrivals`, which its scales add to a
-/// stage's barrier; `most_parts`, which are boxes in a pair; `token_boxes` and `weight_boxes`, the most that a stage
-/// has along K; `layout(arguments)`; `scale_ring(arguments)`; `fetch_scales(arguments, work, ring, turn)`; and
-/// `consume(arguments, warp)`.
+/// A Loop has:
+///   Roles, paired, fused      its warps, and its preset's options
+///   part_rows, most_parts     a tile's weights; in a pair, `most_parts` counts boxes
+///   token_boxes, weight_boxes the most that a stage has along K
+///   has_scales                whether its epilogue may have any
+///   scale_warps               how many call `fetch_scales(arguments, work, scale_ring(arguments), turn)`
+///   scale_arrivals            what those add to a stage's barrier
+///   layout(arguments), consume(arguments, warp)
 template <class Loop>
 class Shell {
   static constexpr bool paired = Loop::paired;
@@ -202,7 +206,7 @@ class Shell {
       if (is_first) prefetch(a, work);
       is_first = false;
       Loop::fetch_scales(a, work, ring, turn);
-      if (Loop::fused && is_last) table.fill<Loop::part_rows>(a, work);
+      if (Loop::fused && is_last) table.fill<Loop::part_rows, paired ? 1 : Loop::most_parts, Loop::has_scales>(a, work);
     });
   }
 

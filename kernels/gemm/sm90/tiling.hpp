@@ -110,25 +110,25 @@ class Tiling {
       const bool in_pieces = splits == 1 && (tiles > places || tile_.loop != Loop::dequantising);
       const int parts = in_pieces ? Waves::of(static_cast<int>(last), static_cast<int>(places), tile_.parts).piece_parts
                                   : tile_.parts;
-      waves += 0.25 + 0.75 * parts / tile_.parts;
+      waves += 0.3 + 0.7 * parts / tile_.parts;
     }
 
     const int rows = tile_.parts * tile_.width;
     const double area = tile_.tokens * rows;
     const double scales_ns = tile_.loop != Loop::dequantising || !op_.has_groups() ? 0
-                             : op_.group_size % 64 == 0                            ? 0.64
-                                                                                   : 1.41;
+                             : op_.group_size % 64 == 0                            ? 0.72
+                                                                                   : 1.56;
     const double steps = real(ceil_div<i64>(units_, splits) * unit_k_) / 128;
-    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + 0.025 * area);
+    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + 0.03 * area);
 
     const double element_bytes = bits_ / 8.0;
     const double memory_ns =
-        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 4200;
+        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 3850;
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
-    const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13400;
+    const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
-    const double merges_ns = splits == 1 ? 0 : waves * (430 + 130 * splits + 0.11 * area * (splits - 1) / splits);
-    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.026 * area;
+    const double merges_ns = splits == 1 ? 0 : waves * (550 + 127 * splits + 0.06 * area * (splits - 1) / splits);
+    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.039 * area;
   }
 
   Grid grid(int splits, const DeviceInfo& device) const {
