@@ -13,8 +13,19 @@ AW_DEVICE u32 row_swizzle(u32 row) { return row; }
 template <class T>
 using Unit = T;
 
+#if defined(__NVCC__)
+using VectorChunk = Chunk;  // The proxy's compiler takes no vector types.
+#else
+/// clang splits a Chunk's load into words, and in a copy it often fails to join them again.
+struct __attribute__((may_alias)) VectorChunk {
+  u32 __attribute__((vector_size(16))) words;
+
+  AW_DEVICE operator Chunk() const { return {{words[0], words[1], words[2], words[3]}}; }
+};
+#endif
+
 template <int count>
-using Copies = RegisterCopies<count>;
+using Copies = RegisterCopies<count, VectorChunk>;
 
 template <int mask>
 AW_DEVICE u32 exchange_xor(u32 value) {
