@@ -52,10 +52,9 @@ TEST_CASE("a model's shapes take the native kernels by default" * doctest::test_
     check_is_native("quant_gemm", {x, {"w", fp8, {n, k}}, {"scale", f32, {n / 128, blocks}}}, {{"gated", "true"}});
     check_is_native("quant_gemm", {x, fp4, {"scale", DType::e8m0, {n, k / 32}}});
     check_is_native("quant_gemm", {x, fp4, {"scale", fp8, {n, k / 16}}, {"channel_scale", f32, {n}}});
-    check_is_native(
-        "fp8_gemm",
-        {{"a", fp8, {tokens, k}}, {"a_scale", f32, {tokens, blocks}}, {"b", fp8, {n, k}}, {"channel_scale", f32, {n}}});
   }
+  check_is_native("fp8_gemm",
+                  {{"a", fp8, {m, k}}, {"a_scale", f32, {m, blocks}}, {"b", fp8, {n, k}}, {"channel_scale", f32, {n}}});
   const Shaped experts{"b", fp8, {groups, n, k}};
   const Shaped expert_scales{"b_scale", f32, {groups, n / 128, blocks}};
   check_is_native("fp8_gemm_contiguous",
