@@ -123,11 +123,6 @@ class Ring {
 
 using SizedRing = Ring<0>;
 
-/// The same in every lane, in a way that the compiler can see, so that what follows from it is in uniform registers.
-AW_DEVICE int warpgroup_index() {
-  return static_cast<int>(simt::shuffle(static_cast<u32>(simt::thread_index()) / warpgroup_threads, 0));
-}
-
 /// A block of `consumers` warpgroups and a producer after them. Where an even share of the registers is too small,
 /// the producer is a whole warpgroup that hands its own over; otherwise it is only the warps that it needs.
 template <int consumers, bool hands_over, int producer_warps = 1, int producer_registers = consumers == 2 ? 56 : 32>
