@@ -20,6 +20,12 @@ AW_DEVICE int lane_here() {
   return lane;
 }
 
+/// From a `ptx::shared_address`. A register plus a uniform one then takes no instruction.
+template <class T>
+AW_DEVICE T load_at(u32 address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
 AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
 
 /// One half of a pair, twice. Spelled so, it becomes part of the instruction that uses it.
@@ -31,7 +37,14 @@ AW_DEVICE u32 both_halves(u32 pair, int half) {
   return half == 0 ? low : high;
 }
 
+/// NaN if either is.
+AW_DEVICE float greater_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 AW_DEVICE u32 least_of_pairs(u32 a, u32 b) { return __vminu2(a, b); }
+AW_DEVICE u32 greatest_of_pairs(u32 a, u32 b) { return __vmaxu2(a, b); }
 
 /// As `ptx::prmt`, but a nibble with its top bit set gives the sign of its byte in all eight bits.
 AW_DEVICE u32 look_up(u32 low, u32 high, u32 selector) {

@@ -39,6 +39,11 @@ struct SharedOperand {
   AW_DEVICE SharedOperand advanced(int bytes) const {
     return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
   }
+  /// Knowing its bits, nvcc would advance it in 64 of them.
+  AW_DEVICE SharedOperand pinned(u32 zero) const {
+    return {std::uint64_t{simt::shuffle(zero + static_cast<u32>(descriptor >> 32), 0)} << 32 |
+            simt::pinned(static_cast<u32>(descriptor))};
+  }
 
  private:
   static AW_DEVICE SharedOperand of(int offset, std::uint64_t swizzle, std::uint64_t eight_rows_apart) {

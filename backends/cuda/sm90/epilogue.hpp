@@ -11,7 +11,7 @@ namespace anywarp::sm90 {
 template <int width, int slots>
 struct StagedOutput {
   // The copy engine is slow on rows of 32 bytes, so an odd width is one box, which cannot be swizzled.
-  static constexpr int box_columns = width % 64 == 0 ? 64 : width;
+  static constexpr int box_columns = width % 64 == 0 ? 64 : width % 32 == 0 ? 32 : width;
   static_assert(width % 8 == 0);
   static constexpr int box_rows = 16, row_bytes = 2 * box_columns, box_bytes = box_rows * row_bytes;
   static constexpr int slot_bytes = 2 * box_rows * width, warp_bytes = slots * slot_bytes;

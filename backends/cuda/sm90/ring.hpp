@@ -32,9 +32,9 @@ class Ring {
   AW_DEVICE explicit Ring(int shared_base, int stages = fixed_stages)
       : base_(ptx::shared_address(shared_base)), stages_(stages) {}
 
-  /// By one thread, before a block barrier.
-  AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
-    for (int stage = 0; stage < stages(); ++stage) {
+  /// By one thread, or by several that take every `step`th stage, before a block barrier.
+  AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1, int first = 0, int step = 1) const {
+    for (int stage = first; stage < stages(); stage += step) {
       full(stage).init(producer_arrivals);
       empty(stage).init(consumer_warps * warp_arrivals);
     }
@@ -96,11 +96,14 @@ class Ring {
     }
   }
 
+  AW_DEVICE Barrier full(int stage) const { return {base_ + 16 * stage}; }
   AW_DEVICE bool is_filled() const { return full(stage_).is_done(parity_); }
   AW_DEVICE void wait_filled() const { full(stage_).wait(parity_); }
   /// By every consumer warp, whole, once it has read the stage.
   AW_DEVICE void release(int stage) const { arrive_as_warp(empty(stage)); }
-  /// The same for a stage that both blocks of a pair fill.
+  /// What `release` arrives at.
+  AW_DEVICE Barrier drained() const { return empty(stage_); }
+  /// `release` for a stage that both blocks of a pair fill.
   AW_DEVICE void release_to_pair(int stage) const {
     __syncwarp();
     if constexpr (warp_arrivals > 1) {
@@ -112,7 +115,6 @@ class Ring {
 
  private:
   AW_DEVICE int stages() const { return fixed_stages > 0 ? fixed_stages : stages_; }
-  AW_DEVICE Barrier full(int stage) const { return {base_ + 16 * stage}; }
   AW_DEVICE Barrier empty(int stage) const { return {base_ + 16 * stage + 8}; }
 
   u32 base_;

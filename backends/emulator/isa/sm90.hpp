@@ -56,12 +56,18 @@ inline int resident_clusters(Device device, int blocks) {
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
 inline int lane_here() { return simt::thread_index() % 32; }
+template <class T>
+T load_at(u32 address) {
+  return simt::load_shared<T>(static_cast<int>(address));
+}
 inline u32 greatest_of_warp(u32 value) {
   for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
   return value;
 }
 inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU) * 0x10001U; }
+inline float greater_or_nan(float a, float b) { return a < b || std::isnan(b) ? b : a; }
 inline u32 least_of_pairs(u32 a, u32 b) { return lesser(a & 0xffffU, b & 0xffffU) | lesser(a >> 16, b >> 16) << 16; }
+inline u32 greatest_of_pairs(u32 a, u32 b) { return a ^ b ^ least_of_pairs(a, b); }
 inline u32 look_up(u32 low, u32 high, u32 selector) {
   u32 result = ptx::prmt(low, high, selector);
   for (int i = 0; i < 4; ++i) {

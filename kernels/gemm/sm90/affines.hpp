@@ -98,7 +98,7 @@ AW_DEVICE void activate_and_gate(const Epilogue& epilogue, At at) {
       for (int i = 0; i < count; ++i) at(i, half) = epilogue.curve.curved(at(i, half));
     } else if (!epilogue.curve.is_identity()) {
       AW_UNROLL
-      for (int i = 0; i < count; ++i) at(i, half) = epilogue.curve.clipped(at(i, half));
+      for (int i = 0; i < count; ++i) at(i, half) = sm90::greater_or_nan(at(i, half), epilogue.curve.floor);
     }
   };
   activate(0);

@@ -100,12 +100,13 @@ struct Waves {
 /// How the output is dealt out to the blocks.
 struct Grid {
   int tokens, parts;
-  int part_columns;  // Of the output: half a part's rows when it is gated.
+  Divisor part_columns;  // Of the output: half a part's rows when it is gated.
   int tiles_m, tiles_n;
   int clusters;
   Waves waves;     // Unless the rows are masked. Divisions on the device would delay the first loads.
   Divisor splits;  // Of K: the blocks of a cluster, unless that is a pair.
   int band;        // See `banded_tile`.
+  Divisor band_tiles, band_heights[2];  // For the same in dense rows: the last band may be shorter.
   int expected_rows;
   bool moves_back;  // Whether the last tile of N may move back over its neighbour.
 };
@@ -151,9 +152,8 @@ struct Arguments {
   bool constant_weights;
   bool x_is_bf16;
   bool has_affines;
-  bool is_plain;  // Whether there is no activation, gate, bias or channel scale.
-  // Whether what a lane loads together is one aligned run: four tokens' scales in block fp8, and otherwise a slot's.
-  bool scales_in_runs, zeros_in_runs;
+  bool is_plain;            // Whether there is no activation, gate, bias or channel scale.
+  int scale_run, zero_run;  // How many make one aligned load: of the tokens' in block fp8, and otherwise of a row's.
   OutputHint output;
   Problem problem;
 

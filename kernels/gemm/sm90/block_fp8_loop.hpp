@@ -61,7 +61,7 @@ class BlockFp8Loop {
         w_scale += p.w.scale.column_pitch;
       }
     };
-    if (a.scales_in_runs) {
+    if (a.scale_run >= 4) {
       fetch_all(4, [&](int offset, const char* first) {
         if (4 * lane < live_rows) sm90::copy_chunk(offset, first);
       });

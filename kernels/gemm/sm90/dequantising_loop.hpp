@@ -31,16 +31,16 @@ class DequantisingLoop {
   static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }
 
   static AW_DEVICE Layout::Slots scale_ring(const Arguments& /*a*/) { return Layout::Slots(Layout::slots_ring_at); }
+  static AW_DEVICE void prefetch_scales(const Arguments& a, const Work& work) {
+    if (has_groups(a)) ScaleWriter<T>(a, work, 0).prefetch();
+  }
   static AW_DEVICE void fetch_scales(const Arguments& a, const Work& work, Layout::Slots& slots, int turn) {
     if (has_groups(a)) ScaleWriter<T>(a, work, turn).write(slots);
   }
 
   static AW_DEVICE void consume(const Arguments& a, int warp) {
     DequantisingLoop loop(a, warp);
-    for_each_announced([&](const Work& work) {
-      sm90::wait_for_earlier_kernels();
-      warp / 4 < work.parts ? loop.compute(work) : loop.stand_by();
-    });
+    for_each_announced([&](const Work& work) { warp / 4 < work.parts ? loop.compute(work) : loop.stand_by(); });
     Output::finish();
   }
 
@@ -88,6 +88,7 @@ class DequantisingLoop {
       unit = multiply<Fp4<T>>(sums);
     }
     if (!a_.merge(sums, warp_)) return;
+    sm90::wait_for_earlier_kernels();
 
     Affine affines[2] = {{1, 0}, {1, 0}};
     table_.use(a_, [&](int table) {
@@ -110,76 +111,95 @@ class DequantisingLoop {
     using Codes = typename Stored::Codes;
     constexpr int stage_k = depth(Codes::bits), stage_chunks = stage_k / chunk_k, unit_k = greater(stage_k, 128);
     constexpr int row_bytes = lesser(stage_k * Codes::bits / 8, +sm90::box_row_bytes), row_chunks = row_bytes / 16;
+    // Each group of MMAs takes a *batch* of chunks. Fewer groups are quicker, where there are registers for them.
+    constexpr int batch = tokens == 16 && Codes::bits == 4 ? 2 : 1, batches = unit_k / chunk_k / batch;
     const int lane = sm90::lane_here();
-    Codes codes{lane & 3, {}};
     const int row = first_row(lane);
-    // Stages are aligned, so the swizzle can be applied to the whole offset.
-    const int own =
-        a_.layout.token_bytes + row * row_bytes + (row * row_chunks >> 3 & (row_chunks - 1)) * 16 + codes.lane_offset();
+    const Stored format{};
+    Codes codes[batch];
+    for (Codes& own : codes) own.t = lane & 3;
+    // Stages are aligned, so the swizzle does not depend on them.
+    u32 own[row_chunks];
+    AW_UNROLL
+    for (int i = 0; i < row_chunks; ++i) {
+      own[i] = simt::pinned(ptx::shared_address(a_.layout.stages_at + a_.layout.token_bytes + row * row_bytes +
+                                                ((row * row_chunks >> 3 & (row_chunks - 1)) ^ i) * 16 +
+                                                codes[0].lane_offset()));
+    }
     const int second_row = rows_apart() * row_bytes;
     const int second_box = (a_.layout.stage_bytes - a_.layout.token_bytes) / 2;
 
-    ScaleReader<Stored, T> scales(a_, slots_, 8 * warp_ + (lane >> 2));
-    ChunkScales current{};
-    sm90::SizedRing ahead = ring_;
-    int stage = 0;
-    const auto load = [&](int k, int chunk, bool is_first = false) {
-      if (chunk % stage_chunks == 0) {
-        ahead.wait_filled();
-        stage = a_.layout.stage(ahead.stage()) + own;
-        ahead.advance();
-      }
-      codes.load(chunk % stage_chunks, [&](int which, int index) {
-        return (stage ^ index % row_chunks * 16) + which * second_row + index / row_chunks * second_box;
-      });
-      current = scales.read(k + chunk / 4 * 128, chunk % 4, is_first);
-    };
-    u32 operands[2][2][4];
-    const auto dequantise = [&](u32(&chunk)[2][4]) {
+    ScaleReader<Stored, T> scales(a_, slots_, 8 * warp_ + (lane >> 2), units_.first * unit_k);
+    ChunkScales current[batch];
+    // Loads run ahead of the MMAs, and into the next stage. After the last, they read that one again.
+    struct Stage {
+      int offset;
+      sm90::Barrier drained;
+    } loaded{}, multiplied{};
+    const auto first_tokens = sm90::SharedOperand::at(a_.layout.stages_at).pinned(a_.depth % 2);
+    const auto load = [&](int index, bool more) {
       AW_UNROLL
-      for (int step = 0; step < 2; ++step) {
-        AW_UNROLL
-        for (int i = 0; i < 4; ++i) chunk[step][i] = Stored::pair(codes, step, i % 2, i / 2, current);
-        sm90::pin(chunk[step]);
+      for (int i = 0; i < batch; ++i) {
+        const int chunk = index * batch + i;
+        if (chunk % stage_chunks == 0 && more) {
+          ring_.wait_filled();
+          loaded = {ring_.stage() * a_.layout.stage_bytes, ring_.drained()};
+          ring_.advance();
+        }
+        if (chunk % 4 == 0 && chunk > 0) scales.advance(more);
+        codes[i].load(chunk % stage_chunks, [&](int which, int at) {
+          return own[at % row_chunks] + simt::opaque(loaded.offset + which * second_row + at / row_chunks * second_box);
+        });
+        current[i] = scales.read(chunk % 4);
       }
     };
-    const auto release = [&] {
-      ring_.release(ring_.stage());
-      ring_.advance();
+    u32 operands[2][2 * batch][4];
+    const auto dequantise = [&](u32(&steps)[2 * batch][4]) {
+      AW_UNROLL
+      for (int step = 0; step < 2 * batch; ++step) {
+        AW_UNROLL
+        for (int i = 0; i < 4; ++i)
+          steps[step][i] = format.pair(codes[step / 2], step % 2, i % 2, i / 2, current[step / 2]);
+        sm90::pin(steps[step]);
+      }
     };
 
-    // ptxas serialises the MMAs unless each chunk is loaded before those of the one before it start, and unless the
-    // loop is known to make a turn. It keeps registers apart for any that are still running at the end of one.
-    int k = units_.first * unit_k;
-    const int end = units_.end * unit_k;
-    load(k, 0, /*is_first=*/true);
+    // Every instruction here takes a slot from the MMAs. ptxas serialises those unless each batch is loaded before the
+    // one before it starts, and unless the loop is known to make a turn. It keeps registers apart for any that are
+    // still running at the end of one.
+    int left = units_.end - units_.first;
+    load(0, true);
     dequantise(operands[0]);
-    load(k, 1);
+    multiplied = loaded;
+    load(1, true);
     FloatPair factors = scales.factors();
     AW_ROLLED
     do {
-      constexpr int chunks = unit_k / chunk_k;
+      --left;
       sm90::SharedOperand x{};
       AW_UNROLL
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        const bool next_stage = chunk > 0 && chunk % stage_chunks == 0;
-        if (chunk == 0) x = sm90::SharedOperand::at(a_.layout.stage(ring_.stage()));
-        if (next_stage) x = sm90::SharedOperand::at(a_.layout.stage(ring_.next_stage()));
+      for (int index = 0; index < batches; ++index) {
+        const int chunk = index * batch % stage_chunks;
+        if (chunk == 0) x = first_tokens.advanced(index == 0 ? multiplied.offset : loaded.offset);
         sm90::begin_products();
         AW_UNROLL
-        for (int step = 0; step < 2; ++step) {
-          const int at = chunk % stage_chunks * chunk_k + 16 * step;
-          sm90::multiply<T>(sums, operands[chunk % 2][step],
+        for (int step = 0; step < 2 * batch; ++step) {
+          const int at = chunk * chunk_k + 16 * step;
+          sm90::multiply<T>(sums, operands[index % 2][step],
                             x.advanced(at / token_box_k * tokens * sm90::box_row_bytes + at % token_box_k * 2));
         }
         sm90::commit_products();
-        if (chunk > 0) sm90::wait_products<1>();
-        if (next_stage) release();
-        dequantise(operands[(chunk + 1) % 2]);
-        if (chunk + 2 < chunks || k + unit_k < end) load(k, chunk + 2);
+        if (index > 0) sm90::wait_products<1>();
+        if (index > 0 && chunk == 0) {
+          sm90::arrive_as_warp(multiplied.drained);
+          multiplied = loaded;
+        }
+        dequantise(operands[(index + 1) % 2]);
+        load(index + 2, index + 2 < batches || left > 0);
       }
       sm90::wait_products<0>();
-      release();
+      sm90::arrive_as_warp(multiplied.drained);
+      multiplied = loaded;
       if (scales.has_factors && __ballot_sync(~0U, scales.factors().first != factors.first ||
                                                        scales.factors().second != factors.second) != 0) {
         sm90::pin(sums);
@@ -187,8 +207,7 @@ class DequantisingLoop {
                       scales.factors().second * inverse_of_power(factors.second));
         factors = scales.factors();
       }
-      k += unit_k;
-    } while (k < end);
+    } while (left > 0);
     sm90::pin(sums);
     scales.finish();
     if (scales.has_factors) multiply_rows(sums, inverse_of_power(factors.first), inverse_of_power(factors.second));

@@ -47,7 +47,7 @@ struct ByteCodes {
   AW_DEVICE void load(int chunk, Address address) {
     AW_UNROLL
     for (int i = 0; i < 8; ++i)
-      pairs[i / 4][i % 2][i / 2 % 2] = simt::load_shared<u16>(address(i % 2, 2 * chunk + i / 4) + i / 2 % 2 * 8);
+      pairs[i / 4][i % 2][i / 2 % 2] = sm90::load_at<u16>(address(i % 2, 2 * chunk + i / 4) + i / 2 % 2 * 8);
   }
 };
 
@@ -63,7 +63,7 @@ struct NibbleCodes {
   template <class Address>
   AW_DEVICE void load(int chunk, Address address) {
     AW_UNROLL
-    for (int row = 0; row < 2; ++row) rows[row] = simt::load_shared<Chunk>(address(row, chunk));
+    for (int row = 0; row < 2; ++row) rows[row] = sm90::load_at<Chunk>(address(row, chunk));
   }
 };
 
@@ -117,24 +117,28 @@ struct Fp8Weights {
   }
 };
 
-/// Two table look-ups, of which a nibble's sign turns one into 0, give 16 plus twice each of four values. Under a fixed
-/// exponent that is a half, from which one FMA takes the scaled value. Scales have at most four significant bits, so
-/// the FMA's constant term is exact, and so is its result.
+/// Two table look-ups, of which a nibble's sign turns one into 0, give 64 plus 8 times each of four values. Under a
+/// fixed exponent that is a half, from which one FMA takes the scaled value. Scales have at most four significant bits,
+/// so the FMA's constant term is exact, and so is its result. In bf16 that holds for all of e8m0's range.
 template <class T>
 struct Fp4 {
   using Codes = NibbleCodes;
-  static constexpr float unit = std::is_same_v<T, F16> ? 0x1p-4F : 0x1p-5F;
+  static constexpr float unit = std::is_same_v<T, F16> ? 0x1p-2F : 0x1p-5F;
   static constexpr bool has_groups = true, is_fp4 = true;
 
-  static AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) {
+  // Unless ptxas thinks that they differ by lane, it makes them afresh for each look-up.
+  u32 zero = simt::shuffle_xor(sm90::lane_here(), 1) / 32;
+  u32 tables[2] = {zero + 0x4c484440U, zero + 0x34383c40U};
+
+  AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) const {
     const u32* words = codes.rows[row].word + 2 * step;
     const u32 nibbles = sm90::look_up(words[0], words[1], codes.t * 0x11 + 0x40);
     const u32 bytes =
-        sm90::look_up(0x13121110U, 0x1c181614U, nibbles) + sm90::look_up(0x0d0e0f10U, 0x04080a0cU, nibbles ^ 0x8888U);
-    // 32 + byte / 32 in f16, and 2 + byte / 64 in bf16.
-    const u32 halves = ptx::prmt(for_half<T>(0x50, 0x40), bytes, upper == 0 ? 0x0504 : 0x0706);
+        sm90::look_up(tables[0], 0x70605850U, nibbles) + sm90::look_up(tables[1], 0x10202830U, nibbles ^ 0x8888U);
+    // 32 + byte / 32 in f16, and 0.5 + byte / 256 in bf16.
+    const u32 halves = ptx::prmt(for_half<T>(0x50, 0x3f), bytes, upper == 0 ? 0x0504 : 0x0706);
     const u32 scale = step == 0 ? scales.first : scales.second;
-    const u32 offset = multiply_pair<T>(scale, for_half<T>(0xd010d010U, 0xc010c010U));
+    const u32 offset = multiply_pair<T>(scale, for_half<T>(0xd040d040U, 0xbf40bf40U));
     return ptx::fma_pair<T>(halves, sm90::both_halves(scale, row), sm90::both_halves(offset, row));
   }
 };

@@ -90,52 +90,64 @@ struct TileOrder {
     return {{batch, batch, 0, 0}, index.m * rows(grid), column, parts, 0};
   }
 
-  /// Calls `function(work)` for each of a block's passes. Code runs slowly the first time, so `dense` has its own,
-  /// short.
-  template <bool dense, class Function>
-  static AW_DEVICE void for_each(const Problem& p, const Grid& grid, Function function) {
-    const bool masked = !dense && p.scheduler.row_map == RowMap::masked;
+  /// Of dense rows. It has no parts after a block's last. This is all that stands before a kernel's first loads.
+  static AW_DEVICE Work dense_work(const Problem& p, const Grid& grid, int item) {
+    const Piece piece = piece_of(grid.waves, item, grid.parts);
+    const int band = piece.tile / grid.band_tiles, within = piece.tile % grid.band_tiles;
+    const Divisor height = (band + 1) * grid.band < grid.tiles_m ? grid.band_heights[0] : grid.band_heights[1];
+    Work work = place(p, grid, piece, {band * grid.band + within % height, within / height});
+    const int end = lesser(work.segment.first + grid.tokens, p.m());
+    work.segment = {0, 0, work.segment.first < end ? work.row : end, end};
+    if (item >= grid.waves.items) work.parts = 0;
+    return work;
+  }
+
+  /// Calls `function(work)` for each of a block's passes over grouped rows.
+  template <class Function>
+  static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function) {
+    const bool masked = p.scheduler.row_map == RowMap::masked;
     LiveTiles tiles(p.scheduler, rows(grid), grid.tiles_n);
     if (masked) tiles.count_all();
     const Waves waves = masked ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
 
     AW_ROLLED
     for (int item = cluster(grid); item < waves.items; item += grid.clusters) {
-      int number = item, first_part = 0, most_parts = grid.parts;
-      if (item >= waves.whole && waves.pieces > 1) {
-        number = waves.whole + (item - waves.whole) / waves.pieces;
-        first_part = (item - waves.whole) % waves.pieces * waves.piece_parts;
-        most_parts = lesser(waves.piece_parts, grid.parts - first_part);
-      }
-      LiveTiles::Tile tile{0, p.m(), {0, number}};
-      if (masked) {
-        tile = tiles.at(number, grid.band);
-      } else if (grid.tiles_m > 1) {
-        tile.index = banded_tile(number, grid.tiles_m, grid.tiles_n, grid.band);
-      }
-      int column = (tile.index.n * grid.parts + first_part) * grid.part_columns;
-      const int parts = live_parts(p, grid, column, most_parts);
-      if (parts == 0) continue;
-      // TMA is many times slower on rows outside a matrix, so a last tile moves back, and writes the same bits again.
-      if (grid.moves_back) column = greater(lesser(column, p.epilogue.columns - parts * grid.part_columns), 0);
-      const int row = tile.index.m * rows(grid) + half() * grid.tokens;
-      const int first_row = greater(lesser(row, p.m() - grid.tokens), 0);
-      if constexpr (dense) {
-        const int end = lesser(row + grid.tokens, p.m());
-        function(Work{{0, 0, row < end ? first_row : end, end}, first_row, column, parts, paired});
-      } else {
-        for_each_pass(p, grid, tile, row, [&](const Segment& segment, bool shares_weights) {
-          function(Work{segment, first_row, column, parts, shares_weights});
-        });
-      }
+      const Piece piece = piece_of(waves, item, grid.parts);
+      const LiveTiles::Tile tile =
+          masked ? tiles.at(piece.tile, grid.band)
+                 : LiveTiles::Tile{0, p.m(), banded_tile(piece.tile, grid.tiles_m, grid.tiles_n, grid.band)};
+      const Work work = place(p, grid, piece, tile.index);
+      if (work.parts == 0) continue;
+      for_each_pass(p, grid, tile, work.segment.first, [&](const Segment& segment, bool shares_weights) {
+        function(Work{segment, work.row, work.column, work.parts, shares_weights});
+      });
     }
   }
 
  private:
+  struct Piece {
+    int tile, first_part, parts;
+  };
+
+  static AW_DEVICE Piece piece_of(const Waves& waves, int item, int parts) {
+    if (item < waves.whole || waves.pieces == 1) return {item, 0, parts};
+    const int first_part = (item - waves.whole) % waves.pieces * waves.piece_parts;
+    return {waves.whole + (item - waves.whole) / waves.pieces, first_part,
+            lesser(waves.piece_parts, parts - first_part)};
+  }
+
+  /// Its segment has only the tile's first row.
+  static AW_DEVICE Work place(const Problem& p, const Grid& grid, const Piece& piece, TileIndex index) {
+    int column = (index.n * grid.parts + piece.first_part) * grid.part_columns;
+    const int parts = live_parts(p, grid, column, piece.parts);
+    // TMA is many times slower on rows outside a matrix, so a last tile moves back, and writes the same bits again.
+    if (grid.moves_back) column = greater(lesser(column, p.epilogue.columns - parts * grid.part_columns), 0);
+    const int row = index.m * rows(grid) + half() * grid.tokens;
+    return {{0, 0, row, row}, greater(lesser(row, p.m() - grid.tokens), 0), column, parts, paired};
+  }
+
   static AW_DEVICE int live_parts(const Problem& p, const Grid& grid, int column, int most) {
-    AW_ROLLED
-    while (most > 0 && (most - 1) * grid.part_columns >= p.epilogue.columns - column) --most;
-    return most;
+    return lesser(ceil_div(greater(p.epilogue.columns - column, 0), grid.part_columns), most);
   }
 
   /// One for each segment. A pair makes its passes together: a block with nothing left still fetches half of the

@@ -39,6 +39,12 @@ class Shell {
     __syncwarp();
     const int present = Loop::Roles::threads_with(a.consumers);
     schedules ? sm90::arrive_at(start_barrier, present) : sm90::wait_at(start_barrier, present);
+    // A dense schedule reads no memory. Code runs slowly the first time, so its first work takes no jump.
+    if (schedules && is_dense(a) && tile::lane_index() == 0) {
+      simt::store_shared(Layout::record(0), Order::dense_work(a.problem, a.grid, Order::cluster(a.grid)));
+      Layout::works().full(0).arrive();
+    }
+    __syncwarp();
     if (paired || a.grid.splits > 1) sm90::arrive_at_cluster();
     if (paired && !schedules) sm90::wait_for_cluster();  // With a split, the merge does.
     sm90::let_next_kernel_start();
@@ -54,6 +60,8 @@ class Shell {
   }
 
  private:
+  static AW_DEVICE bool is_dense(const Arguments& a) { return a.problem.scheduler.row_map == RowMap::dense; }
+
   /// The warps bring the arguments into the constant cache together, where each would miss on them one line at a time.
   static AW_DEVICE void touch_arguments(const Arguments& a, int warp) {
     constexpr int first = 3 * sizeof(sm90::TensorMap), last = sizeof(Arguments) - 4, warps = 7, line = 64;
@@ -65,42 +73,54 @@ class Shell {
   }
 
   static AW_DEVICE void set_up(const Arguments& a, int warp, int warps) {
-    if (warp == 0) Loop::layout(a).ring().init(paired ? 2 * warps : warps, 1 + Loop::scale_arrivals);
+    if (warp < 4) Loop::layout(a).ring().init(paired ? 2 * warps : warps, 1 + Loop::scale_arrivals, warp, 4);
     if (warp < warps && a.grid.splits > 1) {
       Arguments::merged(warp).init(1);
       sm90::publish_barriers();
     }
     if (warp == warps + 1) Layout::works().init(warps + 1 + Loop::scale_warps);
-    if (warp == 3 && Loop::fused) AffineTable::init(warps);
-    if (warp == 1 && Loop::scale_warps > 1)
+    if (warp == warps + 2 && Loop::fused) AffineTable::init(warps);
+    if (warp == warps + 3 && Loop::scale_warps > 1)
       Layout::Slots(Layout::slots_ring_at).init(warps, Loop::scale_warps * sm90::warp_arrivals);
-    if (warp == 2) {
+    if (warp == warps) {
       for (const sm90::TensorMap* map : {&a.w, &a.x}) sm90::prefetch_map(*map);
       if (a.staged_stores) sm90::prefetch_map(a.out);
     }
   }
 
+  static AW_DEVICE void announce(sm90::Ring<Layout::records>& works, const Work& work) {
+    if (tile::lane_index() == 0) {
+      const sm90::Barrier filled = works.wait_free();
+      simt::store_shared(Layout::record(works.stage()), work);
+      filled.arrive();
+    }
+    __syncwarp();
+    works.advance();
+  }
+
   static AW_DEVICE void schedule(const Arguments& a) {
     const Problem& p = a.problem;
     auto works = Layout::works();
-    const auto announce = [&](const Work& work) {
-      if (tile::lane_index() == 0) {
-        const sm90::Barrier filled = works.wait_free();
-        simt::store_shared(Layout::record(works.stage()), work);
-        filled.arrive();
-      }
-      __syncwarp();
-      works.advance();
+    const auto prefetch_scales = [&](const Work& work) {
+      if constexpr (Loop::scale_warps > 1) Loop::prefetch_scales(a, work);
     };
-    // A dense schedule reads no memory, so it is ready by the time that the earlier kernels end.
-    if (p.scheduler.row_map == RowMap::dense) {
-      Order::template for_each</*dense=*/true>(p, a.grid, announce);
-      return announce(Work{});
+    if (is_dense(a)) {
+      works.advance();
+      AW_ROLLED
+      for (int item = Order::cluster(a.grid);; item += a.grid.clusters) {
+        const Work work = Order::dense_work(p, a.grid, item);
+        if (item >= a.grid.clusters) announce(works, work);
+        if (work.parts == 0) return;
+        prefetch_scales(work);
+      }
     }
     sm90::prefetch_line(p.scheduler.indices.data);
     sm90::wait_for_earlier_kernels();
-    Order::template for_each</*dense=*/false>(p, a.grid, announce);
-    announce(Work{});
+    Order::for_each_grouped(p, a.grid, [&](const Work& work) {
+      announce(works, work);
+      prefetch_scales(work);
+    });
+    announce(works, Work{});
     p.mark_bad_rows<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
                                         32 * i64{a.grid.clusters} * (paired ? 2 : +a.grid.splits));
   }
@@ -198,7 +218,7 @@ class Shell {
 
   static AW_DEVICE void fetch_scales(const Arguments& a, int turn) {
     const bool is_last = turn == Loop::scale_warps - 1;
-    bool is_first = is_last && a.problem.scheduler.row_map == RowMap::dense;
+    bool is_first = is_last && is_dense(a);
     if (is_last && a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
     auto ring = Loop::scale_ring(a);
     AffineTable table;

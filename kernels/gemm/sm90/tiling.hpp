@@ -73,10 +73,8 @@ class Tiling {
             op_.x.dtype() == DType::bf16,
             op_.bias.present() || op_.channel_scale.present() || (op_.scale.present() && op_.group_size == 0),
             is_plain(),
-            tile_.loop == Loop::block_fp8
-                ? in_runs(op_.x_scale, 2, 4)
-                : in_runs(op_.scale, 1, Layout::entries * (op_.format == Format::nvfp4 ? 2 : 1)),
-            in_runs(op_.zero, 1, Layout::entries),
+            tile_.loop == Loop::block_fp8 ? run_of(op_.x_scale, 2) : run_of(op_.scale, 1),
+            run_of(op_.zero, 1),
             OutputHint::of(op_, device, boxes.used_once),
             Problem::of(op_)};
   }
@@ -146,6 +144,8 @@ class Tiling {
             Waves::of(tiles_m * tiles_n, count, tile_.parts),
             splits,
             band(),
+            lesser(band(), tiles_m) * tiles_n,
+            {lesser(band(), tiles_m), (tiles_m - 1) % band() + 1},
             static_cast<int>(lesser(op_.group_rows(), op_.m())),
             moves_back};
   }
@@ -183,13 +183,13 @@ class Tiling {
             prefetches ? layout.stages / 2 : 0};
   }
 
-  /// Whether each `count` elements along an axis are contiguous and aligned.
-  static bool in_runs(const Tensor& all, int axis_from_end, i64 count) {
+  /// The largest power of two, up to 16, of elements along an axis that are always contiguous and aligned.
+  static int run_of(const Tensor& all, int axis_from_end) {
     const int axis = all.rank() - axis_from_end;
-    if (!all.present() || all.rank() < 2 || all.stride(axis) != 1) return false;
-    auto offsets = static_cast<i64>(reinterpret_cast<std::uintptr_t>(all.data())) / size_of(all.dtype());
+    if (!all.present() || all.rank() < 2 || all.stride(axis) != 1) return 1;
+    auto offsets = static_cast<i64>(reinterpret_cast<std::uintptr_t>(all.data())) / size_of(all.dtype()) | 16;
     for (int other = 0; other < all.rank(); ++other) offsets |= other == axis ? all.shape(other) : all.stride(other);
-    return offsets % count == 0;
+    return static_cast<int>(offsets & -offsets);
   }
 
   const WarpgroupGemm& tile_;
