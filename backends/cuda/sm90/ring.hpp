@@ -32,13 +32,14 @@ class Ring {
   AW_DEVICE explicit Ring(int shared_base, int stages = fixed_stages)
       : base_(ptx::shared_address(shared_base)), stages_(stages) {}
 
-  /// By one thread, or by several that take every `step`th stage, before a block barrier.
-  AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1, int first = 0, int step = 1) const {
-    for (int stage = first; stage < stages(); stage += step) {
-      full(stage).init(producer_arrivals);
-      empty(stage).init(consumer_warps * warp_arrivals);
-    }
+  /// By one thread, before a block barrier.
+  AW_DEVICE void init(int consumer_warps, int producer_arrivals = 1) const {
+    for (int stage = 0; stage < stages(); ++stage) init_stage(stage, consumer_warps, producer_arrivals);
     publish_barriers();
+  }
+  AW_DEVICE void init_stage(int stage, int consumer_warps, int producer_arrivals) const {
+    full(stage).init(producer_arrivals);
+    empty(stage).init(consumer_warps * warp_arrivals);
   }
 
   AW_DEVICE int stage() const { return stage_; }

@@ -65,7 +65,7 @@ inline u32 greatest_of_warp(u32 value) {
   return value;
 }
 inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU) * 0x10001U; }
-inline float greater_or_nan(float a, float b) { return a < b || std::isnan(b) ? b : a; }
+inline float greater_or_nan(float a, float b) { return a >= b || __builtin_isnan(a) ? a : b; }
 inline u32 least_of_pairs(u32 a, u32 b) { return lesser(a & 0xffffU, b & 0xffffU) | lesser(a >> 16, b >> 16) << 16; }
 inline u32 greatest_of_pairs(u32 a, u32 b) { return a ^ b ^ least_of_pairs(a, b); }
 inline u32 look_up(u32 low, u32 high, u32 selector) {

@@ -34,6 +34,9 @@ AW_DEVICE u32 fp8_pair(u32 bytes) {
   return std::is_same_v<T, F16> ? halves : ptx::prmt(wide(0), wide(16), 0x7632);
 }
 
+/// As bf16, from a byte in each half. 2^-127 is subnormal, and 255 gives infinity.
+AW_DEVICE u32 e8m0_pair(u32 bytes) { return sm90::greatest_of_pairs(bytes << 7, 0x00400040U); }
+
 struct ByteCodes {
   static constexpr int bits = 8;
 

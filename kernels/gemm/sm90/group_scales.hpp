@@ -289,8 +289,7 @@ class ScaleWriter {
       } else if constexpr (std::is_same_v<Scale, BF16>) {
         entry.first = both(own.scales, i / 2, i % 2 == 0 ? 0x5410 : 0x7632);
       } else if constexpr (Kind::is_fp4 && !is_f16) {
-        // 2^-127 is subnormal. 255 gives infinity, from which the FMA makes NaN.
-        entry.first = entry.second = sm90::greatest_of_pairs(bytes_at(own.scales, i) << 7, 0x00400040U);
+        entry.first = entry.second = e8m0_pair(bytes_at(own.scales, i));  // The FMA makes NaN of infinity.
       } else {
         entry.first = entry.second =
             narrow_pair<T>(own.scales[0].at(i) * factors.first, own.scales[1].at(i) * factors.second);

@@ -1,7 +1,7 @@
 #include "backends/tile/each.hpp"
 #include "kernels/gemm/permutation.hpp"
 #include "kernels/gemm/sm90/dequantising_loop.hpp"
-#include "kernels/gemm/sm90/int4_decode.hpp"
+#include "kernels/gemm/sm90/nibble_decode.hpp"
 #include "kernels/gemm/sm90/topk_selection.hpp"
 #include "kernels/gemm/sm90/variants.hpp"
 
@@ -12,25 +12,28 @@ namespace {
 using presets::native_gemm::quant_gemm;
 
 template <int tokens>
-Variant int4_decode_variant() {
+Variant nibble_decode_variant() {
   Variant variant;
   variant.name = "native.nibbles.bm_" + std::to_string(tokens);
-  variant.shared_bytes = Int4Decode<BF16, tokens>::shared_bytes;
+  variant.shared_bytes = NibbleDecode<BF16, tokens>::shared_bytes;
   variant.declines = [](const Operands& op) -> const char* {
     if (op.m() > tokens) return "it has registers for fewer tokens";
-    if (op.format != Format::int4 || op.group_size != 128 || op.gated)
-      return "it takes int4 in groups of 128, with no gate";
-    return op.k() > 0 && op.k() % Int4DecodeShape::span_k == 0 && rows_aligned(op.x, 16) && rows_aligned(op.w, 16)
+    if (bits_of(op.format) != 4 || op.group_size == 0 || op.gated) return "it takes 4 bits in groups, with no gate";
+    return op.k() > 0 && op.k() % NibbleDecodeShape::span_k == 0 && rows_aligned(op.x, 16) && rows_aligned(op.w, 16)
                ? nullptr
                : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
     const auto blocks =
-        static_cast<int>(lesser<i64>(ceil_div<i64>(op.n(), Int4DecodeShape::rows), context.device.multiprocessors));
-    const Int4DecodeArguments arguments{
-        Problem::of(op), blocks, OutputHint::of(op, context.device, /*streams_weights=*/true), op.constant_weights};
+        static_cast<int>(lesser<i64>(ceil_div<i64>(op.n(), NibbleDecodeShape::rows), context.device.multiprocessors));
+    const NibbleDecodeArguments arguments{Problem::of(op),
+                                          blocks,
+                                          OutputHint::of(op, context.device, /*streams_weights=*/true),
+                                          ScaleCopy::of(op.scale),
+                                          ScaleCopy::of(op.zero),
+                                          op.constant_weights};
     with_half_type(op.x.dtype(), [&](auto half) {
-      sm90::launch<Int4Decode<decltype(half), tokens>>(context.stream, blocks, arguments);
+      sm90::launch<NibbleDecode<decltype(half), tokens>>(context.stream, blocks, arguments);
     });
   };
   return variant;
@@ -51,7 +54,7 @@ std::vector<Variant> products(int most_tokens) {
     return shell_variant(tile, quant_gemm, end, launch_dequantising<tile.tokens>);
   });
   variants.resize(end - quant_gemm);
-  variants.insert(variants.begin(), {int4_decode_variant<8>(), int4_decode_variant<16>()});
+  variants.insert(variants.begin(), {nibble_decode_variant<8>(), nibble_decode_variant<16>()});
   return variants;
 }
 

@@ -23,7 +23,7 @@ namespace anywarp::gemm {
 template <class Loop>
 class Shell {
   static constexpr bool paired = Loop::paired;
-  static constexpr int start_barrier = 2;
+  static constexpr int start_barrier = 2, fewest_warps = 7;
   using Order = TileOrder<paired>;
 
  public:
@@ -31,6 +31,10 @@ class Shell {
 
   static AW_DEVICE void run(const Arguments& a) {
     const int warp = tile::Warp::of_lane(tile::warp_index(), 0);
+    if (warp == 2 && sm90::elect_one()) {
+      sm90::prefetch_map(a.w);
+      sm90::prefetch_map(a.x);
+    }
     touch_arguments(a, warp);
     const int warps = 4 * a.consumers;
     // The scheduler needs no other warp's barriers, and the first loads wait for it, so it goes ahead.
@@ -64,28 +68,27 @@ class Shell {
 
   /// The warps bring the arguments into the constant cache together, where each would miss on them one line at a time.
   static AW_DEVICE void touch_arguments(const Arguments& a, int warp) {
-    constexpr int first = 3 * sizeof(sm90::TensorMap), last = sizeof(Arguments) - 4, warps = 7, line = 64;
+    constexpr int first = 3 * sizeof(sm90::TensorMap), last = sizeof(Arguments) - 4, line = 64;
     u32 words = 0;
     AW_UNROLL
-    for (int at = first; at <= last; at += warps * line)
+    for (int at = first; at <= last; at += fewest_warps * line)
       words ^= *reinterpret_cast<const u32*>(reinterpret_cast<const char*>(&a) + lesser(at + warp * line, +last));
     if (tile::lane_index() == 0) simt::store_shared(Layout::touched_at + 4 * warp, words);
   }
 
+  /// The warps share this out, and take few jumps. Barriers that a launch does not need cost less than those would.
   static AW_DEVICE void set_up(const Arguments& a, int warp, int warps) {
-    if (warp < 4) Loop::layout(a).ring().init(paired ? 2 * warps : warps, 1 + Loop::scale_arrivals, warp, 4);
-    if (warp < warps && a.grid.splits > 1) {
-      Arguments::merged(warp).init(1);
-      sm90::publish_barriers();
+    AW_UNROLL
+    for (int first = 0; first < Layout::most_stages; first += fewest_warps) {
+      if (warp < fewest_warps && first + warp < Layout::most_stages)
+        Loop::layout(a).ring().init_stage(first + warp, paired ? 2 * warps : warps, 1 + Loop::scale_arrivals);
     }
+    if (!paired && warp < warps) Arguments::merged(warp).init(1);
     if (warp == warps + 1) Layout::works().init(warps + 1 + Loop::scale_warps);
-    if (warp == warps + 2 && Loop::fused) AffineTable::init(warps);
-    if (warp == warps + 3 && Loop::scale_warps > 1)
+    if (warp == 0 && Loop::fused) AffineTable::init(warps);
+    if (warp == 1 && Loop::scale_warps > 1)
       Layout::Slots(Layout::slots_ring_at).init(warps, Loop::scale_warps * sm90::warp_arrivals);
-    if (warp == warps) {
-      for (const sm90::TensorMap* map : {&a.w, &a.x}) sm90::prefetch_map(*map);
-      if (a.staged_stores) sm90::prefetch_map(a.out);
-    }
+    sm90::publish_barriers();
   }
 
   static AW_DEVICE void announce(sm90::Ring<Layout::records>& works, const Work& work) {
@@ -220,6 +223,7 @@ class Shell {
     const bool is_last = turn == Loop::scale_warps - 1;
     bool is_first = is_last && is_dense(a);
     if (is_last && a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
+    if (is_last && a.staged_stores && sm90::elect_one()) sm90::prefetch_map(a.out);
     auto ring = Loop::scale_ring(a);
     AffineTable table;
     for_each_announced([&](const Work& work) {

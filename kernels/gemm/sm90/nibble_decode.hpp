@@ -1,45 +1,57 @@
 #pragma once
 
-// int4 in groups of 128, for a few tokens, where this beats the shell by up to a half. The warps of a persistent block
-// share out K and keep their part of the tokens in registers, so that nothing but weights passes through the ring, 16
-// whole rows to a stage. One more warp fetches those, two take turns to fetch their scales, and one totals the
-// accumulators.
+// 4-bit weights for a few tokens, where this beats the shell by up to a half. The warps of a persistent block share out
+// K and keep their part of the tokens in registers, so that nothing but weights and their scales passes through the
+// ring, 16 whole rows to a stage. One more warp fetches the weights, two take turns to fetch the scales, and one totals
+// the accumulators.
 
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
+#include "kernels/gemm/sm90/nibble_formats.hpp"
 #include "kernels/gemm/sm90/pair_output.hpp"
 
 namespace anywarp::gemm {
 
-struct Int4DecodeArguments {
+/// How scales or zeros reach shared memory: in words, asynchronously, or else a byte at a time.
+struct ScaleCopy {
+  int size_shift;
+  bool in_words;
+
+  static ScaleCopy of(const Tensor& all) {
+    if (!all.present()) return {};
+    const int size = size_of(all.dtype());
+    return {size / 2, size == 4 || (all.stride(1) == 1 && all.shape(1) * size % 4 == 0 && rows_aligned(all, 4))};
+  }
+};
+
+struct NibbleDecodeArguments {
   Problem problem;
   int blocks;
   OutputHint output;
+  ScaleCopy scales, zeros;
   bool constant_weights;
 };
 
-struct Int4DecodeShape {
-  static constexpr int rows = 16, warps = 8, spans = 2, span_k = 256, slice = 32, group_k = 128;
+struct NibbleDecodeShape {
+  static constexpr int rows = 16, warps = 8, spans = 2, span_k = 256, slice = 32;
   /// A longer K is taken a *panel* at a time, over a *run* of tiles whose totals wait in shared memory.
   static constexpr int panel_k = warps * spans * span_k, run_tiles = 4;
 };
 
 template <class T, int tokens>
-class Int4Decode : Int4DecodeShape {
+class NibbleDecode : NibbleDecodeShape {
   using Memory = tile::GlobalMemory;
   static constexpr int stages = 4;
   static constexpr int atoms = tokens / 8, slices = span_k / slice, sum_bytes = 4 * rows * tokens;
-  using Roles = sm90::Roles<warps / 4, /*hands_over=*/true, /*producer_warps=*/4, /*producer_registers=*/88>;
-  /// A pair of halves whose last bits count ones: 1024 in f16, and 128 in bf16.
-  static constexpr u32 counting_pair = std::is_same_v<T, F16> ? 0x64006400U : 0x43004300U;
-  static constexpr u32 ones = std::is_same_v<T, F16> ? 0x3c003c00U : 0x3f803f80U;
+  using Roles = sm90::Roles<warps / 4, /*hands_over=*/true, /*producer_warps=*/4, /*producer_registers=*/72>;
   using Sums = float[atoms][4];
   using Tokens = tile::Operand<T>[spans][slices][atoms];
 
-  // A stage's rows are followed by a table of their groups' scales. Both are padded against bank conflicts.
-  static constexpr int row_pitch = panel_k / 2 + 16, table_pitch = 8 * rows + 16, table_at = rows * row_pitch;
-  static constexpr int stage_bytes = table_at + panel_k / group_k * table_pitch;
+  // A stage has its rows' weights, scales and zeros, as they are stored. Each is padded against bank conflicts.
+  static constexpr int row_pitch = panel_k / 2 + 16, scale_pitch = panel_k / 8 + 16, zero_pitch = panel_k / 32 + 16;
+  static constexpr int scales_at = rows * row_pitch, zeros_at = scales_at + rows * scale_pitch;
+  static constexpr int stage_bytes = zeros_at + rows * zero_pitch;
   static constexpr int partial_base = stages * stage_bytes, total_base = partial_base + 2 * warps * sum_bytes;
   static constexpr int ring_base = total_base + run_tiles * sum_bytes;
 
@@ -47,12 +59,12 @@ class Int4Decode : Int4DecodeShape {
   static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
   static constexpr int shared_bytes = ring_base + sm90::Ring<stages + 3>::shared_bytes;
 
-  static AW_DEVICE void run(const Int4DecodeArguments& arguments) {
-    Int4Decode kernel(arguments);
+  static AW_DEVICE void run(const NibbleDecodeArguments& arguments) {
+    NibbleDecode kernel(arguments);
     const int warp = tile::Warp::of_lane(tile::warp_index(), 0);
     if (simt::thread_index() == 0) {
       tokens_landed().init(warps);
-      kernel.weights_.init(warps, /*producer_arrivals=*/1 + sm90::warp_arrivals);
+      kernel.weights_.init(warps, /*producer_arrivals=*/1 + 32 + sm90::warp_arrivals);
       kernel.partials_.init(1, warps * sm90::warp_arrivals);
     }
     simt::barrier();
@@ -75,13 +87,7 @@ class Int4Decode : Int4DecodeShape {
     int k = 0;
   };
 
-  /// Of one group of a lane's two rows. `offset` is what takes a nibble's pair of halves to the weights.
-  struct alignas(16) Scales {
-    float scale[2];
-    u32 offset[2];
-  };
-
-  AW_DEVICE explicit Int4Decode(const Int4DecodeArguments& arguments)
+  AW_DEVICE explicit NibbleDecode(const NibbleDecodeArguments& arguments)
       : a_(arguments),
         p_(arguments.problem),
         tiles_(ceil_div(ceil_div(p_.n, +rows) - simt::block_index(), a_.blocks)) {}
@@ -100,6 +106,8 @@ class Int4Decode : Int4DecodeShape {
   AW_DEVICE int first_row(Step step) const { return (step.tile * a_.blocks + simt::block_index()) * rows; }
   /// Rows past the last repeat it.
   AW_DEVICE int live_row(Step step, int row) const { return lesser(first_row(step) + row, p_.n - 1); }
+  /// A lane's accumulators are for a stage's rows g and g + 8. As neighbours, they make one store.
+  static AW_DEVICE int place_of(int row) { return row / 2 + row % 2 * 8; }
 
   AW_DEVICE void fetch_weights() {
     const int lane = tile::lane_index();
@@ -107,8 +115,7 @@ class Int4Decode : Int4DecodeShape {
     for (Step step; step.tile < tiles_; step = after(step), weights_.advance()) {
       const int bytes = lesser(p_.k - step.k, +panel_k) / 2;
       const char* row = p_.w.data.at(0, live_row(step, lane % rows)) + step.k / 2;
-      // A lane's sums are for a stage's rows g and g + 8. As neighbours, they make one store.
-      const int place = weights_.stage() * stage_bytes + (lane / 2 + lane % 2 * 8) * row_pitch;
+      const int place = weights_.stage() * stage_bytes + place_of(lane) * row_pitch;
       if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
       const sm90::Barrier filled = weights_.wait_free();
       if (lane < rows) sm90::load_bytes(place, row, bytes, filled, policy);
@@ -120,50 +127,44 @@ class Int4Decode : Int4DecodeShape {
   }
 
   AW_DEVICE void fetch_scales(int turn) {
-    const Step first = turn == 0 ? Step{} : after({});
-    // The weights would hold them up at the memory.
-    for (Step step = first; step.tile < lesser(tiles_, +stages) && step.k == 0; step = after(after(step))) {
-      const int row = live_row(step, tile::lane_index() % rows);
-      const int group = group_at(step, tile::lane_index() / rows * (panel_k / 2 / group_k));
-      sm90::prefetch_line(p_.w.scale.at(0, row, group));
-      if (p_.w.zero.data != nullptr) sm90::prefetch_line(p_.w.zero.at(0, row, group));
-    }
     if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
     weights_.advance(turn);
-    for (Step step = first; step.tile < tiles_; step = after(after(step)), weights_.advance(2)) {
+    for (Step step = turn == 0 ? Step{} : after({}); step.tile < tiles_; step = after(after(step))) {
       const int stage = weights_.stage() * stage_bytes;
       const sm90::Barrier filled = weights_.wait_free();
-      static_assert(panel_k / group_k == 32);
-      const int entry = tile::lane_index();
-      p_.w.scale_type == DType::f32 ? fill_table<float>(step, stage, entry) : fill_table<T>(step, stage, entry);
+      copy_rows<scale_pitch>(stage + scales_at, p_.w.scale, a_.scales, step);
+      if (p_.w.zero.data != nullptr) copy_rows<zero_pitch>(stage + zeros_at, p_.w.zero, a_.zeros, step);
+      filled.arrive_after_copies();
       sm90::arrive_as_warp(filled);
+      weights_.advance(2);
     }
   }
 
-  AW_DEVICE int group_at(Step step, int entry) const {
-    return (step.k + lesser(entry * group_k, p_.k - step.k - 1)) / group_k;
-  }
-
-  template <class Scale>
-  AW_DEVICE void fill_table(Step step, int stage, int entry) const {
-    const int group = group_at(step, entry);
+  template <int pitch>
+  AW_DEVICE void copy_rows(int place, const MatrixStack& all, ScaleCopy copy, Step step) const {
+    const int bytes = lesser(p_.k - step.k, +panel_k) >> p_.w.group_shift << copy.size_shift;
     const int last = p_.n - 1 - first_row(step);
-    const char* scale = p_.w.scale.at(0, first_row(step), group);
-    const char* zero = p_.w.zero.at(0, first_row(step), group);
-    Scale scales[rows];
-    u32 zeros[rows];
-    AW_UNROLL
-    for (int row = 0; row < rows; ++row) {
-      scales[row] = Memory::load<Scale>(scale);
-      zeros[row] = p_.w.zero.data != nullptr ? Memory::load<u8>(zero) : 8;
-      if (row < last) scale += p_.w.scale.row_pitch;
-      if (row < last && p_.w.zero.data != nullptr) zero += p_.w.zero.row_pitch;
-    }
-    const auto offset = [&](int row) { return (counting_pair | 0x80008000U) + lesser(zeros[row], 128U) * 0x10001U; };
-    AW_UNROLL
-    for (int row = 0; row < rows; row += 2) {
-      simt::store_shared(stage + table_at + entry * table_pitch + 8 * row,
-                         Scales{{to_float(scales[row]), to_float(scales[row + 1])}, {offset(row), offset(row + 1)}});
+    const auto for_each_row = [&](int byte, auto function) {
+      const char* from = all.at(0, first_row(step), (step.k >> p_.w.group_shift) + (byte >> copy.size_shift)) +
+                         (byte & ((1 << copy.size_shift) - 1));
+      AW_UNROLL
+      for (int row = 0; row < rows; ++row) {
+        function(row, from);
+        if (row < last) from += all.row_pitch;
+      }
+    };
+    const int width = copy.in_words ? 4 : 1;
+    AW_ROLLED
+    for (int byte = width * tile::lane_index(); byte < bytes; byte += 32 * width) {
+      const auto to = [&](int row) { return place + place_of(row) * pitch + byte; };
+      if (copy.in_words) {
+        for_each_row(byte, [&](int row, const char* from) { sm90::copy_word(to(row), from); });
+        continue;
+      }
+      u8 loaded[rows];
+      for_each_row(byte, [&](int row, const char* from) { loaded[row] = Memory::load<u8>(from); });
+      AW_UNROLL
+      for (int row = 0; row < rows; ++row) simt::store_shared(to(row), loaded[row]);
     }
   }
 
@@ -196,40 +197,45 @@ class Int4Decode : Int4DecodeShape {
     }
   }
 
-  static AW_DEVICE tile::Operand<T> from_nibbles(u32 word, u32 offset) {
-    tile::Operand<T> halves;
-    AW_UNROLL
-    for (int i = 0; i < 4; ++i)
-      halves.word[i] = ptx::fma_pair<T>(ptx::select_bits(0x000f000fU, word >> 4 * i, counting_pair), ones, offset);
-    return halves;
-  }
-
-  AW_DEVICE void add_nibbles(Sums& sums, const tile::Operand<T> (&x)[slices][atoms], int weights, int table) const {
-    constexpr int together = group_k / slice;
-    Chunk words{};
-    AW_UNROLL
-    for (int first = 0; first < slices; first += together) {
-      const auto own = simt::load_shared<Scales>(table + first / together * table_pitch);
-      Sums unscaled = {};
-      AW_UNROLL
-      for (int s = first; s < first + together; ++s) {
-        if (s % 2 == 0) words = ptx::ldmatrix_x4<false>(weights + 16 * s);
-        const tile::Operand<T> w[2] = {from_nibbles(words.word[s % 2 * 2], own.offset[0]),
-                                       from_nibbles(words.word[s % 2 * 2 + 1], own.offset[1])};
-        AW_UNROLL
-        for (int atom = 0; atom < atoms; ++atom) tile::Atom::multiply(unscaled[atom], w, x[s][atom]);
-      }
-      AW_UNROLL
-      for (int i = 0; i < 4 * atoms; ++i) sums[i / 4][i % 4] += unscaled[i / 4][i % 4] * own.scale[i / 2 % 2];
-    }
-  }
-
+  template <class Span>
   AW_DEVICE void add_span(Sums& sums, const tile::Operand<T> (&x)[slices][atoms], int k) const {
     const int lane = tile::lane_index();
     const int stage = weights_.stage() * stage_bytes;
     const int weights = stage + lane % rows * row_pitch + k / 2 + lane / rows * 16;
-    const int table = stage + table_at + k / group_k * table_pitch + lane / 4 * 16;
-    add_nibbles(sums, x, weights, table);
+    const int scales = stage + scales_at + lane / 4 * scale_pitch, zeros = stage + zeros_at + lane / 4 * zero_pitch;
+    const Span span(p_.w, {{scales, scales + 8 * scale_pitch}, {zeros, zeros + 8 * zero_pitch}, k / span_k});
+    Chunk words{};
+    AW_UNROLL
+    for (int first = 0; first < slices; first += Span::together) {
+      Sums own = {};
+      AW_UNROLL
+      for (int s = first; s < first + Span::together; ++s) {
+        if (s % 2 == 0) words = ptx::ldmatrix_x4<false>(weights + 16 * s);
+        tile::Operand<T> w[2];
+        AW_UNROLL
+        for (int i = 0; i < 8; ++i) w[i / 4].word[i % 4] = span.pair(words.word[s % 2 * 2 + i / 4], i % 4, s, i / 4);
+        AW_UNROLL
+        for (int atom = 0; atom < atoms; ++atom) tile::Atom::multiply(own[atom], w, x[s][atom]);
+      }
+      AW_UNROLL
+      for (int i = 0; i < 4 * atoms; ++i) {
+        if constexpr (Span::scales_after) {
+          sums[i / 4][i % 4] += own[i / 4][i % 4] * span.scales[i / 2 % 2][first / Span::together];
+        } else {
+          sums[i / 4][i % 4] += own[i / 4][i % 4];
+        }
+      }
+    }
+  }
+
+  /// Calls `function` with a pointer to the weights' kind of span.
+  template <class Function>
+  AW_DEVICE void with_format(Function function) const {
+    if (p_.w.group_shift == 7) return function(static_cast<Int4Span<T, 2>*>(nullptr));
+    if (p_.w.group_shift == 6) return function(static_cast<Int4Span<T, 4>*>(nullptr));
+    if (p_.w.format == Format::int4) return function(static_cast<Int4Span<T, 8>*>(nullptr));
+    if (p_.w.format == Format::mxfp4) return function(static_cast<Mxfp4Span<T>*>(nullptr));
+    function(static_cast<Nvfp4Span<T>*>(nullptr));
   }
 
   static AW_DEVICE int own_sums(int base, int atom) { return base + 16 * (32 * atom + tile::lane_index()); }
@@ -262,25 +268,35 @@ class Int4Decode : Int4DecodeShape {
       simt::keep_in_place(static_cast<int>(x[spans - 1][slices - 1][atoms - 1].word[0] & 0xffU), [&] {
         if (step.tile == 0 && k == 0 && tile::lane_index() == 0) tokens_landed().arrive();
       });
-      AW_ROLLED
-      for (; step.tile < tiles_ && step.k == k; step = after(step), weights_.advance(), partials_.advance()) {
-        Sums sums = {};
-        weights_.wait_filled();
-        AW_UNROLL
-        for (int span = 0; span < spans; ++span) {
-          if (span_start(warp, span) < p_.k - k) add_span(sums, x[span], span_start(warp, span));
-        }
-        weights_.release(weights_.stage());
-        const sm90::Barrier stored = partials_.wait_free();
-        store_sums(partial(warp), sums);
-        sm90::arrive_as_warp(stored);
-      }
+      with_format([&](auto* span) { step = multiply_run<std::remove_pointer_t<decltype(span)>>(step, x, warp); });
     }
+  }
+
+  /// Returns the first step that needs other tokens.
+  template <class Span>
+  AW_DEVICE Step multiply_run(Step step, const Tokens& x, int warp) {
+    const int k = step.k;
+    AW_ROLLED
+    for (; step.tile < tiles_ && step.k == k; step = after(step), weights_.advance(), partials_.advance()) {
+      Sums sums = {};
+      weights_.wait_filled();
+      AW_UNROLL
+      for (int span = 0; span < spans; ++span) {
+        if (span_start(warp, span) < p_.k - k) add_span<Span>(sums, x[span], span_start(warp, span));
+      }
+      weights_.release(weights_.stage());
+      const sm90::Barrier stored = partials_.wait_free();
+      store_sums(partial(warp), sums);
+      sm90::arrive_as_warp(stored);
+    }
+    return step;
   }
 
   AW_DEVICE void total() {
     sm90::wait_for_earlier_kernels();
     const int row = tile::lane_index() / 4 * 2;
+    float factor = 0;
+    with_format([&](auto* span) { factor = 1 / std::remove_pointer_t<decltype(span)>::unit; });
     AW_ROLLED
     for (Step step; step.tile < tiles_; step = after(step), partials_.advance()) {
       const Affine affines[2] = {p_.epilogue.affine<Memory>(0, live_row(step, row)),
@@ -300,13 +316,13 @@ class Int4Decode : Int4DecodeShape {
       AW_UNROLL
       for (int i = 0; i < 2 * atoms; ++i) {
         const Curve& curve = p_.epilogue.curve;
-        pairs[i] = {curve(affines[0](sums[i / 2][i % 2])), curve(affines[1](sums[i / 2][i % 2 + 2]))};
+        pairs[i] = {curve(affines[0](factor * sums[i / 2][i % 2])), curve(affines[1](factor * sums[i / 2][i % 2 + 2]))};
       }
       store_column_pair<T>(p_, a_.output, pairs, 0, first_row(step) + row);
     }
   }
 
-  const Int4DecodeArguments& a_;
+  const NibbleDecodeArguments& a_;
   const Problem& p_;
   int tiles_;
   sm90::Ring<stages> weights_{ring_base};
