@@ -46,7 +46,7 @@ inline constexpr WarpgroupGemm linear[] = {
     {half, 64, 128, 1, fused, 325},
     {half, 64, 96, 1, fused, 260},
     {half, 64, 64, 1, fused, 222},
-    {half, 64, 32, 1, fused, 185},
+    {half, 64, 32, 1, fused, 195},
 };
 
 inline constexpr WarpgroupGemm fp8_gemm[] = {
@@ -69,24 +69,24 @@ inline constexpr WarpgroupGemm fp8_gemm[] = {
 // Top-k takes those of up to 64 tokens, which come first.
 inline constexpr WarpgroupGemm quant_gemm[] = {
     // Dequantising is the limit, and more consumers hide more of its latency.
-    {dequantising, 16, 64, 1, fused, 280},
-    {dequantising, 16, 64, 2, fused, 400},
-    {dequantising, 16, 64, 3, fused, 500},
-    {dequantising, 16, 64, 4, fused, 660},
-    {dequantising, 32, 64, 1, fused, 310},
-    {dequantising, 32, 64, 2, fused, 430},
-    {dequantising, 32, 64, 3, fused, 585},
-    {dequantising, 32, 64, 4, fused, 760},
-    {dequantising, 64, 64, 1, fused, 370},
-    {dequantising, 64, 64, 2, fused, 505},
-    {dequantising, 64, 64, 3, fused, 735},
-    {dequantising, 64, 64, 4, fused, 915},
+    {dequantising, 16, 64, 1, fused, 275},
+    {dequantising, 16, 64, 2, fused, 350},
+    {dequantising, 16, 64, 3, fused, 460},
+    {dequantising, 16, 64, 4, fused, 630},
+    {dequantising, 32, 64, 1, fused, 295},
+    {dequantising, 32, 64, 2, fused, 390},
+    {dequantising, 32, 64, 3, fused, 540},
+    {dequantising, 32, 64, 4, fused, 700},
+    {dequantising, 64, 64, 1, fused, 360},
+    {dequantising, 64, 64, 2, fused, 485},
+    {dequantising, 64, 64, 3, fused, 680},
+    {dequantising, 64, 64, 4, fused, 860},
     // The accumulators leave registers for fewer consumers. At 256 tokens, dequantising is hidden.
-    {dequantising, 128, 64, 1, fused, 475},
-    {dequantising, 128, 64, 2, fused, 710},
-    {dequantising, 128, 64, 3, fused, 975},
-    {dequantising, 192, 64, 2, fused, 895},
-    {dequantising, 256, 64, 2, fused, 1155},
+    {dequantising, 128, 64, 1, fused, 450},
+    {dequantising, 128, 64, 2, fused, 675},
+    {dequantising, 128, 64, 3, fused, 930},
+    {dequantising, 192, 64, 2, fused, 885},
+    {dequantising, 256, 64, 2, fused, 1150},
 };
 
 }  // namespace native_gemm

@@ -88,7 +88,6 @@ class DequantisingLoop {
       unit = multiply<Fp4<T>>(sums);
     }
     if (!a_.merge(sums, warp_)) return;
-    sm90::wait_for_earlier_kernels();
 
     Affine affines[2] = {{1, 0}, {1, 0}};
     table_.use(a_, [&](int table) {
@@ -168,6 +167,7 @@ class DequantisingLoop {
     // one before it starts, and unless the loop is known to make a turn. It keeps registers apart for any that are
     // still running at the end of one.
     int left = units_.end - units_.first;
+    sm90::wait_for_earlier_kernels();
     load(0, true);
     dequantise(operands[0]);
     multiplied = loaded;

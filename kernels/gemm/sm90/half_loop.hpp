@@ -31,12 +31,12 @@ class HalfLoop {
     const int room = a.room(warp);
     int slot = 0;
     for_each_announced([&](const Work& work) {
+      sm90::wait_for_earlier_kernels();
       Accumulator sums;
       a.x_is_bf16 ? multiply<BF16>(sums, a.layout, ring, steps.end - steps.first, warp / 4)
                   : multiply<F16>(sums, a.layout, ring, steps.end - steps.first, warp / 4);
       if (Output::is_dead(work, warp)) return table.use(a, [](int /*affines*/) {});
       if (!paired && !a.merge(sums, warp)) return;
-      sm90::wait_for_earlier_kernels();
       if (!a.is_plain) finish_columns(a, table, sums);
       Output::store(a, work, warp, tile::lane_index(), [&](auto store_piece) {
         AW_UNROLL

@@ -27,7 +27,7 @@ struct ScaleCopy {
 
 struct NibbleDecodeArguments {
   Problem problem;
-  int blocks;
+  Divisor blocks;
   OutputHint output;
   ScaleCopy scales, zeros;
   bool constant_weights;
@@ -153,7 +153,7 @@ class NibbleDecode : NibbleDecodeShape {
         if (row < last) from += all.row_pitch;
       }
     };
-    const int width = copy.in_words ? 4 : 1;
+    const int width = copy.in_words ? 4 : 2;
     AW_ROLLED
     for (int byte = width * tile::lane_index(); byte < bytes; byte += 32 * width) {
       const auto to = [&](int row) { return place + place_of(row) * pitch + byte; };
@@ -161,10 +161,11 @@ class NibbleDecode : NibbleDecodeShape {
         for_each_row(byte, [&](int row, const char* from) { sm90::copy_word(to(row), from); });
         continue;
       }
-      u8 loaded[rows];
-      for_each_row(byte, [&](int row, const char* from) { loaded[row] = Memory::load<u8>(from); });
+      u8 low[rows], high[rows];
+      for_each_row(byte, [&](int row, const char* from) { low[row] = Memory::load<u8>(from); });
+      for_each_row(byte + 1, [&](int row, const char* from) { high[row] = Memory::load<u8>(from); });
       AW_UNROLL
-      for (int row = 0; row < rows; ++row) simt::store_shared(to(row), loaded[row]);
+      for (int row = 0; row < rows; ++row) simt::store_shared(to(row), static_cast<u16>(low[row] | high[row] << 8));
     }
   }
 
@@ -292,13 +293,25 @@ class NibbleDecode : NibbleDecodeShape {
     return step;
   }
 
+  /// Of the next 32 tiles. A step can be shorter than a read of the memory.
+  AW_DEVICE void prefetch_affines(int first_tile) const {
+    const int row = live_row({lesser(first_tile + tile::lane_index(), tiles_ - 1), 0}, 0);
+    for (const Channels* channels : {&p_.epilogue.channel_scale, &p_.epilogue.bias}) {
+      const FloatVector& all = channels->first;
+      if (channels->present())
+        sm90::prefetch_line(static_cast<const char*>(all.data) + row * all.stride * (all.dtype == DType::f32 ? 4 : 2));
+    }
+  }
+
   AW_DEVICE void total() {
+    prefetch_affines(0);
     sm90::wait_for_earlier_kernels();
     const int row = tile::lane_index() / 4 * 2;
     float factor = 0;
     with_format([&](auto* span) { factor = 1 / std::remove_pointer_t<decltype(span)>::unit; });
     AW_ROLLED
     for (Step step; step.tile < tiles_; step = after(step), partials_.advance()) {
+      if (step.tile % 32 == 16) prefetch_affines(step.tile + 16);
       const Affine affines[2] = {p_.epilogue.affine<Memory>(0, live_row(step, row)),
                                  p_.epilogue.affine<Memory>(0, live_row(step, row + 1))};
       const int kept = total_base + step.tile % run_tiles * sum_bytes;

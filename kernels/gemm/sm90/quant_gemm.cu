@@ -23,6 +23,10 @@ Variant nibble_decode_variant() {
                ? nullptr
                : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";
   };
+  // Every block loads all the tokens, and waits for them again at each panel. Past eight, only one full enough pays.
+  variant.suits = [](const Operands& op, const DeviceInfo& /*device*/) {
+    return op.m() <= 8 || (2 * op.k() >= NibbleDecodeShape::panel_k && op.k() <= NibbleDecodeShape::panel_k);
+  };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
     const auto blocks =
         static_cast<int>(lesser<i64>(ceil_div<i64>(op.n(), NibbleDecodeShape::rows), context.device.multiprocessors));

@@ -108,25 +108,28 @@ class Tiling {
       const bool in_pieces = splits == 1 && (tiles > places || tile_.loop != Loop::dequantising);
       const int parts = in_pieces ? Waves::of(static_cast<int>(last), static_cast<int>(places), tile_.parts).piece_parts
                                   : tile_.parts;
-      waves += 0.3 + 0.7 * parts / tile_.parts;
+      waves += 0.2 + 0.8 * parts / tile_.parts;
     }
 
     const int rows = tile_.parts * tile_.width;
     const double area = tile_.tokens * rows;
     const double scales_ns = tile_.loop != Loop::dequantising || !op_.has_groups() ? 0
-                             : op_.group_size % 64 == 0                            ? 0.72
-                                                                                   : 1.56;
+                             : op_.group_size % 64 == 0                            ? 0.21
+                                                                                   : 0.76;
     const double steps = real(ceil_div<i64>(units_, splits) * unit_k_) / 128;
-    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + 0.03 * area);
+    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + 0.032 * area);
 
     const double element_bytes = bits_ / 8.0;
     const double memory_ns =
-        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 3850;
+        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 4000;
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
-    const double merges_ns = splits == 1 ? 0 : waves * (550 + 127 * splits + 0.06 * area * (splits - 1) / splits);
-    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.039 * area;
+    const double merges_ns = splits == 1 ? 0 : waves * (445 + 115 * splits + 0.045 * area * (splits - 1) / splits);
+    // With half of the SMs idle, the next launch starts on those while this one runs.
+    const double start_ns = 2 * tiles * splits * pair_ > device.multiprocessors ? 900 : 0;
+    return start_ns + std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns +
+           0.033 * area;
   }
 
   Grid grid(int splits, const DeviceInfo& device) const {

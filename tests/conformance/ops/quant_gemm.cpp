@@ -195,8 +195,8 @@ Family quant_gemm_family() {
         cases.back().name + ".f16", [m] { return head_problem(f16, m, 248320, 3072); }, Suite::full));
   }
   for (const i64 m : {16, 64, 4096}) cases.push_back(benchmark(m, 4096, 4096, Suite::full));
-  for (const auto& more :
-       {grouped_quant_gemm_cases(), mixed_quant_gemm_cases(false), extreme_quant_gemm_cases(), quant_gemm_layers()})
+  for (const auto& more : {grouped_quant_gemm_cases(), mixed_quant_gemm_cases(false), decoding_quant_gemm_cases(),
+                           extreme_quant_gemm_cases(), quant_gemm_layers()})
     cases.insert(cases.end(), more.begin(), more.end());
   family.shape_keys = {"m", "n", "k"};
   family.optional_shape_keys = {"bits", "group_size", "float"};

@@ -9,11 +9,12 @@ namespace {
 using Data = QuantGemmData;
 constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
 constexpr WeightFormat int8_groups{DType::i8, 64}, int4_groups{DType::u8, 32}, fp8_blocks{DType::fp8, 128};
+constexpr i64 least_k = 256;  // That every kernel takes.
 
 /// Token i picks one weight of each row, whose k is i modulo 16.
 Data picking(DType half, i64 m, i64 n, WeightFormat format) {
-  Data data = Data::random(half, m, n, 32, 1, format);
-  data.x = Array::generate(half, {m, 32}, [](i64 i) { return i % 32 == i / 32 + i / 32 % 2 * 16 ? 1 : 0; });
+  Data data = Data::random(half, m, n, least_k, 1, format);
+  data.x = Array::generate(half, {m, least_k}, [](i64 i) { return i % least_k == i / least_k * 17 ? 1 : 0; });
   data.exact_weights = true;
   data.out_type = f32;
   return data;
@@ -24,25 +25,25 @@ Data picking(DType half, i64 m, i64 n, WeightFormat format) {
 Problem every_fp4_code(DType half, WeightFormat format) {
   const Data data = picking(half, 16, 256, format);
   for (i64 row = 0; row < 256; ++row) {
-    std::fill_n(data.scale.data() + row * format.groups(32), format.groups(32), row);
+    std::fill_n(data.scale.data() + row * format.groups(least_k), format.groups(least_k), row);
     const bool in_range = format.group_size == 16 || (row > 1 && row < 253) || row == 255;
-    for (i64 i = 0; i < 16; ++i)
-      data.w.data()[16 * row + i] = in_range ? (2 * i + row) % 16 + (2 * i + row + 1) % 16 * 16 : 0x80;
+    for (i64 i = 0; i < least_k / 2; ++i)
+      data.w.data()[least_k / 2 * row + i] = in_range ? (2 * i + row) % 16 + (2 * i + row + 1) % 16 * 16 : 0x80;
   }
   return data.problem();
 }
 
 Problem every_fp8_byte(DType half, WeightFormat format) {
   Data data = picking(half, 4, 256, format);
-  for (i64 i = 0; i < data.w.elements(); ++i) data.w.data()[i] = static_cast<unsigned char>(i / 32);
+  for (i64 i = 0; i < data.w.elements(); ++i) data.w.data()[i] = static_cast<unsigned char>(i / least_k);
   data.set_scales(f32, [](i64 /*row*/, i64 /*group*/) { return 0.5; });
   return data.problem();
 }
 
 /// One row of weights, all of them 1.
 Data unit_weights(DType half, i64 n, double x, double scale, WeightFormat format) {
-  Data data = Data::random(half, 1, n, 128, 1, format);
-  data.x = Array::filled(half, {1, 128}, x);
+  Data data = Data::random(half, 1, n, least_k, 1, format);
+  data.x = Array::filled(half, {1, least_k}, x);
   const double one = format.dtype == DType::fp4 ? 0x22 : format.dtype == DType::u8 ? 0x99 : 1;
   data.w = Array::filled(format.dtype, data.w.shape(), one);
   data.set_scales(f32, [=](i64 /*row*/, i64 /*group*/) { return scale; });
@@ -59,7 +60,7 @@ Problem narrowed_last(WeightFormat format) {
 
 /// The gate and its partner are two layers of a checkpoint, each with its own scale: 2 · silu(1).
 Problem fused_layers() {
-  Data data = unit_weights(bf16, 2, 1.0 / 128, 1, nvfp4);
+  Data data = unit_weights(bf16, 2, 1.0 / least_k, 1, nvfp4);
   data.epilogue = {
       Array::generate(f32, {2}, [](i64 row) { return static_cast<double>(row + 1); }), {}, {}, "silu", true};
   data.out_type = f32;
@@ -84,7 +85,7 @@ Problem far_scales(DType half, DType scale_type, i64 m, WeightFormat format, dou
 }
 
 Problem wild_zeros(DType half) {
-  Data data = Data::random(half, 2, 64, 128, 3, int4_groups);
+  Data data = Data::random(half, 2, 32, least_k, 3, int4_groups);
   data.draw_exact_scales(half);
   data.zero = Array::generate(DType::u8, data.scale.shape(), [](i64 i) { return static_cast<double>(i); });
   return data.problem();

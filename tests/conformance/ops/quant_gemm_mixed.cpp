@@ -128,4 +128,28 @@ std::vector<Case> mixed_quant_gemm_cases(bool for_top_k) {
   return cases;
 }
 
+std::vector<Case> decoding_quant_gemm_cases() {
+  const WeightFormat formats[] = {{DType::u8, 128}, {DType::u8, 64}, {DType::u8, 32}, mxfp4, nvfp4};
+  // K is past 4096, and an odd multiple of 256. The first two are quick, and the last has many tiles for each block.
+  const Size shapes[] = {
+      {3, 38, 4352, 32}, {13, 24, 768, 32}, {16, 70, 8448, 32}, {7, 136, 512, 32}, {9, 12010, 4864, 32}};
+  std::vector<Case> cases;
+  Pairwise choices;
+  for (int shape = 0; shape < static_cast<int>(std::size(shapes)); ++shape) {
+    for (int format = 0; format < static_cast<int>(std::size(formats)); ++format) {
+      Mix mix{formats[format], shapes[shape]};
+      choices.begin({format, shape});
+      mix.choose(choices, /*for_top_k=*/true);
+      mix.format = formats[format];
+      cases.push_back({"decoding." + mix.name(),
+                       &QuantGemm::operation(),
+                       [mix] { return mix.problem(); },
+                       shape < 2 ? Suite::quick : Suite::full,
+                       {},
+                       shape == 4});
+    }
+  }
+  return cases;
+}
+
 }  // namespace anywarp::conformance

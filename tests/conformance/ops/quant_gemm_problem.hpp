@@ -69,6 +69,8 @@ std::vector<Case> quant_gemm_layers();
 std::vector<Case> grouped_quant_gemm_cases();
 /// Every format at every kind of shape, with the other arguments varied pairwise. Top-k has no activation or gate.
 std::vector<Case> mixed_quant_gemm_cases(bool for_top_k);
+/// The same for 4 bits and few tokens, in sizes that the kernels for those take.
+std::vector<Case> decoding_quant_gemm_cases();
 /// Special codes, scales and indices.
 std::vector<Case> extreme_quant_gemm_cases();
 
