@@ -47,6 +47,14 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
   return p.end > q.first && q.end > p.first && !interleaved(a, b) && !interleaved(b, a);
 }
 
+/// A tensor that some calls update in place may instead, in the others, be given as the output too.
+bool is_in_place(const TensorParameter& output, const TensorParameter& other, const void* op) {
+  const Tensor& a = output.of(op);
+  const Tensor& b = other.of(op);
+  if (other.updated_if == nullptr || other.is_written(op) || !output.is_output()) return false;
+  return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() && a.strides() == b.strides();
+}
+
 bool overlaps_itself(const Tensor& tensor) {
   if (tensor.elements() == 0) return false;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
@@ -167,7 +175,7 @@ void check_pointers(const Operation& operation, const void* op) {
     }
     if (!parameter.is_written(op)) continue;
     for (const TensorParameter& other : operation.tensors) {
-      if (&other != &parameter && may_overlap(tensor, other.of(op))) {
+      if (&other != &parameter && may_overlap(tensor, other.of(op)) && !is_in_place(parameter, other, op)) {
         fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name, other.name);
       }
     }

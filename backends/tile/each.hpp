@@ -4,9 +4,9 @@
 
 namespace anywarp::tile {
 
-template <class Items>
+template <class Items, int block_threads, int blocks>
 struct Each {
-  static constexpr int threads = 256, blocks_per_multiprocessor = 4, shared_bytes = 0;
+  static constexpr int threads = block_threads, blocks_per_multiprocessor = blocks, shared_bytes = 0;
 
   static AW_DEVICE i64 index() { return i64{simt::block_index()} * threads + simt::thread_index(); }
 
@@ -21,10 +21,12 @@ struct Each {
   }
 };
 
-/// Calls `items.apply<Memory>(index)` for each index below `items.count()`, one to a thread.
-template <class Items>
+/// Calls `items.apply<Memory>(index)` for each index below `items.count()`, one to a thread. Fewer `blocks` an SM
+/// leave a thread more registers.
+template <int threads = 256, int blocks = 4, class Items>
 void launch_each(const Stream& stream, const Items& items) {
-  if (items.count() > 0) simt::launch<Each<Items>>(stream, ceil_div<i64>(items.count(), Each<Items>::threads), items);
+  if (items.count() > 0)
+    simt::launch<Each<Items, threads, blocks>>(stream, ceil_div<i64>(items.count(), threads), items);
 }
 
 }  // namespace anywarp::tile

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import attention
+import delta
 import encoder
 import fp8
 import layers
 import quantised
+import sampling
 from peer import Peer, Shape
 
 PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
@@ -20,6 +22,8 @@ PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
     "encoder_attention": encoder.peers,
     "linear": layers.linear,
     "gated_linear": layers.gated_linear,
+    "gated_delta": delta.peers,
+    "sample": sampling.peers,
     "add_norm": layers.add_norm,
     "rope": layers.rope,
 }

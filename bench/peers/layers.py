@@ -103,6 +103,12 @@ def vllm_rms_norm(x: Tensor, weight: Tensor, *residual: Tensor) -> Tensor:
 
 def add_norm(shape: Shape) -> Iterator[Peer]:
     rows, width = shape["m"], shape["d"]
+    if "h" in shape:
+        yield from eager_and_compiled(
+            lambda: [normal(rows, shape["h"], width), normal(width), normal(rows, shape["h"], width)],
+            lambda x, weight, gate: functional.rms_norm(x, (width,), weight, EPS) * functional.silu(gate),
+        )
+        return
 
     def inputs() -> list[Tensor]:
         more = [normal(rows, width)] * shape["residual"] + [normal(width)] * shape["bias"]

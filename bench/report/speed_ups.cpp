@@ -28,6 +28,7 @@ std::string family_of(const Timing& timing) {
     return op + (size("n") >= least_vocabulary ? ", 8-bit LM head" : ", 8 bits");
   }
   if (op == "fp8_gemm") return op + (size("m") <= 128 ? ", M to 128" : ", M past 128");
+  if (op == "gated_delta") return op + (size("t") == 1 ? ", decode" : ", prefill");
   if (op != "paged_attention") return op;
   if (size("fp8") != 0) return op + ", fp8 cache";
   const std::string heads = size("head_size", 128) != 128 ? fmt::format(", heads of {}", size("head_size")) : "";

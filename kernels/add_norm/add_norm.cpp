@@ -10,7 +10,10 @@ namespace {
 constexpr const char* name = "add_norm";
 
 Tensor default_output(const AddNorm& op, std::string_view /*output*/) {
-  Argument(name, "x", op.x).has_type({DType::f16, DType::bf16, DType::f32}).has_rank(2, "[M, D]").has_contiguous_rows();
+  Argument(name, "x", op.x)
+      .has_type({DType::f16, DType::bf16, DType::f32})
+      .has_rank(op.x.rank() == 3 ? 3 : 2, "[M, D] or [M, H, D]")
+      .has_contiguous_rows();
   return {nullptr, add_norm::half_type(op), op.x.shape(), op.x.device()};
 }
 
@@ -25,9 +28,12 @@ void check(const AddNorm& op) {
   };
   if (op.residual.present() && op.x.dtype() != DType::f32) Argument(name, "residual", op.residual).has_type({half});
   check_floats("residual", op.residual, op.x.shape(), "the same shape");
-  check_floats("weight", op.weight, {op.x.shape(1)}, "one for each column");
-  check_floats("bias", op.bias, {op.x.shape(1)}, "one for each column");
+  check_floats("gate", op.gate, op.x.shape(), "the same shape");
+  check_floats("weight", op.weight, {add_norm::width_of(op)}, "one for each column");
+  check_floats("bias", op.bias, {add_norm::width_of(op)}, "one for each column");
   check_floats("out", op.out, op.x.shape(), "the same shape");
+  if (add_norm::rows_of(op) > Tensor::max_extent)
+    fail("{}: x has shape {}; M times H may be {} at most", name, to_string(op.x.shape()), Tensor::max_extent);
   if (op.eps < 0) fail("{}: eps is {}; it must be 0 or more", name, op.eps);
 }
 
@@ -41,11 +47,13 @@ const Operation& add_norm_operation() {
       name,
       {{"x", offsetof(Op, x), Role::updated, Rows::up_to_planned, has_residual},
        {"residual", offsetof(Op, residual), Role::optional_input, Rows::up_to_planned},
-       {"weight", offsetof(Op, weight), Role::input},
+       {"weight", offsetof(Op, weight), Role::optional_input},
        {"bias", offsetof(Op, bias), Role::optional_input},
+       {"gate", offsetof(Op, gate), Role::optional_input, Rows::up_to_planned},
        {"out", offsetof(Op, out), Role::output, Rows::up_to_planned}},
       {{"kind", offsetof(Op, kind), Attribute::Type::choice, {"layer", "rms"}},
-       {"eps", offsetof(Op, eps), Attribute::Type::real}},
+       {"eps", offsetof(Op, eps), Attribute::Type::real},
+       {"weight_offset", offsetof(Op, weight_offset), Attribute::Type::real}},
       clone_op<Op>,
       check,
       default_output,

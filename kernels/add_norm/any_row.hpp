@@ -11,7 +11,7 @@ namespace anywarp::add_norm {
 template <class T, class Memory>
 class AnyRow {
  public:
-  AW_SHARED_CODE AnyRow(const Problem& p, i64 row) : p_(p), row_(row) {}
+  AW_SHARED_CODE AnyRow(const Problem& p, int row) : p_(p), row_(p.row(row)) {}
 
   template <class Group>
   AW_SHARED_CODE void normalise(const Group& group) const {
@@ -25,11 +25,12 @@ class AnyRow {
       for_each_piece([&](int i) { store(p_.x, i, sum_of(load(p_.x, i), load(p_.residual, i))); });
     }
     const Moments moments = p_.moments(
-        [&](auto term) { return group.total([&](int rank) { return sum_pieces(rank, pieces, Group::size, term); }); });
+        [&](auto term) { return group.total([&](int rank) { return sum_pieces(rank, pieces, Group::size, term); }); },
+        [](bool vote) { return vote; });
     for_each_piece([&](int i) {
-      store(
-          p_.out, i,
-          result_of(moments, load(p_.x, i), load(p_.weight, i), p_.bias.data != nullptr ? load(p_.bias, i) : Piece{}));
+      const auto if_given = [&](const FloatRows& rows) { return rows.data != nullptr ? load(rows, i) : Piece{}; };
+      const Piece result = p_.result_of(moments, load(p_.x, i), if_given(p_.weight), if_given(p_.bias));
+      store(p_.out, i, p_.gate.data != nullptr ? gated(result, load(p_.gate, i)) : result);
     });
   }
 
@@ -68,7 +69,7 @@ class AnyRow {
       const RawPiece raw = rows.load_whole<Memory>(row_, piece);
       return rows.wide ? raw.widened<T>(true) : raw.widened<T>(false);
     }
-    const char* row = rows.data + row_ * rows.pitch;
+    const char* row = rows.at(row_);
     if (!rows.wide)
       return RawPiece{{load_ragged<2, Memory>(row, 16 * i64{piece}, 2 * i64{p_.width})}}.template widened<T>(false);
     return RawPiece{{load_ragged<4, Memory>(row, 32 * i64{piece}, 4 * i64{p_.width}),
@@ -78,7 +79,7 @@ class AnyRow {
 
   AW_SHARED_CODE void store(const FloatRows rows, int index, const Piece& piece) const {
     if (is_whole(index)) return rows.store_whole<Memory>(row_, index, RawPiece::of<T>(piece, rows.wide));
-    const OutputMatrix row{rows.data + row_ * rows.pitch, 0, rows.wide ? DType::f32 : DType::f16};
+    const OutputMatrix row{rows.at(row_), 0, rows.wide ? DType::f32 : DType::f16};
     AW_UNROLL
     for (int i = 0; i < 8; ++i) {
       if (8 * index + i < p_.width) row.store<T, Memory>(0, 8 * index + i, piece.value[i]);
@@ -86,7 +87,7 @@ class AnyRow {
   }
 
   const Problem& p_;
-  i64 row_;
+  Row row_;
 };
 
 }  // namespace anywarp::add_norm

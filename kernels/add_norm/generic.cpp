@@ -40,7 +40,7 @@ struct GenericKernel {
 
   KOKKOS_INLINE_FUNCTION void operator()(const generic::Team& team) const {
     const i64 row = i64{team.league_rank()} * team_size + team.team_rank();
-    if (row < p.rows) AnyRow<T, PlainMemory>(p, row).normalise(VectorLanes{team});
+    if (row < p.rows) AnyRow<T, PlainMemory>(p, static_cast<int>(row)).normalise(VectorLanes{team});
   }
 };
 
@@ -52,7 +52,7 @@ std::vector<Variant> generic_variants<AddNorm>() {
   variant.launch = [](const AddNorm& op, const LaunchContext& context) {
     with_half_type(add_norm::half_type(op), [&](auto half) {
       using Kernel = add_norm::GenericKernel<decltype(half)>;
-      generic::launch(generic::space_of(context.stream), ceil_div<i64>(op.x.shape(0), Kernel::team_size),
+      generic::launch(generic::space_of(context.stream), ceil_div<i64>(add_norm::rows_of(op), Kernel::team_size),
                       Kernel{add_norm::Problem::of(op)});
     });
   };

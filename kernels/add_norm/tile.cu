@@ -8,7 +8,7 @@ namespace add_norm {
 
 using Memory = tile::GlobalMemory;
 
-/// The threads that share a row: one warp, or a whole block.
+/// The threads that share a row: part of a warp, one warp, or a whole block.
 template <int threads>
 class RowThreads {
  public:
@@ -23,7 +23,7 @@ class RowThreads {
 
   template <class Function>
   AW_DEVICE FloatPair total(Function function) const {
-    const FloatPair own = over_lanes<tile::lanes - 1>(function(rank()));
+    const FloatPair own = over_lanes<lesser(size, tile::lanes) - 1>(function(rank()));
     if constexpr (warps > 1) {
       // Successive totals alternate between two places, so that each needs one barrier.
       place_ ^= 8 * warps;
@@ -33,6 +33,8 @@ class RowThreads {
     }
     return own;
   }
+
+  static AW_DEVICE bool any(bool vote) { return warps == 0 ? simt::any_lane(vote) : vote; }
 
  private:
   template <int lane_bits>
@@ -51,11 +53,11 @@ template <class T, bool wide, int row_threads>
 struct HeldKernel {
   using Group = RowThreads<row_threads>;
   static constexpr int threads = Group::warps > 1 ? row_threads : 128, rows = threads / row_threads;
-  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? (wide || tile::lanes > 32 ? 512 : 896) / threads
+  static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? (wide || tile::lanes > 32 ? 512 : 768) / threads
                                                                     : 4,
                        shared_bytes = Group::shared_bytes;
   // A narrow row's time is all latency, so its weights are fetched beside it. Wide ones need the registers.
-  static constexpr bool fetches_early = Group::warps == 1 && !wide;
+  static constexpr bool fetches_early = Group::warps <= 1 && !wide;
   using Pieces = RawPiece[held_pieces];
 
   template <class Function>
@@ -63,11 +65,11 @@ struct HeldKernel {
     AW_UNROLL
     for (int held = 0; held < held_pieces; ++held) {
       const int piece = held * row_threads + Group::rank();
-      if (8 * piece < p.width) function(held, piece);
+      if (8 * piece < p.width && (Group::warps > 0 || own_row() < p.rows)) function(held, piece);
     }
   }
 
-  static AW_DEVICE void fetch(const Problem& p, const FloatRows& from, i64 row, Pieces& pieces) {
+  static AW_DEVICE void fetch(const Problem& p, const FloatRows& from, Row row, Pieces& pieces) {
     if (from.data == nullptr) return;
     for_each_live(p, [&](int held, int piece) { pieces[held] = from.load_whole<Memory>(row, piece); });
   }
@@ -80,20 +82,21 @@ struct HeldKernel {
     const int column = 8 * held_pieces * Group::rank();
     if (own_row() >= p.rows || column >= p.width) return;
     const auto name = [&](const FloatRows& from) {
-      if (from.data != nullptr) function(from.data + own_row() * from.pitch + column * (from.wide ? 4 : 2));
+      if (from.data != nullptr) function(from.at(p.row(static_cast<int>(own_row()))) + column * (from.wide ? 4 : 2));
     };
     name(p.x);
     name(p.residual);
+    name(p.gate);
     if (simt::block_index() > 0) return;
     name(p.weight);
     name(p.bias);
   }
 
   static AW_DEVICE void run(const Problem& p) {
-    const i64 row = own_row();
-    if (row >= p.rows) return;
+    if (Group::warps > 0 && own_row() >= p.rows) return;
+    const Row row = p.row(static_cast<int>(own_row()));
     // Where all else is halves too, nothing has to ask for a type.
-    if (!wide && !p.weight.wide && !p.bias.wide && !p.out.wide) {
+    if (!wide && !p.weight.wide && !p.bias.wide && !p.gate.wide && !p.out.wide) {
       normalise</*any_types=*/false>(p, row);
     } else {
       normalise</*any_types=*/true>(p, row);
@@ -101,10 +104,10 @@ struct HeldKernel {
   }
 
   template <bool any_types>
-  static AW_DEVICE void normalise(const Problem& p, i64 row) {
-    const auto typed = [](const FloatRows& own) { return FloatRows{own.data, own.pitch, any_types && own.wide}; };
-    const FloatRows x{p.x.data, p.x.pitch, wide};
-    const FloatRows residual{p.residual.data, p.residual.pitch, wide && p.residual.wide};
+  static AW_DEVICE void normalise(const Problem& p, Row row) {
+    const auto typed = [](const FloatRows& own) { return own.as(any_types && own.wide); };
+    const FloatRows x = p.x.as(wide);
+    const FloatRows residual = p.residual.as(wide && p.residual.wide);
     constexpr bool early = fetches_early && !any_types;
     Pieces raw = {};
     Pieces added = {};
@@ -112,8 +115,8 @@ struct HeldKernel {
     Pieces biases = {};
     fetch(p, x, row, raw);
     fetch(p, residual, row, added);
-    if (early) fetch(p, typed(p.weight), 0, weights);
-    if (early) fetch(p, typed(p.bias), 0, biases);
+    if (early) fetch(p, typed(p.weight), {}, weights);
+    if (early) fetch(p, typed(p.bias), {}, biases);
     if (residual.data != nullptr) {
       for_each_live(p, [&](int held, int piece) {
         raw[held] = RawPiece::of<T>(
@@ -122,17 +125,25 @@ struct HeldKernel {
       });
     }
 
+    // The gate takes the residual's registers.
+    if (fetches_early) fetch(p, typed(p.gate), row, added);
+
     const Group group;
     const Moments moments =
-        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, raw, term); }); });
+        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, raw, term); }); },
+                  [](bool vote) { return Group::any(vote); });
     for_each_live(p, [&](int held, int piece) {
       if (!early) {
-        weights[held] = typed(p.weight).template load_whole<Memory>(0, piece);
-        if (p.bias.data != nullptr) biases[held] = typed(p.bias).template load_whole<Memory>(0, piece);
+        if (p.weight.data != nullptr) weights[held] = typed(p.weight).template load_whole<Memory>({}, piece);
+        if (p.bias.data != nullptr) biases[held] = typed(p.bias).template load_whole<Memory>({}, piece);
       }
-      const Piece result = result_of(moments, raw[held].template widened<T>(wide),
-                                     weights[held].template widened<T>(typed(p.weight).wide),
-                                     biases[held].template widened<T>(typed(p.bias).wide));
+      Piece result = p.result_of(moments, raw[held].template widened<T>(wide),
+                                 weights[held].template widened<T>(typed(p.weight).wide),
+                                 biases[held].template widened<T>(typed(p.bias).wide));
+      if (p.gate.data != nullptr) {
+        if (!fetches_early) added[held] = typed(p.gate).template load_whole<Memory>(row, piece);
+        result = gated(result, added[held].template widened<T>(typed(p.gate).wide));
+      }
       typed(p.out).template store_whole<Memory>(row, piece, RawPiece::of<T>(result, typed(p.out).wide));
     });
   }
@@ -164,11 +175,13 @@ struct AnyRowKernel {
 template <int row_threads>
 Variant held_variant() {
   static constexpr int max_width = 8 * held_pieces * row_threads;
+  static constexpr bool shares_warp = row_threads < tile::lanes;
   Variant variant;
   variant.name = "tile.d_" + std::to_string(max_width);
   variant.declines = [](const AddNorm& op) -> const char* {
-    if (op.x.shape(1) > max_width) return "the rows are wider than its registers";
-    return op.x.shape(1) % 8 == 0 && Problem::of(op).aligned
+    if (width_of(op) > max_width) return "the rows are wider than its registers";
+    if (shares_warp && op.x.dtype() == DType::f32) return "it is built for halves";
+    return width_of(op) % 8 == 0 && Problem::of(op).aligned
                ? nullptr
                : "it needs a width that is a multiple of 8, and rows that start on 16 bytes";
   };
@@ -178,7 +191,7 @@ Variant held_variant() {
       simt::launch<decltype(kernel)>(context.stream, ceil_div(p.rows, +kernel.rows), p);
     };
     with_half_type(half_type(op), [&](auto half) {
-      p.x.wide ? launch(HeldKernel<decltype(half), true, row_threads>{})
+      p.x.wide ? launch(HeldKernel<decltype(half), !shares_warp, row_threads>{})
                : launch(HeldKernel<decltype(half), false, row_threads>{});
     });
   };
@@ -194,10 +207,11 @@ std::vector<Variant> tile_variants<AddNorm>() {
   any.name = "tile.any_row";
   any.launch = [](const AddNorm& op, const LaunchContext& context) {
     with_half_type(half_type(op), [&](auto half) {
-      simt::launch<AnyRowKernel<decltype(half)>>(context.stream, op.x.shape(0), Problem::of(op));
+      simt::launch<AnyRowKernel<decltype(half)>>(context.stream, rows_of(op), Problem::of(op));
     });
   };
-  return {held_variant<tile::lanes>(), held_variant<128>(), held_variant<512>(), any};
+  return {held_variant<4>(),   held_variant<8>(),   held_variant<tile::lanes>(),
+          held_variant<128>(), held_variant<512>(), any};
 }
 
 }  // namespace anywarp

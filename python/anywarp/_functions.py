@@ -7,7 +7,7 @@ from ._operation import Operation
 
 __all__ = ['quant_gemm', 'quant_gemm_topk', 'quantize_weight', 'quantize_fp8', 'fp8_gemm', 'fp8_gemm_contiguous',
     'fp8_gemm_masked', 'fp8_to_fnuz', 'paged_attention', 'encoder_attention', 'kv_append', 'linear', 'gated_linear',
-    'add_norm', 'rope']
+    'add_norm', 'rope', 'causal_conv', 'gated_delta', 'sample']
 
 _quant_gemm = Operation('quant_gemm', 'x w scale zero? bias? channel_scale? perm? out!', 'int group_size',
     'bool constant_weights', 'str activation', 'bool gated', outputs=1, later={'channel_scale': None, 'perm': None,
@@ -126,16 +126,43 @@ def gated_linear(x: Array, w: Array, *, out: Optional[Array] = None, activation:
     """out = activation(x · w[:F]ᵀ) ⊙ (x · w[F:]ᵀ): GeGLU with `gelu`, and SwiGLU with `silu`."""
     return _gated_linear.call((x, w, out), (activation, constant_weights), variant)[2]
 
-_add_norm = Operation('add_norm', 'x!residual residual? weight bias? out!', 'str kind', 'float eps', outputs=1,
-    flattened_rank=2)
-def add_norm(x: Array, weight: Array, bias: Optional[Array] = None, *, residual: Optional[Array] = None,
-        out: Optional[Array] = None, kind: Literal['layer', 'rms'] = 'layer', eps: float = 1e-05,
+_add_norm = Operation('add_norm', 'x!residual residual? weight? bias? gate? out!', 'str kind', 'float eps',
+    'float weight_offset', outputs=1, later={'gate': None, 'weight_offset': 0.0}, flattened_rank=3)
+def add_norm(x: Array, weight: Optional[Array] = None, bias: Optional[Array] = None, *,
+        residual: Optional[Array] = None, gate: Optional[Array] = None, out: Optional[Array] = None,
+        kind: Literal['layer', 'rms'] = 'layer', eps: float = 1e-05, weight_offset: float = 0.0,
         variant: str = '') -> Array:
     """out = normalise(x + residual) · weight + bias, in one launch, accurately whatever a row's mean or size."""
-    return _add_norm.call((x, residual, weight, bias, out), (kind, eps), variant)[4]
+    return _add_norm.call((x, residual, weight, bias, gate, out), (kind, eps, weight_offset), variant)[5]
 
 _rope = Operation('rope', 'q! k! cos sin positions?', 'str style')
 def rope(q: Array, k: Array, cos: Array, sin: Array, positions: Optional[Array] = None, *, style: Literal['half',
         'interleaved'] = 'half', variant: str = '') -> None:
     """Rotates q and k in place: a pair (a, b) becomes (a·cos - b·sin, b·cos + a·sin)."""
     _rope.call((q, k, cos, sin, positions), (style,), variant)
+
+_causal_conv = Operation('causal_conv', 'x weight state! cu_seqlens slots bias? has_state? step_slots? out!',
+    'str activation', outputs=1, skips_rows=True)
+def causal_conv(x: Array, weight: Array, state: Array, cu_seqlens: Array, slots: Array, bias: Optional[Array] = None, *,
+        has_state: Optional[Array] = None, step_slots: Optional[Array] = None, out: Optional[Array] = None,
+        activation: Literal['silu', 'none'] = 'silu', variant: str = '') -> Array:
+    """out[t] = activation(Σᵢ weight[:, i] · x[t - W + 1 + i] + bias), along each sequence of a ragged batch. Padding
+    rows are zero, or untouched in an output that is given."""
+    return _causal_conv.call((x, weight, state, cu_seqlens, slots, bias, has_state, step_slots, out), (activation,),
+        variant)[8]
+
+_gated_delta = Operation('gated_delta', 'q k v a b a_log dt_bias state! cu_seqlens slots has_state? step_slots? out!',
+    'float? scale', 'bool normalize', outputs=1, skips_rows=True)
+def gated_delta(q: Array, k: Array, v: Array, a: Array, b: Array, a_log: Array, dt_bias: Array, state: Array,
+        cu_seqlens: Array, slots: Array, *, has_state: Optional[Array] = None, step_slots: Optional[Array] = None,
+        out: Optional[Array] = None, scale: Optional[float] = None, normalize: bool = True, variant: str = '') -> Array:
+    """The gated delta rule over a ragged batch, in which prefill, drafts and decoding may be mixed. Padding rows are
+    zero, or untouched in an output that is given."""
+    return _gated_delta.call((q, k, v, a, b, a_log, dt_bias, state, cu_seqlens, slots, has_state, step_slots, out),
+        (scale, normalize), variant)[12]
+
+_sample = Operation('sample', 'logits uniform temperature? top_k? top_p? min_p? tokens!', outputs=1)
+def sample(logits: Array, uniform: Array, *, temperature: Optional[Array] = None, top_k: Optional[Array] = None,
+        top_p: Optional[Array] = None, min_p: Optional[Array] = None, variant: str = '') -> Array:
+    """Draws one token from each row of logits, after temperature, top-k, top-p and min-p."""
+    return _sample.call((logits, uniform, temperature, top_k, top_p, min_p, None), (), variant)[-1]

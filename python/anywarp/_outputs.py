@@ -66,7 +66,20 @@ def encoder_attention(qkv: Array) -> Arrays:
     return (empty(qkv, (*shape[:2], shape[3] * shape[4]) if len(shape) == 5 else ()),)
 
 
-def add_norm(x: Array, residual: Array, weight: Array, bias: Array) -> Arrays:
+def add_norm(x: Array, residual: Array, weight: Array, bias: Array, gate: Array) -> Arrays:
     """In the call's half type, if it has one."""
-    halves = [own for own in (x, residual, weight, bias) if getattr(getattr(own, "dtype", None), "itemsize", 0) == 2]
+    given = x, residual, weight, bias, gate
+    halves = [own for own in given if getattr(getattr(own, "dtype", None), "itemsize", 0) == 2]
     return (empty(halves[0] if halves else x, shape_of(x)),)
+
+
+def causal_conv(x: Array) -> Arrays:
+    return (empty(x),)
+
+
+def gated_delta(v: Array) -> Arrays:
+    return (empty(v),)
+
+
+def sample(logits: Array) -> Arrays:
+    return (empty(logits, shape_of(logits)[:1], "int32"),)

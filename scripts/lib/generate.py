@@ -13,12 +13,12 @@ ROOT = Path(__file__).parents[2]
 Record = dict[str, Any]
 
 # What only Python needs to know. These optional tensors may be given by position.
-POSITIONAL = {"zero", "bias", "b_scale", "positions"}
+POSITIONAL = {"zero", "weight", "bias", "b_scale", "positions"}
 # The first tensor's rank, where it may come with more leading dimensions.
-FLATTENED = dict.fromkeys(["linear", "gated_linear", "quant_gemm", "quant_gemm_topk", "add_norm"], 2)
-FLATTENED |= {"fp8_gemm": 2, "fp8_gemm_contiguous": 2, "quantize_fp8": 3}
+FLATTENED = dict.fromkeys(["linear", "gated_linear", "quant_gemm", "quant_gemm_topk"], 2)
+FLATTENED |= {"fp8_gemm": 2, "fp8_gemm_contiguous": 2, "quantize_fp8": 3, "add_norm": 3}
 # These leave padding rows untouched, so an output that is made for them starts as zeros.
-SKIPS_ROWS = {"paged_attention", "fp8_gemm_contiguous", "fp8_gemm_masked"}
+SKIPS_ROWS = {"paged_attention", "causal_conv", "gated_delta", "fp8_gemm_contiguous", "fp8_gemm_masked"}
 # How many fields each struct had when its torch operator was released. Later ones follow its `variant`.
 RELEASED = {"quant_gemm": 8, "quant_gemm_topk": 10, "quantize_weight": 6, "quantize_fp8": 4, "fp8_to_fnuz": 4}
 RELEASED |= {"fp8_gemm": 6, "fp8_gemm_contiguous": 7, "fp8_gemm_masked": 7, "linear": 6, "gated_linear": 5}
@@ -91,7 +91,9 @@ def function(name: str, tensors: list[Record], attributes: list[Record]) -> str:
     else:
         names = ["None" if own in outputs else own for own in names]
         result, start, end = "tuple[Array, ...]", "tensors = ", "\n    return "
-        if any(own["role"] == "optional output" for own in tensors):
+        if len(outputs) == 1:
+            result, start, end = "Array", "return ", "[-1]"
+        elif any(own["role"] == "optional output" for own in tensors):
             end += f"tuple([own for own in tensors[-{len(outputs)}:] if own is not None])"
         else:
             result = f"tuple[{', '.join(['Array'] * len(outputs))}]"

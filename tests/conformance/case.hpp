@@ -49,6 +49,9 @@ struct Expected {
   std::function<void(i64 row, float* slack)> row_slack;
   /// Elements that may be NaN instead, since their sequence has a bad index. Empty for none.
   std::vector<bool> may_be_nan;
+  /// For a contract that bounds relative L2 errors: the group that each row is in, of those that it bounds.
+  std::vector<int> l2_group;
+  double l2_bound = 0;
 };
 
 using Outputs = std::map<std::string, Array>;

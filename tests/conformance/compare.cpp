@@ -36,6 +36,33 @@ double share_of_bound(DType dtype, double given, const Expected& expected, i64 i
   return std::abs(given - value) / bound;
 }
 
+/// Elements that are not finite have had their own check. Rounding to a subnormal is allowed for.
+void compare_l2(const Array& given, const Expected& expected, Comparison& result) {
+  struct Squares {
+    double error = 0, value = 0;
+  };
+  std::map<int, Squares> groups;
+  const i64 width = given.shape()[given.shape().rank() - 1];
+  const double least_rounding = rounding_error(given.dtype(), 0);
+  std::vector<double> values(width);
+  for (i64 row = 0; row < static_cast<i64>(expected.l2_group.size()); ++row) {
+    Squares& group = groups[expected.l2_group[row]];
+    given.read(row * width, width, values.data());
+    for (i64 j = 0; j < width; ++j) {
+      const double value = expected.value[row * width + j];
+      const double error = std::max(std::abs(values[j] - value) - least_rounding, 0.0);
+      if (std::isfinite(error)) group = {group.error + error * error, group.value + value * value};
+    }
+  }
+  for (const auto& [index, group] : groups) {
+    const double error = group.error > 0 ? std::sqrt(group.error / group.value) : 0;
+    result.worst = std::max(result.worst, error / expected.l2_bound);
+    if (error > expected.l2_bound && result.fault.empty())
+      result.fault =
+          fmt::format("group {} has a relative L2 error of {:.3g}, over {}", index, error, expected.l2_bound);
+  }
+}
+
 }  // namespace
 
 Comparison compare(const Array& given, const Expected& expected) {
@@ -71,6 +98,7 @@ Comparison compare(const Array& given, const Expected& expected) {
                                elements, position(given.shape(), place(first_wrong)), given.get(place(first_wrong)),
                                expected.value[first_wrong], bound_of(given.dtype(), expected, first_wrong));
   }
+  if (!expected.l2_group.empty()) compare_l2(given, expected, result);
   return result;
 }
 

@@ -123,9 +123,43 @@ def layers():
     yield lambda: anywarp.encoder_attention(padded, lens, scale=0.5), expected.transpose(1, 2).flatten(2)
 
 
+def linear_attention():
+    x, gate, taps, states = normal(5, 3, 16), normal(5, 2, 16), normal(48, 2), normal(1, 1, 48)
+    batch = indices([0, 5]), indices([0])
+
+    def normalised_in_place():
+        heads = x[:, 1:].clone()
+        return anywarp.add_norm(heads, gate=gate, out=heads, kind="rms")
+
+    rms = (x[:, 1:].float().square().mean(-1, keepdim=True) + 1e-5).sqrt()
+    yield normalised_in_place, x[:, 1:] / rms * functional.silu(gate.float())
+
+    series = torch.cat([states[0], x.flatten(1)]).float()
+    expected = functional.silu(series[:-1] * taps[:, 0] + series[1:] * taps[:, 1])
+    yield lambda: anywarp.causal_conv(x.flatten(1), taps, states.clone(), *batch), expected
+
+    (q, k, v), a, b, zero = x.split(1, 1), gate[:, :1, 0], gate[:, 1:, 0], x.new_zeros(1)
+    pool = normal(1, 1, 16, 16, dtype=torch.float32)
+    state, rows = pool[0, 0], []
+    for t in range(5):
+        query, key = (functional.normalize(own[t].float())[0] for own in (q, k))
+        state = state * torch.sigmoid(-a[t].float())
+        state = state + torch.outer(b[t].float().sigmoid() * (v[t, 0] - state @ key), key)
+        rows.append(state @ query)
+    yield (
+        lambda: anywarp.gated_delta(q, k, v, a, b, zero, zero, pool.clone(), *batch, scale=1),
+        torch.stack(rows)[:, None],
+    )
+
+    logits, uniform = normal(5, 48, dtype=torch.float32), torch.rand(5, device=DEVICE)
+    top_k, kept = indices([3] * 5), logits.masked_fill(logits < logits.topk(3).values[:, -1:], -torch.inf)
+    expected = (kept.softmax(-1).cumsum(-1) <= uniform[:, None]).sum(-1).float()
+    yield lambda: anywarp.sample(logits, uniform, top_k=top_k), expected
+
+
 def every_call():
     torch.manual_seed(0)
-    return [*products(), *layers()]
+    return [*products(), *layers(), *linear_attention()]
 
 
 def arguments_of(calls):

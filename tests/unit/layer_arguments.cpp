@@ -54,6 +54,12 @@ TEST_SUITE("unit") {
     CHECK_NOTHROW(validate(op));
     CHECK_REFUSED(validate(with(op, &AddNorm::out, op.residual)), "the output out overlaps residual");
     CHECK_REFUSED(validate(with(op, &AddNorm::residual, op.x)), "the output x overlaps residual");
+    CHECK_REFUSED(validate(with(op, &AddNorm::out, op.x)), "the output x overlaps out");
+    const Tensor heads = make(bf16, {4, 3, 8});
+    CHECK_NOTHROW(validate(AddNorm{heads, {}, {}, {}, heads}));
+    CHECK_REFUSED(validate(AddNorm{heads.slice(1, 0, 2), {}, {}, {}, heads.slice(1, 1, 3)}),
+                  "the output out overlaps x");
+    CHECK_REFUSED(plan(with(op, &AddNorm::gate, heads)), "gate has shape [4, 3, 8]");
     CHECK_REFUSED(plan(with(op, &AddNorm::out, make(DType::f16, {4, 8}))),
                   "out has type f16; it must be one of bf16, f32");
     CHECK_REFUSED(plan(with(op, &AddNorm::eps, -1.0F)), "eps is -1");

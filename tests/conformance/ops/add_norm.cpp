@@ -17,20 +17,24 @@ struct Setup {
   bool layer = true;
   DType x = bf16;
   MaybeType residual;
-  DType weight = f32;
+  MaybeType weight = f32;
   MaybeType bias;
   DType out = f32;
   i64 grain = 0;  // Above 0: random strides, in multiples of this.
   float eps = 1e-5F;
   std::function<double(i64 row, i64 column, double drawn)> value;
+  i64 heads = 0;  // Above 0: the rows are this many heads of each token.
+  MaybeType gate;
+  float weight_offset = 0;
 
-  Expectations reference(const Array& given, const Array& added, const Array& weights, const Array& biases) const {
+  Expectations reference(const Array& given, const Array& added, const Array& weights, const Array& biases,
+                         const Array& gates) const {
     const auto row_of = [&](const Array& array, i64 row) {
       Eigen::ArrayXd values = Eigen::ArrayXd::Zero(d);
       if (array.present()) array.read(row * d, d, values.data());
       return values;
     };
-    const Eigen::ArrayXd w = row_of(weights, 0);
+    const Eigen::ArrayXd w = row_of(weights, 0) + (weight ? weight_offset : 1);
     const Eigen::ArrayXd b = row_of(biases, 0);
     const Array sum(x, {m, d});
     Expected result{std::vector<double>(m * d), std::vector<float>(m * d)};
@@ -41,10 +45,13 @@ struct Setup {
         Eigen::ArrayXd z = row_of(sum, row);
         if (layer) z -= z.mean();
         z /= std::sqrt(z.square().mean() + eps);
-        Eigen::Map<Eigen::ArrayXd>(&result.value[row * d], d) = z * w + b;
+        Eigen::ArrayXd silu = Eigen::ArrayXd::Ones(d);
+        if (gate) silu = row_of(gates, row) / (1 + (-row_of(gates, row)).exp());
+        Eigen::Map<Eigen::ArrayXd>(&result.value[row * d], d) = (z * w + b) * silu;
         // The mean is a sum too. Its terms are taken about the mean itself, so a large one earns no allowance.
         Eigen::Map<Eigen::ArrayXf>(&result.slack[row * d], d) =
-            (f32_sum_tolerance * ((z.abs() + (layer ? z.abs().mean() : 0)) * w.abs() + b.abs())).cast<float>();
+            (f32_sum_tolerance * ((z.abs() + (layer ? z.abs().mean() : 0)) * w.abs() + b.abs()) * silu.abs())
+                .cast<float>();
       }
     });
     Expectations expected;
@@ -57,23 +64,28 @@ struct Setup {
   }
 
   Problem problem() const {
-    const Array given = normal_array(x, {m, d}, 1, 1);
+    const Dims rows = heads > 0 ? Dims{m / heads, heads, d} : Dims{m, d};
+    const Array given = normal_array(x, rows, 1, 1);
     for (i64 i = 0; value && i < m * d; ++i) given.set(i, value(i / d, i % d, given.get(i)));
-    const Array added = residual ? normal_array(*residual, {m, d}, 2, 1) : Array();
-    const Array weights = normal_array(weight, {d}, 3, 1);
+    const Array added = residual ? normal_array(*residual, rows, 2, 1) : Array();
+    const Array weights = weight ? normal_array(*weight, {d}, 3, 1) : Array();
+    const Array gates = gate ? normal_array(*gate, rows, 5, 3) : Array();
     const Array biases = bias ? normal_array(*bias, {d}, 4, 1) : Array();
     Dice dice(d);
     const auto place = [&](const Dims& shape) {
       return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
     };
     Problem made;
-    made.operands = {Operand::input("x", given, place({m, d})), Operand::input("weight", weights, place({d})),
-                     Operand::output("out", out, {m, d}, place({m, d}))};
-    if (residual) made.operands.push_back(Operand::input("residual", added, place({m, d})));
+    made.operands = {Operand::input("x", given, place(rows)), Operand::output("out", out, rows, place(rows))};
+    if (weight) made.operands.push_back(Operand::input("weight", weights, place({d})));
+    if (gate) made.operands.push_back(Operand::input("gate", gates, place(rows)));
+    if (residual) made.operands.push_back(Operand::input("residual", added, place(rows)));
     if (bias) made.operands.push_back(Operand::input("bias", biases, place({d})));
-    made.attributes = {{"kind", layer ? "layer" : "rms"}, {"eps", fmt::format("{}", eps)}};
-    made.reference = [setup = *this, given, added, weights, biases] {
-      return setup.reference(given, added, weights, biases);
+    made.attributes = {{"kind", layer ? "layer" : "rms"},
+                       {"eps", fmt::format("{}", eps)},
+                       {"weight_offset", fmt::format("{}", weight_offset)}};
+    made.reference = [setup = *this, given, added, weights, biases, gates] {
+      return setup.reference(given, added, weights, biases, gates);
     };
     return made;
   }
@@ -102,6 +114,18 @@ Case benchmark(i64 m, i64 d, bool layer, bool residual, bool bias, Suite suite =
   return timed;
 }
 
+Setup gated_heads(i64 tokens, i64 heads, i64 d) {
+  return {tokens * heads, d, false, bf16, std::nullopt, bf16, std::nullopt, bf16, 0, 1e-6F, {}, heads, bf16};
+}
+
+Case gated_benchmark(i64 tokens, i64 heads, i64 d) {
+  Case timed = named(fmt::format("add_norm.m{}.h{}.d{}.rms.gate", tokens, heads, d), gated_heads(tokens, heads, d), {},
+                     Suite::full);
+  timed.shape = {{"m", tokens}, {"h", heads}, {"d", d}, {"layer", 0}, {"residual", 0}, {"bias", 0}};
+  timed.work.bytes = 6 * static_cast<double>(tokens * heads * d);
+  return timed;
+}
+
 Case random_case(int seed) {
   Dice dice(seed);
   const DType half = dice.pick({f16, bf16});
@@ -113,6 +137,14 @@ Case random_case(int seed) {
   if (dice.flip()) setup.bias = either();
   setup.out = either();
   setup.grain = grain;
+  if (seed >= 16) {
+    setup.heads = dice.between(1, 5);
+    setup.m *= setup.heads;
+    setup.d = grain * dice.between(1, dice.pick<i64>({16, 32, 200}));
+    if (dice.between(0, 3) > 0) setup.gate = either();
+    if (dice.between(0, 3) == 0) setup.weight.reset();
+    setup.weight_offset = dice.pick({0.0F, 1.0F});
+  }
   return named(fmt::format("random.{}", seed), setup);
 }
 
@@ -147,12 +179,14 @@ Family add_norm_family() {
                                     })),
       named("huge_and_tiny.layer", valued({7, 200}, huge_and_tiny)),
       named("huge_and_tiny.rms", valued({7, 200, false}, huge_and_tiny)),
+      named("huge_and_tiny.heads", valued(gated_heads(2, 3, 128), huge_and_tiny)),
       named("huge_and_tiny.without_eps", without_eps),
       named("squares_past_f16", valued({2, 64, false, f16, std::nullopt, f16, std::nullopt, f16},
                                        [](i64 /*row*/, i64 /*column*/, double drawn) { return 10000 * drawn; })),
       named("threads_and_streams", small, {8, 3}),
       named("70000_rows", {70000, 8, true, f16, f16}, {}, Suite::full),
       benchmark(256, 768, true, true, false, Suite::quick),
+      gated_benchmark(8192, 32, 128),
       benchmark(1024, 768, true, true, false),
       benchmark(1024, 768, true, false, false),
       benchmark(1024, 768, true, true, true),
@@ -163,9 +197,11 @@ Family add_norm_family() {
   for (const i64 d : {0, 1, 7, 1024, 4096, 16384, 65536})
     family.cases.push_back(named(fmt::format("width_{}", d), {2, d, true, f16, f16}));
   family.cases.push_back(named("no_rows", {0, 8}));
-  for (int seed = 0; seed < 16; ++seed) family.cases.push_back(random_case(seed));
+  for (int seed = 0; seed < 32; ++seed) family.cases.push_back(random_case(seed));
   family.shape_keys = {"m", "d"};
+  family.optional_shape_keys = {"h"};
   family.benchmark = [](const auto& size) {
+    if (size_or(size, "h", 0) > 0) return gated_benchmark(size.at("m"), size.at("h"), size.at("d"));
     return benchmark(size.at("m"), size.at("d"), false, true, false, Suite::full, true);
   };
   return family;

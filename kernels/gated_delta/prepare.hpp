@@ -1,0 +1,199 @@
+#pragma once
+
+// The first launch of the chunked form, which writes the tokens' records: see chunks.hpp.
+
+#include "backends/tile/products.hpp"
+#include "kernels/gated_delta/chunks.hpp"
+
+namespace anywarp::gated_delta {
+
+/// A block takes one chunk of one key head, and each 32 of its threads then take that head's value heads in turn.
+template <class T, int depth>
+class PrepareKernel {
+  using Memory = tile::GlobalMemory;
+  using Atom = tile::Atom;
+  using Unit = tile::Unit<T>;
+  static constexpr bool converts = !std::is_same_v<T, Unit>;
+  // The keys, and then the queries. Their cosines with the keys later take their place.
+  static constexpr int vectors = 2 * chunk_tokens;
+  using Vectors = tile::SharedTile<vectors, 2 * depth>;
+  using Cosines = tile::SharedTile<vectors, 4 * chunk_tokens>;
+  static constexpr int squares_base = Vectors::bytes, inverses_base = squares_base + 4 * vectors;
+
+ public:
+  static constexpr int threads = 64, blocks_per_multiprocessor = Atom::has_matrix_loads ? 8 : 6,
+                       shared_bytes = inverses_base + 4 * vectors;
+
+  static AW_DEVICE void run(const Slab& slab) {
+    const Problem& p = slab.p;
+    const int key_head = simt::block_index() % slab.key_heads;
+    const Span own = p.sequences.span<Memory>(simt::block_index() / slab.key_heads, chunk_tokens, slab.first);
+    if (own.start < slab.first || own.start >= slab.end || !Slab::takes(own.sequence)) return;
+    const int live = own.sequence.end - own.start;
+    const int token = own.start + lesser(position(), live - 1);
+    const auto head_of = [&](int member) { return key_head * p.group + lesser(member, p.group - 1); };
+    int member = simt::thread_index() / chunk_tokens;
+    auto gates = p.fetch_gates<Memory>(token, head_of(member));
+
+    load_vectors(slab, key_head, own.start, live);
+    simt::barrier();
+    find_cosines();
+    simt::barrier();
+    AW_ROLLED
+    for (int done = 0; done < p.group; done += threads / chunk_tokens, member += threads / chunk_tokens) {
+      if (done > 0) gates = p.fetch_gates<Memory>(token, head_of(member));
+      const bool is_live = position() < live;
+      write_record(slab, is_live ? p.gates<T>(gates) : Gates{}, token, head_of(member), is_live && member < p.group);
+    }
+  }
+
+ private:
+  static AW_DEVICE int position() { return simt::thread_index() & (chunk_tokens - 1); }
+  static AW_DEVICE float of_position(float value, int from) {
+    return bit_cast<float>(simt::shuffle(bit_cast<u32>(value), (tile::lane_index() & -chunk_tokens) + from));
+  }
+  /// The floor keeps a vector of zeros from giving NaN.
+  static AW_DEVICE float inverse_length(float squares) { return inverse_square_root(squares + 0x1p-100F); }
+
+  /// Four lanes share a vector.
+  static AW_DEVICE void load_vectors(const Slab& slab, int head, int start, int live) {
+    constexpr int row_step = threads / 4, chunks = Vectors::chunks / 4, passes = 16 / chunks;
+    const Problem& p = slab.p;
+    const auto chunk_of = [](int c) { return (simt::thread_index() & 3) + 4 * c; };
+    AW_ROLLED
+    for (int first = 0; first < vectors; first += passes * row_step) {
+      const auto row_of = [&](int pass) { return first + pass * row_step + (simt::thread_index() >> 2); };
+      const auto is_key = [&](int pass) { return first + pass * row_step < chunk_tokens; };
+      const auto is_live = [&](int pass, int c) {
+        return row_of(pass) % chunk_tokens < live && 8 * chunk_of(c) < p.key_size;
+      };
+      Chunk loaded[passes][chunks] = {};
+      AW_UNROLL
+      for (int i = 0; i < passes * chunks; ++i) {
+        const int pass = i / chunks;
+        const int token = start + row_of(pass) % chunk_tokens;
+        const char* source = is_key(pass) ? p.k.at(token, head) : p.q.at(token, head);
+        if (is_live(pass, i % chunks))
+          loaded[pass][i % chunks] = Memory::load<Chunk>(source + 16 * chunk_of(i % chunks));
+      }
+      AW_UNROLL
+      for (int pass = 0; pass < passes; ++pass) {
+        float squares = 0;
+        AW_UNROLL
+        for (int e = 0; e < 8 * chunks; ++e)
+          squares += element<T>(loaded[pass][e / 8], e % 8) * element<T>(loaded[pass][e / 8], e % 8);
+        squares = tile::reduce_lanes<3>(squares, tile::Sum{});
+        const float inverse = inverse_length(squares);
+        if (chunk_of(0) == 0) {
+          simt::store_shared(squares_base + 4 * row_of(pass), squares);
+          simt::store_shared(inverses_base + 4 * row_of(pass), converts ? 1 : inverse);
+        }
+        AW_UNROLL
+        for (int c = 0; c < chunks; ++c) {
+          Chunk& own = loaded[pass][c];
+          if constexpr (converts) {
+            AW_UNROLL
+            for (int w = 0; w < 4; ++w)
+              own.word[w] = narrow_pair<Unit>(inverse * element<T>(own, 2 * w), inverse * element<T>(own, 2 * w + 1));
+            const int token = start - slab.first + row_of(pass) % chunk_tokens;
+            char* target = is_key(pass) ? slab.unit_k.at(token, head) : slab.unit_q.at(token, head);
+            if (is_live(pass, c)) Memory::store(target + 16 * chunk_of(c), own);
+          }
+          simt::store_shared(Vectors{0}.offset(row_of(pass), chunk_of(c)), own);
+        }
+      }
+    }
+  }
+
+  static AW_DEVICE float inverse_of(int vector) { return simt::load_shared<float>(inverses_base + 4 * vector); }
+
+  static AW_DEVICE void find_cosines() {
+    constexpr int warp_rows = vectors * tile::lanes / threads;
+    const int first = tile::warp_index() * warp_rows;
+    tile::Sums<Atom, warp_rows / Atom::rows, chunk_tokens / Atom::cols> sums;
+    tile::multiply_halves<Unit>(sums, Vectors{0}, first, Vectors{0}, 0);
+    simt::barrier();
+    AW_UNROLL
+    for (int held = 0; held < sums.held_rows; ++held) {
+      const int row = first + sums.row(held);
+      const float own = inverse_of(row);
+      sums.for_each_pair_in_row(held, [&](int col, float left, float right) {
+        const auto others = simt::load_shared<FloatPair>(inverses_base + 4 * col);
+        simt::store_shared(Cosines{0}.offset(row, col / 4) + 4 * (col % 4),
+                           FloatPair{left * own * others.first, right * own * others.second});
+      });
+    }
+  }
+
+  /// A thread finds its token's row of A⁻¹ by substitution, in f32, which is stable whatever the keys. It leaves the
+  /// decay out: that is a diagonal similarity, so it can be applied to the inverse.
+  static AW_DEVICE void write_record(const Slab& slab, const Gates& gates, int token, int head, bool stores) {
+    const Problem& p = slab.p;
+    const int own = position();
+    float log_decay = gates.log_decay;
+    AW_UNROLL
+    for (int step = 1; step < chunk_tokens; step *= 2) {
+      const float earlier = of_position(log_decay, greater(own - step, 0));
+      log_decay += own >= step ? earlier : 0;
+    }
+    const auto length_of = [&](int vector) {
+      const auto squares = simt::load_shared<float>(squares_base + 4 * vector);
+      return squares * inverse_length(squares) * p.normaliser(squares);
+    };
+    const float kappa = length_of(own);
+    const float strength = gates.beta * kappa * kappa;
+    const float decay = power_of_two(log_decay);
+    const float to_end = power_of_two(of_position(log_decay, chunk_tokens - 1) - log_decay);
+    if (stores) {
+      Memory::store(slab.record(head, matrix_pieces, token),
+                    ColumnFactors{gates.beta * kappa, strength * decay * inverse_of(own),
+                                  decay * inverse_of(chunk_tokens + own), p.scale * length_of(chunk_tokens + own)});
+      Memory::store(
+          slab.record(head, matrix_pieces + 1, token),
+          UpdateFactors{to_end * inverse_of(own), inverse_of(own), log_decay, p.sequences.step_slot<Memory>(token)});
+    }
+
+    float weighted[chunk_tokens];  // The row so far, from its end, times each token's strength.
+    AW_UNROLL
+    for (int piece = chunk_tokens / 8 - 1; piece >= 0; --piece) {
+      const Chunk cosines[] = {Cosines{0}.load(chunk_tokens + own, 2 * piece),
+                               Cosines{0}.load(chunk_tokens + own, 2 * piece + 1)};
+      float inverse[8];
+      float attention[8];
+      AW_UNROLL
+      for (int e = 7; e >= 0; --e) {
+        const int j = 8 * piece + e;
+        float entry = j == own ? 1 : 0;
+        // clang would otherwise load all the rows before the loop over the heads, and spill them.
+        const Cosines keys{simt::in_vgpr(0)};
+        AW_UNROLL
+        for (int quad = chunk_tokens / 4 - 1; 4 * quad + 3 > j; --quad) {
+          const Chunk row = keys.load(j, quad);
+          AW_UNROLL
+          for (int m = 4 * quad + 3; m >= 4 * quad; --m) {
+            if (m > j) entry -= weighted[m] * element<float>(row, m % 4);
+          }
+        }
+        weighted[j] = entry * of_position(strength, j);
+        const float exponent = log_decay - of_position(log_decay, j);
+        const float between = j <= own ? power_of_two(exponent) : 0;
+        // Long keys may overflow an entry that the decay wipes out.
+        inverse[e] = between != 0 ? entry * between : 0;
+        attention[e] = element<float>(cosines[e / 4], e % 4) * between;
+      }
+      if (stores) {
+        Memory::store(slab.record(head, piece, token), packed(inverse));
+        Memory::store(slab.record(head, matrix_pieces / 2 + piece, token), packed(attention));
+      }
+    }
+  }
+
+  static AW_DEVICE Chunk packed(const float (&values)[8]) {
+    Chunk chunk;
+    AW_UNROLL
+    for (int w = 0; w < 4; ++w) chunk.word[w] = narrow_pair<F16>(values[2 * w], values[2 * w + 1]);
+    return chunk;
+  }
+};
+
+}  // namespace anywarp::gated_delta

@@ -1,0 +1,226 @@
+#pragma once
+
+// The recurrence as it is written, in f32, with the state in registers: it is read once, however many the tokens.
+
+#include "backends/tile/global.hpp"
+#include "backends/tile/warp.hpp"
+#include "kernels/gated_delta/problem.hpp"
+
+namespace anywarp::gated_delta {
+
+struct RecurrentArguments {
+  Problem p;
+  Divisor parts;  // Of a head's rows.
+  int longest;    // Longer live sequences are left to the chunked kernels.
+  bool prefetches;
+};
+
+/// A block takes some rows of one sequence's state for one head, and eight lanes share a row. Keys are padded to
+/// `depth`.
+template <class T, int depth>
+class RecurrentKernel {
+  using Memory = tile::GlobalMemory;
+  static constexpr int row_lanes = 8, pieces = depth / 4 / row_lanes, own_rows = 256 / depth, row_step = 16;
+  // A batch of tokens waits in shared memory, as floats: normalised keys and queries, values, and gates.
+  static constexpr int batch = 8 * own_rows, vector_bytes = 4 * depth, values_base = 2 * batch * vector_bytes;
+
+ public:
+  static constexpr int threads = row_step * row_lanes, rows = row_step * own_rows;
+  static constexpr int blocks_per_multiprocessor = tile::lanes > 32 || depth > 128 ? 4 : 5;
+  static constexpr int gates_base = values_base + 4 * batch * rows, shared_bytes = gates_base + 16 * batch;
+
+  /// A small step of decoding is all latency. There a sequence's token has the sequence's own index.
+  template <class Function>
+  static AW_DEVICE void name_inputs(const RecurrentArguments& a, Function function) {
+    if (!a.prefetches) return;
+    const Problem& p = a.p;
+    const Place own = Place::of(a);
+    const int slot = p.sequences.likely_slot(own.sequence);
+    const auto name = [&](const FloatVector& vector, i64 index) {
+      function(static_cast<const char*>(vector.data) + index * vector.stride * (vector.dtype == DType::f32 ? 4 : 2));
+    };
+    const int thread = simt::thread_index();
+    if (own.row == 0 && own.sequence < p.sequences.tokens && thread < depth / 64) {
+      p.sequences.name_inputs(own.sequence, function);
+      name(p.a_log, own.head);
+      name(p.dt_bias, own.head);
+      name(p.a.elements, p.a.index(own.sequence, own.head));
+      name(p.b.elements, p.b.index(own.sequence, own.head));
+      function(p.q.at(own.sequence, own.head / p.group, lesser(64 * thread, p.key_size - 1)));
+      function(p.k.at(own.sequence, own.head / p.group, lesser(64 * thread, p.key_size - 1)));
+      function(p.v.at(own.sequence, own.head, lesser(64 * thread, p.value_size - 1)));
+    }
+    const int row = own.row + thread / pieces;
+    const int column = 32 * (thread % pieces);
+    if (slot >= 0 && row < p.value_size && column < p.key_size) function(p.state.row(slot, own.head, row) + column);
+  }
+
+  static AW_DEVICE void run(const RecurrentArguments& a) {
+    const Problem& p = a.p;
+    const Place own = Place::of(a);
+    const Sequence sequence = p.sequences.at<Memory>(own.sequence);
+    if (sequence.is_live() && (sequence.length() > a.longest || (sequence.length() == 0 && !sequence.writes_slot)))
+      return;
+    if (sequence.kind == Sequence::Kind::padding) return zero_out(p, own, sequence);
+
+    State state;
+    AW_UNROLL
+    for (int i = 0; i < own_rows * pieces; ++i) state[i / pieces][i % pieces] = filled(sequence.blank());
+    if (sequence.reads_slot) load(p, own, sequence.slot, state);
+    AW_ROLLED
+    for (int first = sequence.first; first < sequence.end; first += batch) {
+      const int tokens = lesser(sequence.end - first, +batch);
+      if (first > sequence.first) simt::barrier();
+      stage(p, own, first, tokens);
+      simt::barrier();
+      AW_ROLLED
+      for (int i = 0; i < tokens; ++i) step(p, own, first + i, i, state);
+    }
+    if (sequence.writes_slot) save(p, own, sequence.slot, state);
+  }
+
+ private:
+  struct __attribute__((aligned(16), may_alias)) Piece {
+    float value[4];
+  };
+  using State = Piece[own_rows][pieces];
+
+  struct Place {
+    int sequence, head, row;  // The block's first row.
+
+    static AW_DEVICE Place of(const RecurrentArguments& a) {
+      const int matrix = simt::block_index() / a.parts;
+      return {matrix / a.p.heads, matrix % a.p.heads, simt::block_index() % a.parts * rows};
+    }
+  };
+
+  static AW_DEVICE Piece filled(float value) { return {{value, value, value, value}}; }
+  static AW_DEVICE int row_lane() { return simt::thread_index() & (row_lanes - 1); }
+  static AW_DEVICE int own_row(int r) { return (simt::thread_index() >> 3) + r * row_step; }
+  /// Swizzled, since a vector is stored two pieces to a lane and loaded one to a lane.
+  static AW_DEVICE int piece_at(int vector, int piece) {
+    return vector * vector_bytes + 16 * (piece ^ (piece >> 3 & 1));
+  }
+
+  /// Calls `function(address, piece)` for this thread's pieces that lie within the state.
+  template <class Pieces, class Function>
+  static AW_DEVICE void for_each_piece(const Problem& p, const Place& own, int slot, Pieces& state, Function function) {
+    float* first = simt::pinned(p.state.row(slot, own.head, own.row + own_row(0)) + 4 * row_lane());
+    AW_UNROLL
+    for (int r = 0; r < own_rows; ++r, first += row_step / 4 * p.state.row_pitch) {
+      AW_UNROLL
+      for (int i = 0; i < pieces; ++i) {
+        if (own.row + r * row_step < p.value_size && 4 * (row_lane() + i * row_lanes) < p.key_size)
+          function(first + 4 * row_lanes * i, state[r][i]);
+      }
+    }
+  }
+
+  static AW_DEVICE void load(const Problem& p, const Place& own, int slot, State& state) {
+    if (p.aligned_state)
+      return for_each_piece(p, own, slot, state, [](float* at, Piece& piece) { piece = Memory::load<Piece>(at); });
+    for_each_piece(p, own, slot, state, [](float* at, Piece& piece) {
+      AW_UNROLL
+      for (float& value : piece.value) value = Memory::load<float>(at++);
+    });
+  }
+
+  static AW_DEVICE void save(const Problem& p, const Place& own, int slot, const State& state) {
+    if (p.aligned_state)
+      return for_each_piece(p, own, slot, state, [](float* at, const Piece& piece) { Memory::store(at, piece); });
+    for_each_piece(p, own, slot, state, [](float* at, const Piece& piece) {
+      AW_UNROLL
+      for (const float value : piece.value) Memory::store(at++, value);
+    });
+  }
+
+  static AW_DEVICE void zero_out(const Problem& p, const Place& own, const Sequence& sequence) {
+    const int row = own.row + simt::thread_index() % rows;
+    AW_ROLLED
+    for (int token = sequence.first + simt::thread_index() / rows; token < sequence.end; token += threads / rows) {
+      if (row < p.value_size) Memory::store(p.out.at(token, own.head) + 2 * row, u16{0});
+    }
+  }
+
+  /// For one token the three parts fall to different warps, so that none waits for another's loads.
+  static AW_DEVICE void stage(const Problem& p, const Place& own, int first, int tokens) {
+    const int thread = simt::thread_index();
+    constexpr int vector_lanes = 16, chunks = depth / 8 / vector_lanes, pass_tokens = threads / vector_lanes / 2;
+    AW_ROLLED
+    for (int pass = 0; pass + tile::warp_index() * tile::lanes / 32 < tokens; pass += pass_tokens) {
+      const int vector = 2 * pass + thread / vector_lanes;
+      const int token = first + lesser(vector / 2, tokens - 1);
+      const int head = own.head / p.group;
+      const char* source = vector % 2 == 0 ? p.k.at(token, head) : p.q.at(token, head);
+      Chunk loaded[chunks];
+      float squares = 0;
+      AW_UNROLL
+      for (int c = 0; c < chunks; ++c) {
+        loaded[c] =
+            load_ragged<2, Memory>(source, 16 * i64{thread % vector_lanes + c * vector_lanes}, 2 * i64{p.key_size});
+        AW_UNROLL
+        for (int e = 0; e < 8; ++e) squares += element<T>(loaded[c], e) * element<T>(loaded[c], e);
+      }
+      const float factor =
+          p.normaliser(tile::reduce_lanes<vector_lanes - 1>(squares, tile::Sum{})) * (vector % 2 == 0 ? 1 : p.scale);
+      AW_UNROLL
+      for (int i = 0; i < 2 * chunks; ++i) {
+        Piece piece;
+        AW_UNROLL
+        for (int e = 0; e < 4; ++e) piece.value[e] = factor * element<T>(loaded[i / 2], i % 2 * 4 + e);
+        simt::store_shared(piece_at(vector, 2 * (thread % vector_lanes + i / 2 * vector_lanes) + i % 2), piece);
+      }
+    }
+    AW_ROLLED
+    for (int i = thread ^ threads / 2; i < tokens * rows; i += threads) {
+      const int row = lesser(own.row + i % rows, p.value_size - 1);
+      simt::store_shared(values_base + 4 * i, to_float(Memory::load<T>(p.v.at(first + i / rows, own.head) + 2 * row)));
+    }
+    if (const int i = threads - 1 - thread; i < tokens) {
+      const auto raw = p.fetch_gates<Memory>(first + i, own.head);
+      const int slot = p.sequences.step_slot<Memory>(first + i);
+      const Gates gates = p.gates<T>(raw);
+      simt::store_shared(gates_base + 16 * i, Chunk{{bit_cast<u32>(power_of_two(gates.log_decay)),
+                                                     bit_cast<u32>(gates.beta), bit_cast<u32>(slot)}});
+    }
+  }
+
+  static AW_DEVICE void step(const Problem& p, const Place& own, int token, int staged, State& state) {
+    const auto gates = simt::load_shared<Chunk>(gates_base + 16 * staged);
+    const float decay = element<float>(gates, 0);
+    Piece key[pieces];
+    float updates[own_rows] = {};
+    AW_UNROLL
+    for (int i = 0; i < pieces; ++i) {
+      key[i] = simt::load_shared<Piece>(piece_at(2 * staged, row_lane() + i * row_lanes));
+      AW_UNROLL
+      for (int e = 0; e < 4 * own_rows; ++e) updates[e / 4] += state[e / 4][i].value[e % 4] * key[i].value[e % 4];
+    }
+    AW_UNROLL
+    for (int r = 0; r < own_rows; ++r) {
+      const auto value = simt::load_shared<float>(values_base + 4 * (staged * rows + own_row(r)));
+      updates[r] =
+          element<float>(gates, 1) * (value - decay * tile::reduce_lanes<row_lanes - 1>(updates[r], tile::Sum{}));
+    }
+    float results[own_rows] = {};
+    AW_UNROLL
+    for (int i = 0; i < pieces; ++i) {
+      const auto query = simt::load_shared<Piece>(piece_at(2 * staged + 1, row_lane() + i * row_lanes));
+      AW_UNROLL
+      for (int e = 0; e < 4 * own_rows; ++e) {
+        float& held = state[e / 4][i].value[e % 4];
+        held = decay * held + updates[e / 4] * key[i].value[e % 4];
+        results[e / 4] += held * query.value[e % 4];
+      }
+    }
+    AW_UNROLL
+    for (int r = 0; r < own_rows; ++r) {
+      const float result = tile::reduce_lanes<row_lanes - 1>(results[r], tile::Sum{});
+      const int row = own.row + own_row(r);
+      if (row_lane() == 0 && row < p.value_size) Memory::store(p.out.at(token, own.head) + 2 * row, narrow<T>(result));
+    }
+    if (const int slot = bit_cast<int>(gates.word[2]); slot >= 0) save(p, own, slot, state);
+  }
+};
+
+}  // namespace anywarp::gated_delta

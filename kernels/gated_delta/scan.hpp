@@ -1,0 +1,344 @@
+#pragma once
+
+// The second launch of the chunked form, on warp MMAs: see chunks.hpp and state_rows.hpp.
+
+#include "kernels/gated_delta/state_rows.hpp"
+
+namespace anywarp::gated_delta {
+
+/// A block's copy of one tile of each chunk. Row r gets token `carried_key(r)`, and what is dead becomes zeros.
+template <class Tile, int threads>
+class ChunkCopy {
+  using Share = tile::TileShare<Tile, threads>;
+
+ public:
+  /// A token's 16-byte pieces are `piece_pitch` apart, and only the first `pieces` exist.
+  AW_DEVICE ChunkCopy(const char* first, i64 pitch, int pieces, i64 piece_pitch = 16)
+      : data_(first + token(0) * pitch + Share::chunk() * piece_pitch),
+        pitch_(pitch),
+        exists_(Share::chunk() < pieces) {}
+
+  static AW_DEVICE int token(int pass) {
+    return tile::Atom::carried_key(Share::first_row()) + tile::Atom::carried_key(pass * Share::row_step);
+  }
+
+  AW_DEVICE void start(const Tile& tile, int live) {
+    copies_ = {};
+    Share::for_each_pass([&](int pass, int /*row*/) {
+      copies_.start(pass, Share::offset(tile, pass), data_ + tile::Atom::carried_key(pass * Share::row_step) * pitch_,
+                    exists_ && token(pass) < live);
+    });
+    data_ += chunk_tokens * pitch_;
+  }
+
+  AW_DEVICE void finish(const Tile& tile) const {
+    Share::for_each_pass([&](int pass, int /*row*/) { copies_.finish(pass, Share::offset(tile, pass)); });
+  }
+
+ private:
+  const char* data_;
+  i64 pitch_;
+  bool exists_;
+  tile::Copies<Share::passes> copies_;
+};
+
+/// Four warps: one for each of an SM's tensor cores, and two blocks for a head of 128.
+inline constexpr int scan_rows = 4 * tile::Atom::rows;
+
+template <class T, int depth>
+class ScanKernel {
+  using Atom = tile::Atom;
+  using Unit = tile::Unit<T>;
+  using Lifted = Lift<Unit>;
+  using Columns = WarpRows<chunk_tokens>;
+  static constexpr int token_steps = chunk_tokens / step_columns;
+  static constexpr bool is_asynchronous = tile::Copies<1>::max_stages > 2;
+
+ public:
+  static constexpr int rows = scan_rows, threads = rows / Atom::rows * tile::lanes;
+
+ private:
+  using Vectors = tile::SharedTile<chunk_tokens, 2 * depth>;
+  using Values = tile::SharedTile<chunk_tokens, 2 * rows>;  // The outputs replace them.
+  using Matrices = tile::SharedTile<chunk_tokens, 16 * matrix_pieces>;
+  using Factors = tile::SharedTile<chunk_tokens, 32>;
+  using KeyColumns = tile::SharedTile<depth, 2 * chunk_tokens>;  // Where no load transposes.
+
+  // Copies through registers are their own second stage.
+  static constexpr int stages = !is_asynchronous ? 1 : depth > 128 ? 2 : 3;
+  static constexpr int stage_bytes = 2 * Vectors::bytes + Values::bytes + Matrices::bytes + Factors::bytes;
+
+  struct Stage {
+    int base;
+
+    AW_DEVICE Vectors keys() const { return {base}; }
+    AW_DEVICE Vectors queries() const { return {base + Vectors::bytes}; }
+    AW_DEVICE Values values() const { return {base + 2 * Vectors::bytes}; }
+    AW_DEVICE Matrices matrices() const { return {values().base + Values::bytes}; }
+    AW_DEVICE Factors factors() const { return {matrices().base + Matrices::bytes}; }
+    AW_DEVICE Stage next() const { return {base + stage_bytes == stages * stage_bytes ? 0 : base + stage_bytes}; }
+
+    AW_DEVICE ColumnFactors column(int j, int v) const {
+      return simt::load_shared<ColumnFactors>(factors().offset(column_of(j, v), 0));
+    }
+    AW_DEVICE UpdateFactors update(int column) const {
+      return simt::load_shared<UpdateFactors>(factors().offset(column, 1));
+    }
+    /// The element of the values that a sum stands for.
+    AW_DEVICE int value_at(int slot, int j, int v) const {
+      const int row = tile::warp_index() * Atom::rows + Columns::row(slot);
+      return base + (Stage{0}.values().offset(column_of(0, v), row >> 3) + 2 * (row & 7)) + j * Atom::cols * 2 * rows;
+    }
+  };
+
+  static AW_DEVICE int column_of(int j, int v) { return j * Atom::cols + Atom::c_col(tile::lane_index(), v); }
+  /// The inverse of `carried_key`, which permutes the bits of a column.
+  static AW_DEVICE int column_of_token(int token) {
+    int column = 0;
+    AW_UNROLL
+    for (int bit = 1; bit < chunk_tokens; bit *= 2) column |= (token & Atom::carried_key(bit)) != 0 ? bit : 0;
+    return column;
+  }
+
+  struct Loads {
+    ChunkCopy<Vectors, threads> keys, queries;
+    ChunkCopy<Values, threads> values;
+    ChunkCopy<Matrices, threads> matrices;
+    ChunkCopy<Factors, threads> factors;
+
+    static AW_DEVICE Loads of(const Slab& slab, const Scan& own) {
+      const Problem& p = slab.p;
+      const auto vectors = [&](const MatrixStack& given, const MatrixStack& unit) -> ChunkCopy<Vectors, threads> {
+        constexpr bool converts = !std::is_same_v<T, Unit>;
+        const MatrixStack& from = converts ? unit : given;
+        return {from.at(own.start - (converts ? slab.first : 0), own.head / p.group), from.group_pitch, p.key_size / 8};
+      };
+      return {vectors(p.k, slab.unit_k),
+              vectors(p.q, slab.unit_q),
+              {p.v.at(own.start, own.head) + 2 * own.row, p.v.group_pitch, (p.value_size - own.row) / 8},
+              {slab.record(own.head, 0, own.start), 16, matrix_pieces, slab.piece_pitch()},
+              {slab.record(own.head, matrix_pieces, own.start), 16, 2, slab.piece_pitch()}};
+    }
+
+    template <class Function>
+    AW_DEVICE void for_each(Stage stage, Function function) {
+      function(keys, stage.keys());
+      function(queries, stage.queries());
+      function(values, stage.values());
+      function(matrices, stage.matrices());
+      function(factors, stage.factors());
+    }
+    AW_DEVICE void start(const Scan& own, int chunk, Stage stage) {
+      const int live = chunk < own.chunks ? own.live(chunk) : 0;
+      for_each(stage, [&](auto& copy, const auto& tile) { copy.start(tile, live); });
+      tile::Copies<1>::commit();
+    }
+    AW_DEVICE void finish(Stage stage) {
+      for_each(stage, [&](auto& copy, const auto& tile) { copy.finish(tile); });
+    }
+  };
+
+ public:
+  static constexpr int shared_bytes = stages * stage_bytes + (Atom::has_matrix_loads ? 0 : KeyColumns::bytes);
+  static constexpr int blocks_per_multiprocessor = is_asynchronous && depth <= 128 && !Lifted::is_needed ? 3
+                                                   : tile::lanes > 32                                    ? 1
+                                                                                                         : 2;
+
+  static AW_DEVICE void run(const Slab& slab) {
+    const Problem& p = slab.p;
+    const Scan own = Scan::of<tile::GlobalMemory>(slab, rows);
+    if (own.chunks == 0) return;
+    const int row = own.row + tile::warp_index() * Atom::rows;
+    Loads loads = Loads::of(slab, own);
+    AW_ROLLED
+    for (int chunk = 0; chunk < greater(stages - 1, 1); ++chunk) loads.start(own, chunk, Stage{chunk * stage_bytes});
+    WarpRows<depth> state;
+    load_state(p, state, row, [&](int index) { return own.source(slab, index); });
+
+    Stage stage{0};
+    Stage last{(stages - 1) * stage_bytes};
+    AW_ROLLED
+    for (int chunk = 0; chunk < own.chunks; ++chunk, last = stage, stage = stage.next()) {
+      tile::Copies<1>::template wait<greater(stages - 2, 0)>();
+      simt::barrier();
+      // A thread stores the very outputs that its next copies overwrite.
+      if (chunk > 0) store_outputs(p, own, chunk - 1, last);
+      if constexpr (is_asynchronous) {
+        loads.start(own, chunk + stages - 1, last);
+      } else {
+        loads.finish(stage);
+        simt::barrier();
+      }
+      if constexpr (!Atom::has_matrix_loads) transpose_keys(stage);
+
+      const Lifted state_lift = Lifted::of(state);
+      const Columns updates = find_outputs(stage, state, state_lift);
+      if constexpr (!Atom::has_matrix_loads) simt::barrier();
+      const int live = lesser(own.live(chunk), +chunk_tokens);
+      if (p.sequences.has_steps()) store_steps(p, own.head, row, stage, live, state, state_lift, updates);
+      const Update update(updates, state_lift, [&](int column) { return stage.update(column).to_end; });
+      if constexpr (!is_asynchronous) loads.start(own, chunk + 1, stage);
+      update.apply(state, stage, 0, power_of_two(stage.update(column_of_token(live - 1)).log_decay));
+    }
+    tile::Copies<1>::template wait<0>();
+    simt::barrier();
+    store_outputs(p, own, own.chunks - 1, last);
+    store_state(p, state, row, 0, [&](int index) { return own.target(slab, index); });
+  }
+
+ private:
+  static AW_DEVICE KeyColumns key_columns() { return {stages * stage_bytes}; }
+
+  static AW_DEVICE void transpose_keys(Stage stage) {
+    const int row = simt::thread_index() % chunk_tokens;
+    const int token = Atom::carried_key(row);
+    AW_ROLLED
+    for (int chunk = simt::thread_index() / chunk_tokens; chunk < Vectors::chunks; chunk += threads / chunk_tokens) {
+      const Chunk own = stage.keys().load(row, chunk);
+      AW_UNROLL
+      for (int e = 0; e < 8; ++e) {
+        const int column = 8 * chunk / chunk_tokens * chunk_tokens + column_of_token(8 * chunk + e);
+        simt::store_shared(key_columns().offset(column, token / 8) + 2 * (token % 8),
+                           static_cast<u16>(own.word[e / 2] >> 16 * (e % 2)));
+      }
+    }
+  }
+
+  template <class Half, class Tile>
+  static AW_DEVICE void multiply(Columns& sums, const tile::Operand<Half> (&a)[1][Atom::a_rows], const Tile& tile,
+                                 int chunk) {
+    tile::multiply_atoms(
+        sums, a, [&](int j) { return tile::load_b<Atom, Half>(tile::lane_index(), tile, j * Atom::cols, chunk); });
+  }
+
+  /// sums += rows · (A⁻¹ or P)ᵀ, whose pieces start at `first`.
+  template <class Factor>
+  static AW_DEVICE void multiply_matrix(Columns& sums, const Columns& rows, Factor factor, Stage stage, int first) {
+    AW_UNROLL
+    for (int step = 0; step < token_steps; ++step) {
+      tile::Operand<F16> a[1][Atom::a_rows];
+      carry(rows, step, factor, a[0]);
+      multiply(sums, a, stage.matrices(), first + step * Atom::k_groups);
+    }
+  }
+
+  /// Leaves the chunk's outputs in place of its values, and returns U.
+  static AW_DEVICE Columns find_outputs(Stage stage, const WarpRows<depth>& state, const Lifted& state_lift) {
+    Columns errors;
+    Columns outputs;
+    AW_UNROLL
+    for (int step = 0; step < depth / step_columns; ++step) {
+      tile::Operand<Unit> a[1][Atom::a_rows];
+      carry(
+          state, step, [&](int slot) { return state_lift.up(slot); }, a[0]);
+      multiply(errors, a, stage.keys(), step * Atom::k_groups);
+      multiply(outputs, a, stage.queries(), step * Atom::k_groups);
+    }
+    for_each_sum(errors, [&](int slot, int j, int v, float& sum) {
+      const ColumnFactors factors = stage.column(j, v);
+      sum = factors.value * to_float(simt::load_shared<T>(stage.value_at(slot, j, v))) -
+            factors.recalled * sum * state_lift.down(slot);
+    });
+    const auto lift = Lift<F16>::of(errors);
+    Columns updates;
+    multiply_matrix(
+        updates, errors, [&](int slot) { return lift.up(slot); }, stage, 0);
+    Columns within;
+    multiply_matrix(
+        within, updates, [](int /*slot*/) { return 1.0F; }, stage, matrix_pieces / 2);
+    for_each_sum(outputs, [&](int slot, int j, int v, float& sum) {
+      const ColumnFactors factors = stage.column(j, v);
+      sum = factors.out * (factors.queried * sum * state_lift.down(slot) + lift.down(slot) * within.atom[0][j][v]);
+    });
+    for_each_sum(outputs, [&](int slot, int j, int v, float sum) {
+      simt::store_shared(stage.value_at(slot, j, v), narrow<T>(sum));
+    });
+    for_each_sum(updates, [&](int slot, int /*j*/, int /*v*/, float& sum) { sum *= lift.down(slot); });
+    return updates;
+  }
+
+  /// What some of a chunk's tokens add to the state: U, with each column times `weight(column)`, as an operand.
+  class Update {
+   public:
+    template <class Weight>
+    AW_DEVICE Update(Columns updates, const Lifted& state_lift, Weight weight) {
+      for_each_sum(updates, [&](int /*slot*/, int j, int v, float& sum) { sum *= weight(column_of(j, v)); });
+      lift_ = Lifted::of(updates, state_lift);
+      AW_UNROLL
+      for (int part = 0; part < parts; ++part) {
+        Columns own = updates;
+        for_each_sum(own, [&](int /*slot*/, int /*j*/, int /*v*/, float& sum) {
+          if (parts > 1) sum = part == 0 ? high_part(sum) : sum - high_part(sum);
+        });
+        AW_UNROLL
+        for (int step = 0; step < token_steps; ++step)
+          carry(
+              own, step, [&](int slot) { return lift_.up(slot); }, operands_[step][part]);
+      }
+    }
+
+    /// To the state's columns from `first` on.
+    template <class Sums>
+    AW_DEVICE void apply(Sums& state, Stage stage, int first, float decay) const {
+      for_each_sum(state, [&](int slot, int /*j*/, int /*v*/, float& sum) { sum *= decay * lift_.up(slot); });
+      AW_UNROLL
+      for (int i = 0; i < token_steps * Sums::col_atoms; ++i) {
+        const int step = i / Sums::col_atoms;
+        const int j = i % Sums::col_atoms;
+        const int column = first + j * Atom::cols;
+        tile::Operand<Unit> keys;
+        if constexpr (Atom::has_matrix_loads) {
+          keys = tile::load_b_transposed<Atom, Unit>(tile::lane_index(), stage.keys(), step * step_columns, column);
+        } else {
+          keys = tile::load_b<Atom, Unit>(tile::lane_index(), key_columns(), column, step * Atom::k_groups);
+        }
+        AW_UNROLL
+        for (const auto& part : operands_[step]) Atom::multiply(state.atom[0][j], part, keys);
+      }
+      for_each_sum(state, [&](int slot, int /*j*/, int /*v*/, float& sum) { sum *= lift_.down(slot); });
+    }
+
+   private:
+    static constexpr int parts = std::is_same_v<Unit, BF16> ? 2 : 1;
+
+    Lifted lift_;
+    tile::Operand<Unit> operands_[token_steps][parts][Atom::a_rows];
+  };
+
+  /// The state after any token is the same sum, over the tokens up to that one.
+  static AW_DEVICE void store_steps(const Problem& p, int head, int row, Stage stage, int live,
+                                    const WarpRows<depth>& state, const Lifted& state_lift, const Columns& updates) {
+    const int column = tile::lane_index() % chunk_tokens;
+    if (!simt::any_lane(Atom::carried_key(column) < live && stage.update(column).step_slot >= 0)) return;
+    AW_ROLLED
+    for (int token = 0; token < live; ++token) {
+      const UpdateFactors own = stage.update(column_of_token(token));
+      if (own.step_slot < 0) continue;
+      const Update update(updates, state_lift, [&](int from) {
+        const UpdateFactors other = stage.update(from);
+        return Atom::carried_key(from) <= token ? other.to_own * power_of_two(own.log_decay - other.log_decay) : 0;
+      });
+      AW_UNROLL
+      for (int first = 0; first < depth; first += 16) {
+        WarpRows<16> part;
+        for_each_sum(part,
+                     [&](int /*slot*/, int j, int v, float& sum) { sum = state.atom[0][first / Atom::cols + j][v]; });
+        update.apply(part, stage, first, power_of_two(own.log_decay));
+        store_state(p, part, row, first, [&](int index) { return p.state.row(own.step_slot, head, index); });
+      }
+    }
+  }
+
+  static AW_DEVICE void store_outputs(const Problem& p, const Scan& own, int chunk, Stage stage) {
+    using Share = tile::TileShare<Values, threads>;
+    const int row = own.row + 8 * Share::chunk();
+    Share::for_each_pass([&](int pass, int /*row*/) {
+      const int token = ChunkCopy<Values, threads>::token(pass);
+      const auto outputs = simt::load_shared<Chunk>(Share::offset(stage.values(), pass));
+      if (token < own.live(chunk) && row < p.value_size)
+        simt::store_global(p.out.at(own.token(chunk) + token, own.head) + 2 * row, outputs);
+    });
+  }
+};
+
+}  // namespace anywarp::gated_delta

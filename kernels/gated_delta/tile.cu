@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "kernels/gated_delta/prepare.hpp"
+#include "kernels/gated_delta/recurrent.hpp"
+#include "kernels/gated_delta/scan.hpp"
+#include "kernels/tiers.hpp"
+
+namespace anywarp {
+namespace gated_delta {
+namespace {
+
+/// A state of 256 columns leaves too few registers or too little shared memory, except with matrix loads. FMAs gain
+/// nothing from chunks.
+constexpr int deepest_chunked = tile::multiplies_floats ? 0 : tile::Atom::has_matrix_loads ? 256 : 128;
+
+/// Calls `function(half, depth)` with the call's type and its padded key size, if that is built.
+template <int deepest, class Function>
+void with_kernel_shape(const GatedDelta& op, Function function) {
+  with_half_type(op.q.dtype(), [&]([[maybe_unused]] auto half) {
+    if constexpr (deepest >= 256) {
+      if (op.q.shape(2) > 128) return function(half, std::integral_constant<int, 256>{});
+    }
+    if constexpr (deepest >= 128) function(half, std::integral_constant<int, 128>{});
+  });
+}
+
+void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int longest) {
+  const Problem p = Problem::of(op);
+  with_kernel_shape<256>(op, [&](auto half, auto depth) {
+    using Kernel = RecurrentKernel<decltype(half), decltype(depth)::value>;
+    const int parts = ceil_div(p.value_size, +Kernel::rows);
+    const i64 blocks = i64{p.sequences.count} * p.heads * parts;
+    // Later waves start after the earlier kernel has ended, and would only be delayed.
+    const bool prefetches =
+        longest == INT32_MAX && blocks <= Kernel::blocks_per_multiprocessor * context.device.multiprocessors;
+    if (blocks > 0) simt::launch<Kernel>(context.stream, blocks, RecurrentArguments{p, parts, longest, prefetches});
+  });
+}
+
+/// If there are so few tokens, a long sequence needs many empty ones beside it. The recurrence is right for that too.
+bool may_have_long_sequences(const GatedDelta& op) {
+  return op.slots.shape(0) > 0 && op.q.shape(0) - op.slots.shape(0) >= longest_recurrent;
+}
+
+/// The workspace: records, converted vectors, and two carried states if there are several slabs.
+struct Layout {
+  int slab_tokens, capacity;
+  i64 record_bytes, vector_bytes, state_bytes;
+
+  explicit Layout(const GatedDelta& op) {
+    const bool converts = op.q.dtype() == DType::bf16 && !std::is_same_v<tile::Unit<BF16>, BF16>;
+    const i64 token_records = op.v.shape(1) * 16 * record_pieces;
+    const i64 token_vectors = converts ? 2 * op.q.shape(1) * op.q.shape(2) : 0;
+    const i64 fitting = static_cast<i64>(192 * MiB) / std::max<i64>(token_records + 2 * token_vectors, 1);
+    slab_tokens = static_cast<int>(std::clamp<i64>(fitting, chunk_tokens, 16384) / chunk_tokens * chunk_tokens);
+    capacity = static_cast<int>(std::min<i64>(ceil_div<i64>(op.q.shape(0), 8) * 8, slab_tokens + chunk_tokens));
+    record_bytes = capacity * token_records;
+    vector_bytes = capacity * token_vectors;
+    state_bytes = op.q.shape(0) > slab_tokens ? 4 * op.v.shape(1) * op.v.shape(2) * op.q.shape(2) : 0;
+  }
+
+  std::size_t bytes() const { return record_bytes + 2 * (vector_bytes + state_bytes); }
+
+  Slab slab(const GatedDelta& op, void* workspace, int index, int rows) const {
+    const Problem p = Problem::of(op);
+    const int key_heads = p.heads / p.group;
+    char* records = static_cast<char*>(workspace);
+    const auto vectors = [&](int which) {
+      return MatrixStack{records + record_bytes + which * vector_bytes, 2 * i64{key_heads} * p.key_size,
+                         2 * i64{p.key_size}, 2};
+    };
+    const auto carried = [&](int turn) {
+      return States{records + record_bytes + 2 * vector_bytes + turn % 2 * state_bytes, 0,
+                    4 * i64{p.value_size} * p.key_size, 4 * i64{p.key_size}};
+    };
+    const int first = index * slab_tokens;
+    return {p,
+            first,
+            std::min(first + slab_tokens, p.sequences.tokens),
+            capacity,
+            records,
+            carried(index),
+            carried(index + 1),
+            vectors(0),
+            vectors(1),
+            key_heads,
+            ceil_div(p.value_size, rows)};
+  }
+};
+
+void launch_prepare(const GatedDelta& op, const Slab& slab, const Stream& stream) {
+  const i64 units = i64{slab.p.sequences.count} + ceil_div(slab.end - slab.first, +chunk_tokens);
+  with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {
+    simt::launch<PrepareKernel<decltype(half), decltype(depth)::value>>(stream, units * slab.key_heads, slab);
+  });
+}
+
+[[maybe_unused]] void launch_scan(const GatedDelta& op, const Slab& slab, const LaunchContext& context) {
+  with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {
+    simt::launch<ScanKernel<decltype(half), decltype(depth)::value>>(context.stream, slab.scan_blocks(), slab);
+  });
+}
+
+}  // namespace
+
+Variant chunked_variant(const char* name, int rows,
+                        void (*scan)(const GatedDelta&, const Slab&, const LaunchContext&)) {
+  Variant variant;
+  variant.name = name;
+  variant.declines = [](const GatedDelta& op) -> const char* {
+    if (op.q.shape(2) > deepest_chunked) return "its keys are longer than its registers hold";
+    for (const Tensor* tensor : {&op.q, &op.k, &op.v, &op.out, &op.state}) {
+      if (!rows_aligned(*tensor, 16)) return "it needs rows that start on 16 bytes";
+    }
+    return nullptr;
+  };
+  variant.workspace_bytes = [](const GatedDelta& op) {
+    return op.q.shape(0) > longest_recurrent ? Layout(op).bytes() : 0;
+  };
+  variant.uses_workspace = [](const GatedDelta& op, const DeviceInfo& /*device*/) {
+    return may_have_long_sequences(op);
+  };
+  variant.needs_workspace = may_have_long_sequences;
+  variant.launch = [rows, scan](const GatedDelta& op, const LaunchContext& context) {
+    if (!may_have_long_sequences(op) || context.workspace.data == nullptr)
+      return launch_recurrent(op, context, INT32_MAX);
+    const Layout layout(op);
+    for (int index = 0; index < ceil_div<i64>(op.q.shape(0), layout.slab_tokens); ++index) {
+      const Slab slab = layout.slab(op, context.workspace.data, index, rows);
+      launch_prepare(op, slab, context.stream);
+      scan(op, slab, context);
+    }
+    launch_recurrent(op, context, longest_recurrent);
+  };
+  return variant;
+}
+
+}  // namespace gated_delta
+
+template <>
+std::vector<Variant> tile_variants<GatedDelta>() {
+  using namespace gated_delta;
+  Variant recurrent;
+  recurrent.name = "tile.recurrent";
+  recurrent.shared_bytes = RecurrentKernel<F16, 128>::shared_bytes;
+  recurrent.launch = [](const GatedDelta& op, const LaunchContext& context) {
+    launch_recurrent(op, context, INT32_MAX);
+  };
+  if (deepest_chunked == 0) return {recurrent};
+
+  Variant chunked = chunked_variant("tile.chunked", scan_rows, launch_scan);
+  chunked.shared_bytes_for = [](const GatedDelta& op) {
+    std::size_t bytes = 0;
+    with_kernel_shape<deepest_chunked>(
+        op, [&](auto half, auto depth) { bytes = ScanKernel<decltype(half), decltype(depth)::value>::shared_bytes; });
+    return bytes;
+  };
+  return {chunked, recurrent};
+}
+
+}  // namespace anywarp
