@@ -9,7 +9,7 @@
 
 namespace anywarp::tile {
 
-/// Signed bytes `2 * pair` and `2 * pair + 1` of a word as two halves.
+/// Signed bytes `2 * pair` and `2 * pair + 1` of a word as two halves. In bf16 they are 64 times too small.
 template <class T>
 AW_DEVICE u32 int8_pair(u32 word, int pair) {
   // The constant byte goes first: ptxas then keeps it in a register, where it would reload the selector every time.
@@ -18,9 +18,8 @@ AW_DEVICE u32 int8_pair(u32 word, int pair) {
     // 0x64bb is 1024 + bb, and bb is the value plus 128.
     return ptx::fma_pair<T>(ptx::prmt(0x64U, word ^ 0x80808080U, selector), 0x3c003c00U, 0xe480e480U);
   } else {
-    // bf16 has room for seven bits only: 0x4300 with those is 128 + low, and with the eighth is 128 or 256.
-    const u32 spread = ptx::prmt(0x43U, word, selector);
-    return ptx::fma_pair<T>(spread & 0xff80ff80U, 0xbf80bf80U, spread & 0xff7fff7fU);
+    // The byte counts least subnormals, and the largest power of two lifts those to 2^-6.
+    return ptx::fma_pair<T>(ptx::prmt(0, word ^ 0x80808080U, selector), 0x7f007f00U, 0xc000c000U);
   }
 }
 
@@ -32,7 +31,8 @@ AW_DEVICE Operand<T> operand_from_int8(u32 low, u32 high) {
 template <class T>
 using CodeHalf = T;
 
-AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return ptx::prmt(low, high, selector); }
+AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return ptx::prmt_signed(low, high, selector); }
+using ptx::both_halves;
 
 template <class T, bool scales>
 AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {

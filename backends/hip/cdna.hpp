@@ -56,6 +56,7 @@ AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   const u32 spread = (selector | selector << 8) & 0x00ff00ffU;
   return gcn::perm(high, low, (spread | spread << 4) & 0x0f0f0f0fU);
 }
+AW_DEVICE u32 both_halves(u32 pair, int half) { return pick_bytes(pair, 0, half == 0 ? 0x1010 : 0x3232); }
 
 template <class T, bool scales>
 AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {

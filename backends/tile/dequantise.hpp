@@ -1,10 +1,10 @@
 #pragma once
 
 // Eight quantised codes to an operand, in the order of k. Each code is planted in the bits of a half, one FMA turns
-// that into its exact value, and a second may scale it.
+// that into its exact value times a power of two, and a second may scale it.
 
 #include "backends/maths.hpp"
-#include "primitives.hpp"
+#include "backends/tile/warp.hpp"
 
 namespace anywarp::tile {
 
@@ -15,77 +15,99 @@ class Dequantise {
   using Half = CodeHalf<T>;
   static constexpr bool is_f16 = std::is_same_v<Half, F16>;
   static constexpr int fraction_bits = is_f16 ? 10 : 7, bias = is_f16 ? 15 : 127;
-  // The top byte of the halves whose last bit counts one: 1024 and 128.
-  static constexpr u32 integer_top = is_f16 ? 0x64 : 0x43;
+  // A byte read as a half counts least subnormals, and the largest power of two lifts one of those to this.
+  static constexpr float unit = is_f16 ? 0x1p-9F : 0x1p-6F;
 
  public:
-  /// Whether this scale keeps every code that is not zero a normal half.
+  /// Whether this scale keeps every code that is not zero a normal half, and the terms finite.
   static AW_DEVICE bool takes_scale(float scale, bool is_fp8) {
     const float least = !is_f16 ? 0x1p-100F : is_fp8 ? 0x1p-5F : 0x1p-13F;
-    return scales && magnitude(scale) >= least && magnitude(scale) <= (is_f16 ? 0x1p7F : 0x1p100F);
+    return scales && magnitude(scale) >= least && magnitude(scale) <= (is_f16 || is_fp8 ? 0x1p6F : 0x1p100F);
   }
 
-  static AW_DEVICE u32 fp4_terms(float first, float second) { return narrow_pair<Half>(first, second); }
   /// For a zero up to 128.
   static AW_DEVICE u32 int4_terms(u32 zero, float scale) {
-    return fp4_terms(0, scale) + ((0x80 | integer_top) << 8) + zero;
+    return narrow_pair<Half>(static_cast<float>(zero) * -unit, scale * (1 / unit));
   }
   static AW_DEVICE u32 int8_terms(int zero, float scale) {
-    return narrow_pair<Half>(static_cast<float>((is_f16 ? -1024 - 128 : 0) - zero), scale);
+    return is_f16 ? narrow_pair<Half>(static_cast<float>(-1024 - 128 - zero), scale) : int4_terms(128 + zero, scale);
   }
+  static AW_DEVICE u32 fp4_terms(float first, float second) {
+    return narrow_pair<Half>(is_f16 ? first : first / 2, is_f16 ? second : second / 2);
+  }
+  static AW_DEVICE u32 fp8_terms(float scale) { return narrow_pair<Half>(0, is_f16 ? scale : scale * 0x1p120F); }
 
+  /// The odd nibbles stay where they are, and are lifted 16 times less.
   static AW_DEVICE Operand<T> int4(u32 word, u32 terms) {
-    return operand_from_codes<T, scales>(nibbles_under(integer_top, word), exp2_pair(0), first(terms), second(terms));
+    return operand_from_codes<T, true>(interleaved(word & nibbles, word & ~nibbles),
+                                       exp2_pair(bias) - (4U << (16 + fraction_bits)), first(terms), second(terms));
   }
 
+  /// In f16, 0x64bb is 1024 + bb.
   static AW_DEVICE Operand<T> int8(u32 low, u32 high, u32 terms) {
-    Chunk pairs;
-    if constexpr (is_f16) {
-      pairs = bytes_under(integer_top, low ^ signs, high ^ signs);
-    } else {
-      pairs = bit_cast<Chunk>(operand_from_int8<T>(low, high));
-    }
-    return operand_from_codes<T, scales>(pairs, exp2_pair(0), first(terms), second(terms));
+    return operand_from_codes<T, scales>(bytes_under(is_f16 ? 0x64 : 0, low ^ signs, high ^ signs),
+                                         exp2_pair(is_f16 ? 0 : bias), first(terms), second(terms));
   }
 
-  static AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool takes_second) {
-    Chunk pairs = nibbles_under(0, word);
-    // The magnitude goes to the bottom of the exponent and the top of the fraction, so that subnormals agree.
-    AW_UNROLL
-    for (u32& pair : pairs.word) pair = is_f16 ? (pair << 9 | pair << 12) & 0x8e008e00U : pair * 0x1040U & 0x81c081c0U;
-    return operand_from_codes<T, true>(pairs, exp2_pair(bias - 1), 0, first(takes_second ? terms >> 16 : terms));
+  AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool takes_second) const {
+    const u32 scale = pick_bytes(terms, 0, takes_second ? 0x3232 : 0x1010);
+    if constexpr (is_f16) {
+      Chunk pairs = interleaved(word & nibbles, word >> 4 & nibbles);
+      // The magnitude goes to the bottom of the exponent and the top of the fraction, so that subnormals agree.
+      AW_UNROLL
+      for (u32& pair : pairs.word) pair = (pair << 9 | pair << 12) & 0x8e008e00U;
+      return operand_from_codes<T, true>(pairs, exp2_pair(bias - 1), 0, scale);
+    } else {
+      // Of two look-ups, a code's sign turns one into 0. They give 144 plus twice its value. Scales have at most four
+      // significant bits, so their product with 144 is exact, and so is the one FMA.
+      const auto look_up = [&](u32 codes) {
+        return pick_bytes(positives_, 0x1c181614U, codes) + pick_bytes(negatives_, 0x04080a0cU, codes ^ 0x8888U);
+      };
+      const u32 offset = operand_from_codes<T, false>({{scale}}, 0xc310c310U, 0x80008000U, 0).word[0];
+      return operand_from_codes<T, false>(bytes_under(0x43, look_up(word), look_up(word >> 16)), scale, offset, 0);
+    }
   }
 
   /// One NaN makes all eight NaN, as it will their accumulator.
   static AW_DEVICE Operand<T> fp8(u32 low, u32 high, u32 terms, bool is_fnuz) {
     const auto nans = [&](u32 word) {
-      return is_fnuz ? word & ~((word & ~signs) + ~signs) : (word & ~signs) + 0x01010101U;
+      return is_fnuz ? word & ~((word & ~signs) + ~signs) : word ^ (word + 0x01010101U);
     };
-    constexpr u32 place = 1U << (fraction_bits - 3);
+    const u32 poison = ((nans(low) | nans(high)) & signs) != 0 ? 0x7fff7fffU : 0;
     Chunk pairs = bytes_under(0, low, high);
     AW_UNROLL
-    for (u32& pair : pairs.word) pair = pair * place + (pair & 0x00800080U) * (256 - place);
-    return operand_from_codes<T, scales>(pairs, is_fnuz ? exp2_pair(bias - 8) : exp2_pair(bias - 7),
-                                         ((nans(low) | nans(high)) & signs) != 0 ? 0x7fff7fffU : 0, second(terms));
+    for (int w = 0; w < 4; ++w) {
+      pairs.word[w] = is_f16 ? pairs.word[w] * 128 + (pairs.word[w] & 0x00800080U) * 128
+                             : pick_bytes(low, high, 0x9180 + 0x2222 * w) * 16 & 0x87f087f0U;
+    }
+    if (!is_f16) return operand_from_codes<T, false>(pairs, second(terms), poison, 0);
+    return operand_from_codes<T, scales>(pairs, is_fnuz ? exp2_pair(7) : exp2_pair(8), poison, second(terms));
   }
 
  private:
-  static constexpr u32 signs = 0x80808080U;
+  static constexpr u32 signs = 0x80808080U, nibbles = 0x0f0f0f0fU;
 
   static AW_DEVICE u32 exp2_pair(int exponent) { return (bias + exponent) * (0x10001U << fraction_bits); }
-  static AW_DEVICE u32 first(u32 terms) { return pick_bytes(terms, 0, 0x1010); }
-  static AW_DEVICE u32 second(u32 terms) { return pick_bytes(terms, 0, 0x3232); }
+  static AW_DEVICE u32 first(u32 terms) { return both_halves(terms, 0); }
+  static AW_DEVICE u32 second(u32 terms) { return both_halves(terms, 1); }
 
   /// Halves whose low bytes are these eight.
   static AW_DEVICE Chunk bytes_under(u32 top, u32 low, u32 high) {
     return {{pick_bytes(top, low, 0x0504), pick_bytes(top, low, 0x0706), pick_bytes(top, high, 0x0504),
              pick_bytes(top, high, 0x0706)}};
   }
-  static AW_DEVICE Chunk nibbles_under(u32 top, u32 word) {
-    const u32 even = word & 0x0f0f0f0fU;
-    const u32 odd = word >> 4 & 0x0f0f0f0fU;
-    return bytes_under(top, pick_bytes(even, odd, 0x5140), pick_bytes(even, odd, 0x7362));
+  /// The same under zeros, from each word in turn. Selector 12 gives a zero, so long as byte 4 is under 128.
+  static AW_DEVICE Chunk interleaved(u32 even, u32 odd) {
+    return {{pick_bytes(odd, even, 0xc0c4), pick_bytes(odd, even, 0xc1c5), pick_bytes(odd, even, 0xc2c6),
+             pick_bytes(odd, even, 0xc3c7)}};
   }
+
+  /// ptxas would load a constant afresh for every look-up, if it could see that it is one.
+  static AW_DEVICE u32 unseen(u32 value) {
+    return is_f16 ? 0 : value ^ 1 ^ lane_index() ^ exchange_xor<1>(lane_index());
+  }
+
+  u32 positives_ = unseen(0x13121110U), negatives_ = unseen(0x0d0e0f10U);
 };
 
 }  // namespace anywarp::tile

@@ -2,32 +2,48 @@
 
 #include <type_traits>
 
-#include "backends/tile/warp.hpp"
+#include "backends/tile/shared_tile.hpp"
 
 namespace anywarp::tile {
 
-/// Calls `multiply(stage)` once for each tile of `depth` along K, with that tile of every source in place.
+/// When a step starts its asynchronous copies: before its MMAs, after them, or among them. The MMAs' loads from shared
+/// memory queue behind any that come earlier.
+enum class Copying { first, last, spread };
+
+/// The `progress` of a step that starts no copies.
+struct NoCopies {
+  AW_DEVICE void operator()(int /*calls*/) const {}
+};
+
+/// Calls `multiply(stage, progress)` once for each tile of `depth` along K, with that tile of every source in place.
+/// For `Copying::spread` it must call `progress(n)` n times, evenly among its MMAs. `prepare(step)` comes at least once
+/// between the step before and this one's barrier, while loads are in flight.
 ///
 /// Whole tiles of aligned rows are pipelined, `stages - 1` ahead of the products, with one barrier a tile. A second
 /// loop drains the pipeline and takes what is left: the last partial tile, or everything when `aligned` is false.
 /// That keeps every condition out of the fast loop, where one would make AMD's compiler wait between the loads.
-/// Streamed sources come first, for the same reason.
-///
-/// With `copies_last`, a step starts its asynchronous copies after its MMAs, whose loads then do not queue behind them.
-/// A `multiply` that has a compact form is called as `multiply(stage, true)` by the second loop, and asynchronous
-/// copies then drain in the first.
-template <int depth, int stages, bool copies_last = false, class Multiply, class... Sources>
-AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&... sources) {
+/// Streamed sources come first, for the same reason. Asynchronous copies can do without the second loop, for a
+/// `multiply` that `is_long`.
+template <int depth, int stages, Copying copying = Copying::first, bool is_long = false, class Prepare, class Multiply,
+          class... Sources>
+AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
   static_assert(stages >= 2 && stages <= Queue::max_stages);
-  constexpr bool is_asynchronous = Queue::max_stages > 2, has_compact_form = std::is_invocable_v<Multiply, int, bool>;
-  constexpr bool drains_first = is_asynchronous && has_compact_form;
-  const int whole = aligned ? k / depth : 0;
+  constexpr bool has_queue = Queue::max_stages > 2, is_asynchronous = (Sources::is_asynchronous && ...);
+  constexpr bool has_one_loop = is_asynchronous && is_long;
+  static_assert(is_asynchronous || copying == Copying::first);
+  // Asynchronous copies make zeros of whole chunks past the end, and no chunk has over 32 columns.
+  const int end = !aligned ? 0 : is_asynchronous && k % 32 == 0 ? k : k & -depth;
+  const int whole = static_cast<int>(ceil_div<u32>(end, depth));
+  const auto start = [&](int stage, int step, int part = 0, int parts = 1) {
+    (sources.start(stage, step, TilePart{part, parts, is_asynchronous ? end - step * depth : depth, depth}), ...);
+  };
 
   AW_ROLLED
   for (int step = 0; step < stages - 1; ++step) {
     if (step < whole) {
-      (sources.start(step, step), ...);
+      start(step, step);
+      if (!has_queue) prepare(0);
       (sources.finish(step), ...);
     }
     Queue::commit();
@@ -40,43 +56,51 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Multiply multiply, Sources&.
   };
   int step = 0;
   AW_ROLLED
-  for (; step + (drains_first ? 0 : stages - 1) < whole; ++step, advance()) {
+  for (; has_one_loop ? step * depth < k : step + stages - 1 < whole; ++step, advance()) {
+    if (has_queue) prepare(step);
+    if (has_one_loop && step * depth >= end) {
+      Queue::template wait<0>();
+      simt::barrier();
+      (sources.fetch_ragged(step, k), ...);
+      ready = 0;
+      filling = 1;
+    }
     Queue::template wait<stages - 2>();
     simt::barrier();
     const int next = step + stages - 1;
-    const bool has_next = !drains_first || next < whole;
-    const auto start_first = [&] {
+    const auto start_all = [&] {
       (sources.arrive(), ...);
-      ((copies_last && Sources::is_asynchronous ? void() : sources.start(filling, next)), ...);
+      start(filling, next);
+      Queue::commit();
     };
     // Left to themselves, compilers sink the loads and hoist their uses, until little is in flight. Beside
     // asynchronous copies, streamed loads stay where they are, and the fence would make the products wait for them.
-    if constexpr (copies_last || drains_first || (is_asynchronous && stages == 2)) {
-      if (has_next) start_first();
-    } else {
-      simt::keep_in_place(step, start_first);
-    }
-    if (!copies_last) Queue::commit();
-    multiply(ready);
-    if (copies_last && has_next) ((Sources::is_asynchronous ? sources.start(filling, next) : void()), ...);
-    if (copies_last) Queue::commit();
-    if (has_next) simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
+    if (copying == Copying::first) has_queue && !is_asynchronous ? start_all() : simt::keep_in_place(step, start_all);
+    multiply(ready, [&, done = 0](int calls) mutable {
+      // With two stages, they are all in the first half: the next step waits for them.
+      AW_UNROLL
+      for (int part = 0; copying == Copying::spread && part < 4; ++part) {
+        if (done == (2 * part + 1) * calls / (stages == 2 ? 16 : 8)) start(filling, next, part, 4);
+      }
+      ++done;
+    });
+    if (copying == Copying::spread) Queue::commit();
+    if (copying == Copying::last) start_all();
+    if (!has_queue) prepare(step + 1);
+    if (!has_queue) simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
   }
 
   Queue::template wait<0>();
   (sources.arrive(), ...);
   AW_ROLLED
-  for (; step * depth < k; ++step, advance()) {
+  for (; !has_one_loop && step * depth < k; ++step, advance()) {
+    prepare(step);
     if (step >= whole) {
       simt::barrier();
       (sources.fetch_ragged(step, k), ...);
     }
     simt::barrier();
-    if constexpr (has_compact_form) {
-      multiply(step < whole ? ready : 0, true);
-    } else {
-      multiply(step < whole ? ready : 0);
-    }
+    multiply(step < whole ? ready : 0, NoCopies{});
   }
 }
 

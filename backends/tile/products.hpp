@@ -4,7 +4,7 @@
 // agree; each function here pairs two loads that do.
 
 #include "backends/tile/half_loads.hpp"
-#include "backends/tile/shared_tile.hpp"
+#include "backends/tile/k_loop.hpp"
 #include "backends/tile/sums.hpp"
 
 namespace anywarp::tile {
@@ -57,6 +57,10 @@ AW_DEVICE void multiply_slabs(Sums<Atom, row_atoms, col_atoms>& sums, const Byte
   }
 }
 
+/// What a product with `operand_from_int8` must be multiplied by.
+template <class T>
+inline constexpr float int8_product_scale = std::is_same_v<CodeHalf<Unit<T>>, BF16> ? 64 : 1;
+
 /// sums += (int8 rows) · (half rows)ᵀ over `slabs` slabs. The warp's halves start at `b_row` and at element `k`.
 template <class T, int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Halves>
 AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& bytes, const Halves& halves,
@@ -85,8 +89,8 @@ struct Fp8Formats {
   AW_DEVICE float product_scale() const { return fp8_product_scale * (a_is_fnuz ? 0.5F : 1) * (b_is_fnuz ? 0.5F : 1); }
 };
 
-/// sums += (fp8 rows) · (fp8 rows)ᵀ over `slabs` slabs, with each row multiplied by `row_factor(row)` and each column
-/// by `factor(column)`, which must include `formats.product_scale()`.
+/// sums += (fp8 rows) · (fp8 rows)ᵀ over `slabs` slabs, with each row multiplied by `row_factor(row, later)` and each
+/// column by `factor(column, later)`, which must include `formats.product_scale()`. `later` is a constant to add.
 template <int slabs, class Atom, int row_atoms, int col_atoms, class Bytes, class Tile, class RowFactor, class Factor>
 AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes& a, int stage, const Tile& b, int b_row,
                             int k, Fp8Formats formats, RowFactor row_factor, Factor factor) {
@@ -105,27 +109,30 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
       return operand;
     };
     multiply_slabs<slabs>(
-        sums, a, stage, [&](auto row, u32 low, u32 high) { return scaled(widen(row, low, high), row_factor(row)); },
-        [&](auto j, int slab, int half) { return scaled(b_of(j, slab, half), factor(j * Atom::cols + lane_col)); });
+        sums, a, stage, [&](auto row, u32 low, u32 high) { return scaled(widen(row, low, high), row_factor(row, 0)); },
+        [&](auto j, int slab, int half) { return scaled(b_of(j, slab, half), factor(lane_col, j * Atom::cols)); });
   } else {
     Sums<Atom, row_atoms, col_atoms> unscaled;
     multiply_slabs<slabs>(unscaled, a, stage, widen, b_of);
     sums.add_scaled(
-        unscaled, [&](int held) { return row_factor(sums.row(held)); }, factor);
+        unscaled, [&](int held) { return row_factor(sums.row(0), sums.row_offset(held)); },
+        [&](int col) { return factor(sums.first_column(), col - sums.first_column()); });
   }
 }
 
 /// sums += a · bᵀ over `chunks` of a tile of halves. `load(atom, chunk, operands)` loads a's. T is a type that the unit
 /// takes.
-template <class T, int chunks, int row_atoms, int col_atoms, class LoadA, class TileB>
+template <class T, int chunks, int row_atoms, int col_atoms, class LoadA, class TileB, class Progress = NoCopies>
 AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA load, const TileB& b_tile, int b_row,
-                                  int first_chunk) {
+                                  int first_chunk, Progress progress = {}) {
   const auto multiply_step = [&](int chunk) {
     Operand<T> a[row_atoms][Atom::a_rows];
     AW_UNROLL
     for (int i = 0; i < row_atoms; ++i) load(i, chunk, a[i]);
-    multiply_atoms(sums, a,
-                   [&](int j) { return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk); });
+    multiply_atoms(sums, a, [&](int j) {
+      progress(chunks / Atom::k_groups * col_atoms);
+      return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk);
+    });
   };
   if constexpr (multiplies_floats) {
     AW_ROLLED

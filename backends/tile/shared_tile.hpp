@@ -93,6 +93,12 @@ struct TileShare {
   }
 };
 
+/// One of `count` shares of a tile's copies. Of the tile's `depth` columns only the first `columns` are read.
+struct TilePart {
+  int index = 0, count = 1;
+  int columns = 1, depth = 0;
+};
+
 /// A block's copy of successive K tiles of some rows into shared memory. Dead rows become zeros.
 template <class Tile, int threads, int element_bytes>
 class TileCopy : public TileShare<Tile, threads> {
@@ -111,14 +117,16 @@ class TileCopy : public TileShare<Tile, threads> {
         place_{kept(Tile{0}.offset(Share::first_row(), chunk()))} {}
 
   /// For whole tiles of rows that are aligned to 16 bytes.
-  AW_DEVICE void start(const Tile& tile, int step) {
+  AW_DEVICE void start(const Tile& tile, int step, TilePart part = {}) {
+    const bool is_within = !is_asynchronous || chunk() * (part.depth / Tile::chunks) < part.columns;
+    const int rows = is_within ? live_ : 0;
     AW_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      if (!takes_part(pass)) continue;
+      if (pass * part.count / passes != part.index || !takes_part(pass)) continue;
       copies_.start(
           pass,
           is_asynchronous && row_step % 8 == 0 ? tile.offset(place_, 0, pass * row_step) : Share::offset(tile, pass),
-          data_ + pass * pass_pitch_ + byte(step), live(pass));
+          data_ + pass * pass_pitch_ + byte(step), pass * row_step < rows);
     }
   }
 

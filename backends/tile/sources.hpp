@@ -20,7 +20,7 @@ class StagedRows {
   template <class Rows>
   AW_DEVICE StagedRows(const Rows& source, int shared_base) : copy_(source), base_(shared_base) {}
 
-  AW_DEVICE void start(int stage, int step) { copy_.start(tile(stage), step); }
+  AW_DEVICE void start(int stage, int step, TilePart part) { copy_.start(tile(stage), step, part); }
   AW_DEVICE void finish(int stage) { copy_.finish(tile(stage)); }
   AW_DEVICE void arrive() const {}
   AW_DEVICE void fetch_ragged(int step, int k) { copy_.copy_ragged(tile(0), step, k); }
@@ -112,7 +112,7 @@ class StreamedBytes {
     }
   }
 
-  AW_DEVICE void start(int /*stage*/, int step) {
+  AW_DEVICE void start(int /*stage*/, int step, TilePart /*whole*/) {
     for_each_chunk([&](int r, int slab) { next_[r][slab] = simt::load_streaming(rows_[r] + byte(step, slab)); });
   }
   AW_DEVICE void finish(int /*stage*/) const {}

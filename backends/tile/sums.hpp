@@ -17,6 +17,10 @@ struct Sums {
   static AW_DEVICE int row(int held) {
     return held / Atom::c_rows * Atom::rows + Atom::c_row(lane_index(), held % Atom::c_rows);
   }
+  /// The same less the lane's first, which makes it a constant.
+  static AW_DEVICE int row_offset(int held) {
+    return held / Atom::c_rows * Atom::rows + Atom::c_row(0, held % Atom::c_rows);
+  }
 
   /// Calls `function(column, sum)` for this lane's part of one of its rows.
   template <class Function>
@@ -74,6 +78,11 @@ struct Sums {
     float total = identity;
     for_each_in_row(held, [&](int /*col*/, float sum) { total = combine(total, sum); });
     return reduce_lanes<Atom::row_lanes>(total, combine);
+  }
+
+  AW_DEVICE void scale(float factor) {
+    AW_UNROLL
+    for (int r = 0; r < registers; ++r) at(r) *= factor;
   }
 
   /// Adds `other`, with each of its columns multiplied by `factor(column)`.

@@ -6,7 +6,7 @@
 
 namespace anywarp::presets {
 
-// All are chosen by timing on an H100, and the tile GEMMs on an H200.
+// All are chosen by timing on an H100.
 
 // Columns: loop, block {m, n, k}, warps {m, n, k}, stages, blocks an SM.
 inline constexpr GemmTile quant_gemm[] = {
@@ -25,6 +25,7 @@ inline constexpr GemmTile quant_gemm[] = {
     // The same warps as two blocks, whose copies and stores overlap each other's MMAs: 4% faster at M = 2048.
     {tiled, {128, 128, 64}, {1, 4, 1}, 4, 2},
     // The middle sizes: two blocks an SM, and tiles small enough to even out the waves.
+    {tiled, {96, 128, 128}, {1, 4, 1}, 2, 2},
     {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1},
@@ -34,10 +35,12 @@ inline constexpr GemmTile quant_gemm[] = {
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {16, 32, 512}, {1, 2, 4}, 2, 2},
-    // 64 x 32 a warp is as much as two sets of sums leave room for.
-    {tiled, {128, 128, 128}, {4, 2, 1}, 4, 1},
-    // The middle sizes, with two blocks an SM.
-    {tiled, {64, 128, 128}, {2, 2, 1}, 3, 2},
+    // 64 x 32 a warp is as much as two sets of sums leave room for. Two blocks an SM are 10% faster than one of twice
+    // the size.
+    {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
+    {tiled, {128, 128, 128}, {2, 4, 1}, 3, 1},
+    // The middle sizes: the warps split K, so that fewer parts are needed.
+    {tiled, {64, 64, 256}, {1, 2, 2}, 3, 2},
     {tiled, {32, 64, 256}, {1, 2, 2}, 3, 2},
     // Whatever is too small to fill the card with that.
     {tiled, {64, 32, 512}, {2, 1, 4}, 3, 1},
@@ -65,6 +68,8 @@ inline constexpr GemmTile linear[] = {
     // 64 x 64 a warp. Two blocks a multiprocessor, so that one's copies and stores overlap the other's products: 10%
     // faster than one of twice the size.
     {tiled, {128, 128, 64}, {2, 2, 1}, 3, 2},
+    // Narrower tiles even out the waves.
+    {tiled, {128, 96, 64}, {2, 2, 1}, 3, 2},
     {tiled, {128, 64, 64}, {2, 2, 1}, 4, 2},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 32, 128}, {2, 1, 2}, 4, 2},
@@ -93,20 +98,23 @@ inline constexpr EncoderTile encoder_native[] = {
 inline constexpr GemmTile quant_gemm_grouped[] = {
     // Decoding: the warps split K, so that 4096 rows still make 128 blocks.
     {tiled, {8, 32, 512}, {1, 1, 8}, 3, 2},
-    // Each step waits for its scales, and four blocks an SM hide that.
-    {tiled, {16, 64, 256}, {1, 2, 2}, 3, 4},
-    // Each weight is dequantised once, by the warp that takes its row for all the tile's tokens.
+    {tiled, {16, 64, 256}, {1, 2, 2}, 3, 3},
+    // Up to 64 tokens, and narrow layers past that: fewer parts than the next need.
+    {tiled, {32, 64, 256}, {1, 2, 2}, 2, 3},
+    {tiled, {64, 64, 256}, {1, 2, 2}, 2, 2},
+    // Each weight is dequantised once, by the warp that takes its row for all the tile's tokens. The more tokens, the
+    // faster, and the choice evens out the waves. Two blocks an SM are 4% faster than one of twice the rows.
     {tiled, {32, 128, 128}, {1, 4, 1}, 3, 3},
-    {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
-    // Two blocks an SM are 3% faster than one of twice the rows.
+    {tiled, {64, 128, 128}, {1, 4, 1}, 2, 3},
+    {tiled, {96, 128, 128}, {1, 4, 1}, 2, 2},
     {tiled, {128, 128, 128}, {1, 4, 1}, 2, 2},
     // Narrow layers, whose few blocks need more warps each.
     {tiled, {128, 128, 64}, {2, 4, 1}, 3, 1},
     {tiled, {16, 32, 256}, {1, 1, 8}, 3, 2},
 };
 
-// Fitted on an H200.
+// Fitted on an H100.
 // Columns: memory, MMA, lanes, latency, launch.
-inline constexpr GemmRates gemm_rates{3400, 7700, 243, 420, 1500};
+inline constexpr GemmRates gemm_rates{3300, 7700, 243, 425, 1850};
 
 }  // namespace anywarp::presets

@@ -38,8 +38,11 @@ struct HalfProducts : Block<> {
     HalfSquare b(rows_at(memory, 2 * area, 2 * side), HalfSquare::shared_bytes);
     HalfSquare values(rows_at(memory, 4 * area, 2 * side), 2 * HalfSquare::shared_bytes);
     Square<tile::Atom> sums;
-    const auto multiply = [&](int stage) { tile::multiply_halves<T>(sums, a.tile(stage), 0, b.tile(stage), 0); };
-    tile::for_each_k_tile<side, 2>(side, true, multiply, a, b, values);
+    const auto multiply = [&](int stage, auto /*progress*/) {
+      tile::multiply_halves<T>(sums, a.tile(stage), 0, b.tile(stage), 0);
+    };
+    tile::for_each_k_tile<side, 2>(
+        side, true, [](int /*step*/) {}, multiply, a, b, values);
     if constexpr (then == Then::store) {
       store_square(memory, sums);
     } else if constexpr (then == Then::multiply_again) {
@@ -76,16 +79,18 @@ struct ByteProducts : Block<> {
     Bytes a(rows_at(memory, 0, byte_depth), 0, 0, 0);
     Other b(rows_at(memory, side * byte_depth, byte_depth * sizeof(T)), Bytes::shared_bytes);
     Square<Atom> sums;
-    const auto multiply = [&](int stage) {
+    const auto multiply = [&](int stage, auto /*progress*/) {
       if constexpr (fp8) {
         tile::multiply_fp8<slabs>(
-            sums, a, stage, b.tile(stage), 0, 0, {}, [](int /*row*/) { return 1.0F; },
-            [](int /*col*/) { return tile::fp8_product_scale; });
+            sums, a, stage, b.tile(stage), 0, 0, {}, [](int /*row*/, int /*later*/) { return 1.0F; },
+            [](int /*col*/, int /*later*/) { return tile::fp8_product_scale; });
       } else {
         tile::multiply_int8_by_halves<T, slabs>(sums, a, b, stage, 0, 0);
       }
     };
-    tile::for_each_k_tile<byte_depth, 2>(byte_depth, true, multiply, a, b);
+    tile::for_each_k_tile<byte_depth, 2>(
+        byte_depth, true, [](int /*step*/) {}, multiply, a, b);
+    if constexpr (!fp8) sums.scale(tile::int8_product_scale<T>);
     store_square(memory, sums);
   }
 };

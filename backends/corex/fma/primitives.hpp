@@ -61,19 +61,20 @@ AW_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   AW_UNROLL
   for (int i = 0; i < 4; ++i) {
     const u32 index = selector >> 4 * i;
-    picked |= (((index & 4) != 0 ? high : low) >> 8 * (index & 3) & 0xffU) << 8 * i;
+    if ((index & 8) == 0) picked |= (((index & 4) != 0 ? high : low) >> 8 * (index & 3) & 0xffU) << 8 * i;
   }
   return picked;
 }
+AW_DEVICE u32 both_halves(u32 pair, int half) { return pick_bytes(pair, 0, half == 0 ? 0x1010 : 0x3232); }
 
 template <class T, bool scales>
 AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, u32 scale) {
-  const auto value_of = [](u32 pair) { return element<F16>({{pair}}, 0); };
-  const float factor = scales ? value_of(scale) : 1;
+  const auto value_of = [](u32 pair, int k) { return element<F16>({{pair}}, k % 2); };
+  const float factor = scales ? value_of(scale, 0) : 1;
   Operand<T> operand;
   AW_UNROLL
   for (int k = 0; k < 8; ++k)
-    operand.value[k] = element<F16>(pairs, k) * (value_of(lift) * factor) + value_of(bias) * factor;
+    operand.value[k] = element<F16>(pairs, k) * (value_of(lift, k) * factor) + value_of(bias, 0) * factor;
   return operand;
 }
 

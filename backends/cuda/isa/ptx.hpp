@@ -15,6 +15,22 @@ AW_DEVICE u32 shared_address(int offset) {
 /// Each nibble of `selector` picks one of the eight bytes of (high, low).
 AW_DEVICE u32 prmt(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+/// The same, but a nibble with its top bit set gives the sign of its byte in all eight bits.
+AW_DEVICE u32 prmt_signed(u32 low, u32 high, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
+/// One half of a pair, twice. Spelled so, it becomes part of the instruction that uses it.
+AW_DEVICE u32 both_halves(u32 pair, int half) {
+  u32 low, high;
+  asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h}; }"
+      : "=r"(low), "=r"(high)
+      : "r"(pair));
+  return half == 0 ? low : high;
+}
+
 /// The bits of `set` where `mask` has ones, and those of `clear` elsewhere. Left to itself, the compiler takes two
 /// steps.
 AW_DEVICE u32 select_bits(u32 mask, u32 set, u32 clear) {

@@ -58,7 +58,8 @@ u32 perm(u32 high, u32 low, u32 selector) {
   u32 result = 0;
   for (int i = 0; i < 4; ++i) {
     const u32 index = selector >> (8 * i) & 0xffU;
-    if (index > 7) emulator::fault("v_perm's sign and constant selectors are not emulated");
+    if (index == 12) continue;  // A zero.
+    if (index > 7) emulator::fault("v_perm's selectors of signs and of ones are not emulated");
     result |= emulator::byte_of(low, high, index) << (8 * i);
   }
   return result;

@@ -10,6 +10,15 @@ inline u32 shared_address(int offset) { return offset; }
 
 inline u32 select_bits(u32 mask, u32 set, u32 clear) { return (set & mask) | (clear & ~mask); }
 u32 prmt(u32 low, u32 high, u32 selector);
+inline u32 prmt_signed(u32 low, u32 high, u32 selector) {
+  u32 result = prmt(low, high, selector);
+  for (int i = 0; i < 4; ++i) {
+    const u32 byte = 0xffU << 8 * i;
+    if ((selector >> 4 * i & 8) != 0) result = (result >> 8 * i & 0x80) != 0 ? result | byte : result & ~byte;
+  }
+  return result;
+}
+inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU) * 0x10001U; }
 inline u32 cvt_fp8_pair(u32 word) {
   return narrow_pair<F16>(to_float(Fp8{static_cast<u8>(word)}), to_float(Fp8{static_cast<u8>(word >> 8)}));
 }

@@ -162,7 +162,7 @@ struct Kernel {
             block[i][r / values % atoms][r % values] * (a_scales[i] * b_scale(r % 2 != 0) * product_scale);
       }
     }
-    Output::store(p, work, segment.batch, [&](int first_token) { spill(sums, token - first_token, row); });
+    Output::store(p, work, nullptr, [&](int first_token) { spill(sums, token - first_token, row); });
   }
 
   /// A lane's accumulators of an atom are four rows in every eight, which are one chunk of the output's tile.

@@ -11,18 +11,9 @@ namespace anywarp::gemm::tiled {
 inline constexpr int run_length = 8;
 using Run = float[run_length];
 
-/// The first `count` of a run, 4 or 8, of which `live` are within the output.
-AW_DEVICE void store_values(DType dtype, char* address, Run& values, int count, int live) {
-  const int bytes = dtype == DType::f32 ? 4 : 2;
-  if (live < count || (reinterpret_cast<std::uintptr_t>(address) & (lesser(count * bytes, 16) - 1)) != 0) {
-    AW_ROLLED
-    for (int i = 0; i < lesser(live, count); ++i) {
-      store_as<tile::GlobalMemory>(dtype, address + i * bytes, values[0]);
-      AW_UNROLL
-      for (int j = 1; j < run_length; ++j) values[j - 1] = values[j];
-    }
-    return;
-  }
+/// The first `count` of a run, 4 or 8, at an aligned address.
+AW_DEVICE void store_whole(DType dtype, char* address, const Run& values, int count) {
+  const int bytes = count * (dtype == DType::f32 ? 4 : 2);
   Chunk first;
   Chunk second;
   AW_UNROLL
@@ -32,9 +23,22 @@ AW_DEVICE void store_values(DType dtype, char* address, Run& values, int count, 
                                           : narrow_pair<BF16>(values[2 * w], values[2 * w + 1]);
     second.word[w] = bit_cast<u32>(values[4 + w]);
   }
-  if (count * bytes == 8) return simt::store_global(address, std::uint64_t{first.word[1]} << 32 | first.word[0]);
+  if (bytes == 8) return simt::store_global(address, std::uint64_t{first.word[1]} << 32 | first.word[0]);
   simt::store_global(address, first);
-  if (count * bytes == 32) simt::store_global(address + 16, second);
+  if (bytes == 32) simt::store_global(address + 16, second);
+}
+
+/// The same at any address, where only `live` may be within the output.
+AW_DEVICE void store_values(DType dtype, char* address, Run& values, int count, int live) {
+  const int bytes = dtype == DType::f32 ? 4 : 2;
+  if (live >= count && (reinterpret_cast<std::uintptr_t>(address) & (lesser(count * bytes, 16) - 1)) == 0)
+    return store_whole(dtype, address, values, count);
+  AW_ROLLED
+  for (int i = 0; i < lesser(live, count); ++i) {
+    store_as<tile::GlobalMemory>(dtype, address + i * bytes, values[0]);
+    AW_UNROLL
+    for (int j = 1; j < run_length; ++j) values[j - 1] = values[j];
+  }
 }
 
 /// All that follows the scale and the bias, for the run that starts at place `first` of the `n` rows of weights.
@@ -90,8 +94,9 @@ class OutputTile {
   }
 
   /// By the whole block, whose shared memory it overwrites. `spill(first_token)` stores a pass's accumulators.
+  /// With `partials`, the results go there, before any activation.
   template <class Spill>
-  static AW_DEVICE void store(const Problem& p, const Work& work, int batch, Spill spill) {
+  static AW_DEVICE void store(const Problem& p, const Work& work, char* partials, Spill spill) {
     const Epilogue& e = p.epilogue;
     const bool has_affine = e.row_scale.present() || e.channel_scale.present() || e.bias.present();
     const int thread = simt::in_vgpr(simt::thread_index());  // What follows from it is not hoisted above the K loop.
@@ -109,13 +114,16 @@ class OutputTile {
       simt::barrier();
       const int live = lesser(live_tokens - first, +tokens);
       AW_ROLLED
-      for (u32 item = thread; item < static_cast<u32>((live + 7) & ~7) * runs; item += threads) {
-        const auto token = static_cast<int>(item / (8 * runs) * 8 + item % 8);
+      for (u32 item = thread; item < runs * token_step; item += threads) {
         const auto row = static_cast<int>(item / 8 % runs * run_length);
-        if (token >= live || row >= p.n - work.first_row) continue;
-        Run values;
-        load_run(token, row, has_affine, values);
-        finish_run(e, batch, work.segment.first + first + token, work.first_row + row, p.n, values);
+        if (row >= p.n - work.first_row) continue;
+        Affines affines;
+        AW_UNROLL
+        for (int i = 0; i < run_length; ++i) {
+          const auto pair = has_affine ? simt::load_shared<FloatPair>(8 * (row + i)) : FloatPair{1, 0};
+          affines[i] = {pair.first, pair.second};
+        }
+        finish_runs(p, work, partials, {first, static_cast<int>(item / (8 * runs) * 8 + item % 8), live}, row, affines);
       }
       first += tokens;
       if (first < live_tokens) simt::barrier();
@@ -123,7 +131,53 @@ class OutputTile {
   }
 
  private:
-  static AW_DEVICE void load_run(int token, int row, bool has_affine, Run& values) {
+  // A thread keeps its run of rows, and takes every `token_step`th token.
+  static constexpr int token_step = 8 * greater(threads / (8 * runs), 1);
+  static constexpr int together = parts > 1 || tokens % (2 * token_step) != 0 ? 1
+                                  : tokens % (4 * token_step) != 0            ? 2
+                                                                              : 4;
+
+  using Affines = Affine[run_length];
+  /// Tokens `own`, `own + token_step` and so on, of the `live` in a pass that starts at the segment's `first`.
+  struct Share {
+    int first, own, live;
+  };
+
+  static AW_DEVICE void finish_runs(const Problem& p, const Work& work, char* partials, Share share, int row,
+                                    const Affines& affines) {
+    const Epilogue& e = p.epilogue;
+    const int batch = work.segment.batch;
+    const int token = work.segment.first + share.first;
+    const bool is_aligned = (reinterpret_cast<std::uintptr_t>(e.out.at(batch, 0)) | e.out.row_pitch) % 16 == 0;
+    const bool is_plain = e.curve.is_identity() && !e.gated && !e.keeps_maxima() && p.n % run_length == 0 && is_aligned;
+    const bool is_partial = partials != nullptr;
+    if (!is_partial && !is_plain) {
+      AW_ROLLED
+      for (int at = share.own; at < share.live; at += token_step) {
+        Run values;
+        load_run(at, row, affines, values);
+        finish_run(e, batch, token + at, work.first_row + row, p.n, values);
+      }
+      return;
+    }
+    // Several at a time: with few warps, each one's latency would count in full.
+    char* out = is_partial ? partials + 4 * i64{share.first * bn + row} : e.out.at(batch, token, work.first_row + row);
+    const i64 out_pitch = is_partial ? 4 * bn : e.out.row_pitch;
+    AW_ROLLED
+    for (int at = share.own; at < share.live; at += together * token_step) {
+      Run values[together];
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) load_run(at + i * token_step, row, affines, values[i]);
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) {
+        const int own = at + i * token_step;
+        if (own < share.live)
+          store_whole(is_partial ? DType::f32 : e.out_type, out + own * out_pitch, values[i], run_length);
+      }
+    }
+  }
+
+  static AW_DEVICE void load_run(int token, int row, const Affines& affines, Run& values) {
     AW_UNROLL
     for (int i = 0; i < run_length * parts; i += 2) {
       const int part = i / run_length;
@@ -132,12 +186,8 @@ class OutputTile {
       values[own] = part == 0 ? pair.first : values[own] + pair.first;
       values[own + 1] = part == 0 ? pair.second : values[own + 1] + pair.second;
     }
-    if (!has_affine) return;
     AW_UNROLL
-    for (int i = 0; i < run_length; ++i) {
-      const auto own = simt::load_shared<FloatPair>(8 * (row + i));
-      values[i] = Affine{own.first, own.second}(values[i]);
-    }
+    for (int i = 0; i < run_length; ++i) values[i] = affines[i](values[i]);
   }
 };
 

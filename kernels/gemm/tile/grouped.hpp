@@ -5,7 +5,6 @@
 // slice of K is multiplied into a fresh accumulator, which is scaled in f32. NVFP4's scales are always exact before it.
 
 #include "backends/tile/dequantise.hpp"
-#include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/scales.hpp"
 #include "platform.hpp"
@@ -20,76 +19,88 @@ inline constexpr bool scales_first = !tile::multiplies_floats && std::is_same_v<
 template <class T, int bits>
 struct GroupReader {
   using Dequantise = tile::Dequantise<tile::Unit<T>, scales_first<T>>;
-  // Where the weights also pass through registers, each kind of load has one of its own. AMD's compiler would wait for
-  // a shared one, to move it, before it starts the weights' loads.
-  static constexpr bool shares = tile::Copies<1>::max_stages > 2;
-  static constexpr int word = 0, zero = 1, half = shares ? word : 2, byte = shares ? word : 3,
-                       next_byte = shares ? zero : 4;
-  struct Fetched {
-    u32 of[next_byte + 1];
-  };
   struct alignas(8) Entry {
     float factor;  // After the MMA.
     u32 terms;
   };
+  static constexpr int most_entries = 8192 / bits;
 
   const Problem& p;
   const Work& work;
+  bool has_factors = false;  // Whether any scale that this thread converted is left for after the MMA.
 
-  static AW_DEVICE Fetched absent() { return {{bit_cast<u32>(1.0F), bits == 4 ? 8 : 0}}; }
+  /// What the weights are multiplied by before the MMA. It brings the usual scales to the middle of f16's range.
+  AW_DEVICE float gain() const {
+    if (!scales_first<T> || !std::is_same_v<T, F16> || p.w.scale.data == nullptr) return 1;
+    return p.w.format == Format::nvfp4 ? 1 : p.w.format == Format::fp8 ? 0x1p10F : 0x1p5F;
+  }
 
-  template <class ForEach>
-  AW_DEVICE void fetch(int k, ForEach for_each) const {
+  /// A scale as a float, and a zero; or NVFP4's two scales.
+  template <int count, class ForEach>
+  AW_DEVICE void fetch(GroupRun<count> run, ForEach for_each) const {
     const Weights& w = p.w;
-    const u32 group = static_cast<u32>(k) >> w.group_shift;
-    const char* scales = w.scale.at(work.segment.matrix, 0) + group * w.scale.column_pitch;
-    const auto scale_at = [&](u32 row) {
-      return scales + (bits == 4 ? row : row >> w.scale_row_shift) * w.scale.row_pitch;
+    const auto fetch_as = [&](auto element, auto own_run, auto fill) {
+      const char* scales = w.scale.at(work.segment.matrix, 0) + own_run.first * w.scale.column_pitch;
+      const char* zeros = w.zero.at(work.segment.matrix, 0) + run.first * w.zero.column_pitch;
+      const bool has_zeros = sizeof(element) > 1 && w.zero.data != nullptr;
+      const auto fetch_all = [&](auto packed) {
+        for_each([&](int place, int later, auto& first, auto& second) {
+          const u32 row = work.weight_row(p, place, later);
+          const char* scale = scales + (bits == 4 ? row : row >> w.scale_row_shift) * w.scale.row_pitch;
+          u32 stored[2 * count];
+          for (u32& absent : stored) absent = bit_cast<u32>(1.0F);
+          for (u32& absent : second) absent = bits == 4 ? 8 : 0;
+          if (sizeof(element) < 4 || w.scale.data != nullptr)
+            own_run.load(element, packed, scale, w.scale.column_pitch, stored);
+          if (has_zeros) run.load(u8{}, packed, zeros + row * w.zero.row_pitch, w.zero.column_pitch, second);
+          AW_UNROLL
+          for (int i = 0; i < count; ++i) first[i] = fill(stored, i);
+        });
+      };
+      own_run.is_packed(w.scale, scales, sizeof(element)) && (!has_zeros || run.is_packed(w.zero, zeros, 1))
+          ? fetch_all(std::bool_constant<count == 4>{})
+          : fetch_all(std::false_type{});
     };
-    if (bits == 4 && w.format != Format::int4) {
-      const bool has_second = w.format == Format::nvfp4 && p.k - k > 16;
-      return for_each([&](int place, Fetched fetched) {
-        const char* scale = scale_at(work.weight_row(p, place));
-        fetched.of[byte] = simt::load_global<u8>(scale);
-        if (has_second) fetched.of[next_byte] = simt::load_global<u8>(scale + w.scale.column_pitch);
-        return fetched;
-      });
+    if (bits == 4 && w.format == Format::nvfp4) {
+      const GroupRun<2 * count> halves{2 * run.first, lesser<int>(2 * run.live, ceil_div(p.k, 16) - 2 * run.first)};
+      fetch_as(u8{}, halves, [](const u32* stored, int i) { return stored[2 * i] | stored[2 * i + 1] << 16; });
+    } else if (bits == 4 && w.format == Format::mxfp4) {
+      fetch_as(u8{}, run,
+               [](const u32* stored, int i) { return bit_cast<u32>(to_float(E8m0{static_cast<u8>(stored[i])})); });
+    } else if (w.scale.data != nullptr && w.scale_type != DType::f32) {
+      fetch_as(u16{}, run,
+               [](const u32* stored, int i) { return bit_cast<u32>(to_float(T{static_cast<u16>(stored[i])})); });
+    } else {
+      fetch_as(u32{}, run, [](const u32* stored, int i) { return stored[i]; });
     }
-    const char* zeros = w.zero.at(work.segment.matrix, 0) + group * w.zero.column_pitch;
-    for_each([&](int place, Fetched fetched) {
-      const u32 row = work.weight_row(p, place);
-      if (w.scale.data != nullptr && w.scale_type == DType::f32)
-        fetched.of[word] = simt::load_global<u32>(scale_at(row));
-      if (has_halves()) fetched.of[half] = simt::load_global<u16>(scale_at(row));
-      if (w.zero.data != nullptr) fetched.of[zero] = simt::load_global<u8>(zeros + row * w.zero.row_pitch);
-      return fetched;
-    });
   }
 
   template <class ForEach>
-  AW_DEVICE void convert(ForEach for_each) const {
-    const Format format = p.w.format;
-    if (bits == 4 && format == Format::nvfp4) {
-      return for_each([&](const Fetched& fetched) {
-        const Chunk small = fp8_as_small_f16(fetched.of[byte] | fetched.of[next_byte] << 16, 0);
+  AW_DEVICE void convert(ForEach for_each) {
+    const auto convert_all = [&](bool is_fp8, auto terms_of) {
+      for_each([&](u32 stored, u32 zero) {
+        const float scale = bit_cast<float>(stored) * gain();
+        const bool goes_first = Dequantise::takes_scale(scale, is_fp8);
+        has_factors = has_factors || !goes_first;
+        return Entry{goes_first ? 1 / gain() : bit_cast<float>(stored), terms_of(zero, goes_first ? scale : 1)};
+      });
+    };
+    if (is_integer(p.w.format)) {
+      convert_all(false, [](u32 zero, float scale) {
+        return bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(zero), scale)
+                         : Dequantise::int4_terms(lesser(zero, 128U), scale);
+      });
+    } else if (bits == 8 || p.w.format == Format::mxfp4) {
+      convert_all(bits == 8, [](u32 /*zero*/, float scale) {
+        return bits == 8 ? Dequantise::fp8_terms(scale) : Dequantise::fp4_terms(scale, scale);
+      });
+    } else {
+      for_each([&](u32 stored, u32 /*zero*/) {
+        const Chunk small = fp8_as_small_f16(stored, 0);
         return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
       });
     }
-    for_each([&](const Fetched& fetched) {
-      const bool is_mx = bits == 4 && format == Format::mxfp4;
-      const float scale = is_mx          ? to_float(E8m0{static_cast<u8>(fetched.of[byte])})
-                          : has_halves() ? to_float(T{static_cast<u16>(fetched.of[half])})
-                                         : bit_cast<float>(fetched.of[word]);
-      const bool goes_first = Dequantise::takes_scale(scale, bits == 8 && format == Format::fp8);
-      const float before = goes_first ? scale : 1;
-      return Entry{goes_first ? 1 : scale,
-                   bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(fetched.of[zero]), before)
-                   : is_mx   ? Dequantise::fp4_terms(before, before)
-                             : Dequantise::int4_terms(lesser(fetched.of[zero], 128U), before)};
-    });
   }
-
-  AW_DEVICE bool has_halves() const { return p.w.scale.data != nullptr && p.w.scale_type != DType::f32; }
 };
 
 /// Whether the codes are integers is a run-time choice, which halves the kernels.
@@ -111,7 +122,9 @@ class GroupedLoop {
     AW_DEVICE void fetch_ragged(int step, int k) { Bytes::fetch_ragged(step, k / (8 / bits)); }
   };
   using Tokens = typename Layout::template Halves<T, Layout::bm>;
-  using Scales = StagedScales<Layout, Layout::bn, 32, Reader>;
+  // Each warp has a word that says whether it found factors in the window.
+  static constexpr int warps = Layout::threads / tile::lanes, flags = Bytes::shared_bytes + Tokens::shared_bytes;
+  using Scales = ScaleTable<Layout, Layout::bn, 32, Reader, flags + (scales_first<T> ? 64 : 0)>;
 
   // A slice is `steps` MMAs deep, and lies in one entry of the scales.
   static constexpr int depth = 8 * Atom::k_groups, steps = tile::multiplies_floats ? 1 : 32 / depth,
@@ -120,22 +133,30 @@ class GroupedLoop {
   static_assert(!Layout::streams && Layout::warp_k % slice == 0);
 
  public:
-  static constexpr int weight_bits = bits,
-                       shared_bytes = Bytes::shared_bytes + Tokens::shared_bytes + Scales::shared_bytes;
+  static constexpr int weight_bits = bits, shared_bytes = Scales::end;
 
   static AW_DEVICE void multiply(const Problem& p, const Work& work, Sums& sums) {
     GroupedLoop loop(p, work);
-    const auto multiply_tile = [&](int stage, bool compact = false) {
+    // Until the first window that has factors, the accumulator includes the gain. From then on it might overflow.
+    bool has_gain = scales_first<T>;
+    const float loss = 1 / Reader{p, work}.gain();
+    const auto multiply_tile = [&](int stage, auto progress) {
       if constexpr (scales_first<T>) {
-        if (!compact && !loop.has_factors(stage))
-          return is_integer(p.w.format) ? loop.template add_tile<true>(sums, stage)
-                                        : loop.template add_tile<false>(sums, stage);
+        const bool has_factors = simt::any_lane(simt::load_shared<u32>(flags + 4 * (tile::lane_index() % warps)) != 0);
+        if (has_gain && !has_factors && !std::is_same_v<decltype(progress), tile::NoCopies>)
+          return is_integer(p.w.format) ? loop.template add_tile<true>(sums, stage, progress)
+                                        : loop.template add_tile<false>(sums, stage, progress);
+        if (has_gain) sums.scale(loss);
+        has_gain = false;
       }
+      progress(1);
       AW_ROLLED
       for (int k = 0; k < Layout::warp_k; k += slice) loop.add_scaled_slice(sums, stage, loop.warp_.first_k + k);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::copies_last>(work.k, p.aligned, multiply_tile,
-                                                                           loop.scales_, loop.weights_, loop.tokens_);
+    const auto prepare = [&](int step) { loop.cover(step, Reader{p, work}); };
+    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::spread, true>(work.k, p.aligned, prepare, multiply_tile,
+                                                                            loop.weights_, loop.tokens_);
+    sums.scale(has_gain ? loss : 1);
   }
 
  private:
@@ -143,30 +164,24 @@ class GroupedLoop {
       : p_(p),
         weights_(work.weights<bits>(p)),
         tokens_(work.tokens<16>(p), Bytes::shared_bytes),
-        scales_({p, work}, work, simt::pinned(greater(p.w.group_shift, 5)),
-                Bytes::shared_bytes + Tokens::shared_bytes) {}
+        scales_(work, greater(p.w.group_shift, 5)) {}
 
-  /// Whether any scale of this warp's part of a K tile is left for after the MMA.
-  AW_DEVICE bool has_factors(int stage) const {
-    constexpr u32 entries = Layout::warp_n * Layout::warp_k / 32;
-    bool found = false;
-    AW_UNROLL
-    for (u32 first = 0; first < entries; first += tile::lanes) {
-      const u32 own = (first + tile::lane_index()) % entries;
-      found |=
-          scales_.at(stage, warp_.first_row + own % Layout::warp_n, warp_.first_k + own / Layout::warp_n * 32).factor !=
-          1;
-    }
-    return simt::any_lane(found);
+  AW_DEVICE void cover(int step, Reader reader) {
+    if (!scales_.cover(step, reader) || !scales_first<T>) return;
+    const u32 found = simt::any_lane(reader.has_factors) ? 1 : 0;
+    if (tile::lane_index() == 0) simt::store_shared(flags + 4 * tile::warp_index(), found);
   }
 
-  template <bool integers>
-  AW_DEVICE void add_tile(Sums& sums, int stage) const {
+  template <bool integers, class Progress>
+  AW_DEVICE void add_tile(Sums& sums, int stage, Progress progress) const {
     AW_UNROLL
     for (int at = 0; at < Layout::warp_k; at += depth) {
       Operands a;
       dequantise<integers>(a, stage, warp_.first_k + at);
-      tile::multiply_atoms(sums, a, [&](int j) { return tokens_of(stage, j, warp_.first_k + at); });
+      tile::multiply_atoms(sums, a, [&](int j) {
+        progress(Layout::warp_k / depth * Sums::col_atoms);
+        return tokens_of(stage, j, warp_.first_k + at);
+      });
     }
   }
 
@@ -201,11 +216,11 @@ class GroupedLoop {
       const std::uint64_t codes = codes_of(stage, later, k);
       const auto low = static_cast<u32>(codes);
       const auto high = static_cast<u32>(codes >> 32);
-      const u32 terms = scales_.at(stage, own_row_, k, later).terms;
+      const u32 terms = scales_.at(own_row_, k, later).terms;
       Operand& own = a[atom][i % Atom::a_rows];
       if constexpr (bits == 4) {
         const bool second = ((k % 32 + 8 * Atom::k_group(tile::lane_index())) & 16) != 0;
-        own = integers ? Dequantise::int4(low, terms) : Dequantise::fp4(low, terms, second);
+        own = integers ? Dequantise::int4(low, terms) : dequantise_.fp4(low, terms, second);
       } else {
         own = integers ? Dequantise::int8(low, high, terms)
                        : Dequantise::fp8(low, high, terms, platform.has_fnuz && p_.w.is_fnuz);
@@ -223,10 +238,8 @@ class GroupedLoop {
     is_integer(p_.w.format) ? dequantise_all(std::true_type{}) : dequantise_all(std::false_type{});
     float factors[Sums::held_rows];
     AW_UNROLL
-    for (int r = 0; r < Sums::held_rows; ++r) {
-      const int later = r / Atom::c_rows * Atom::rows + Atom::c_row(0, r % Atom::c_rows);
-      factors[r] = scales_.at(stage, warp_.first_row + Sums::row(0), k, later).factor;
-    }
+    for (int r = 0; r < Sums::held_rows; ++r)
+      factors[r] = scales_.at(warp_.first_row + Sums::row(0), k, Sums::row_offset(r)).factor;
     const auto add_atom = [&](int j) {
       tile::Sums<Atom, Sums::row_atoms, 1> partial;
       AW_UNROLL
@@ -255,6 +268,7 @@ class GroupedLoop {
   Weights weights_;
   Tokens tokens_;
   Scales scales_;
+  Dequantise dequantise_;
   // This lane's first row, and its places in the first chunks of the two tiles.
   int own_row_ = simt::pinned(warp_.first_row + Atom::a_row(tile::lane_index(), 0));
   tile::LanePlace own_codes_{simt::pinned(typename Bytes::Tile{0}.offset(own_row_, own_byte() / 16) + own_byte() % 16)};

@@ -2,7 +2,6 @@
 
 // Weights of halves.
 
-#include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/layout.hpp"
 
@@ -20,27 +19,27 @@ struct HalfLoop {
     const Layout warp;
     Weights weights(work.weights<16>(p), 0);
     Tokens tokens(work.tokens<16>(p), Weights::shared_bytes);
-    const auto multiply_into = [&](Sums& target, int stage) {
+    const auto multiply_into = [&](Sums& target, int stage, auto progress) {
       const auto load = [&](int atom, int chunk, auto& a) {
         tile::load_a<tile::Atom>(tile::lane_index(), weights.tile(stage), warp.first_row + atom * tile::Atom::rows,
                                  chunk, a);
       };
       tile::multiply_by_halves<tile::Unit<T>, Layout::warp_k / 8>(target, load, tokens.tile(stage), warp.first_token,
-                                                                  warp.first_k / 8);
+                                                                  warp.first_k / 8, progress);
     };
-    const auto multiply_tile = [&](int stage) {
+    const auto multiply_tile = [&](int stage, auto progress) {
       if constexpr (Tokens::rescaled) {
         Sums scaled;
-        multiply_into(scaled, stage);
+        multiply_into(scaled, stage, progress);
         sums.add_scaled(
             scaled, [&](int held) { return weights.factor(stage, warp.first_row + Sums::row(held)); },
             [&](int col) { return tokens.factor(stage, warp.first_token + col); });
       } else {
-        multiply_into(sums, stage);
+        multiply_into(sums, stage, progress);
       }
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::copies_last>(work.k, p.aligned, multiply_tile, weights,
-                                                                           tokens);
+    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::spread>(
+        work.k, p.aligned, [](int /*step*/) {}, multiply_tile, weights, tokens);
   }
 };
 

@@ -2,7 +2,6 @@
 
 // int8 weights with one scale a row, which the epilogue applies.
 
-#include "backends/tile/k_loop.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/layout.hpp"
 
@@ -19,11 +18,12 @@ struct Int8Loop {
     const Layout warp;
     Weights weights = warp.bytes(work.weights<8>(p));
     Tokens tokens(work.tokens<16>(p), Weights::shared_bytes);
-    const auto multiply_tile = [&](int stage) {
+    const auto multiply_tile = [&](int stage, auto /*progress*/) {
       tile::multiply_int8_by_halves<T, Layout::slabs>(sums, weights, tokens, stage, warp.first_token, warp.first_k);
     };
-    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::copies_last>(work.k, p.aligned, multiply_tile, weights,
-                                                                           tokens);
+    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::late>(
+        work.k, p.aligned, [](int /*step*/) {}, multiply_tile, weights, tokens);
+    sums.scale(tile::int8_product_scale<T>);
   }
 };
 

@@ -3,54 +3,11 @@
 // The tile tier's one kernel. A format's main loop has a `Layout`, its `shared_bytes` and `weight_bits`, and a static
 // `multiply(problem, work, sums)`.
 
-#include "backends/divisor.hpp"
 #include "backends/tile/each.hpp"
-#include "kernels/gemm/tile/split_k.hpp"
-#include "kernels/gemm_presets.hpp"
+#include "backends/tile/even_launch.hpp"
+#include "kernels/gemm/tile/launch.hpp"
 
 namespace anywarp::gemm::tiled {
-
-/// Blocks are numbered by part of K, then by batch, then down bands of tiles of M, so that those which run at the same
-/// time share both operands in the L2.
-struct Launch : Problem {
-  static constexpr int band = 8;
-
-  RowOrder order;
-  Divisor tiles, band_tiles, last_height, batches, parts;
-  int last_band, blocks;
-  int steps;  // Along K. The parts share them as evenly as they can.
-
-  static Launch of(const Operands& op, GemmTile::Extents block, int parts) {
-    const auto size = [](i64 value) { return static_cast<int>(lesser<i64>(value, INT32_MAX)); };
-    const i64 tiles_m = ceil_div<i64>(op.m(), block.m);
-    const i64 tiles_n = ceil_div<i64>(op.n(), block.n);
-    return {Problem::of(op),
-            RowOrder::of(op),
-            size(tiles_m * tiles_n),
-            size(band * tiles_n),
-            size((tiles_m - 1) % band + 1),
-            size(op.batches()),
-            parts,
-            size((tiles_m - 1) / band),
-            size(parts * op.batches() * tiles_m * tiles_n),
-            size(ceil_div<i64>(op.k(), block.k))};
-  }
-
-  /// The block's output matrix, or its matrix of partial results.
-  AW_DEVICE int plane() const { return simt::block_index() / tiles; }
-
-  /// The block's work, as it is when the rows are dense.
-  AW_DEVICE Work work(int bm, int bn, int bk) const {
-    const int own_band = simt::block_index() % tiles / band_tiles;
-    const int within = simt::block_index() % tiles % band_tiles;
-    const int tile_n = own_band == last_band ? within / last_height : within / band;
-    const int tile_m = own_band * band + within - tile_n * (own_band == last_band ? +last_height : +band);
-    const int part = plane() / batches;
-    const int first_k = part * steps / parts * bk;
-    const int end_k = part + 1 == parts ? k : (part + 1) * steps / parts * bk;
-    return {{plane() % batches, 0, tile_m * bm, m()}, order, tile_n * bn, first_k, end_k - first_k};
-  }
-};
 
 /// The scheduler of a family whose rows are always dense. It spares registers, and the time before the first load.
 struct DenseRows {
@@ -91,20 +48,19 @@ class Kernel {
   static constexpr int threads = Layout::threads, blocks_per_multiprocessor = Layout::config.blocks_per_multiprocessor;
   static constexpr int shared_bytes = greater(+Loop::shared_bytes, +Output::shared_bytes);
 
-  /// With `parts` over 1, `workspace` has `partial_bytes`.
-  static void launch(const Stream& stream, const Operands& op, int parts, void* workspace) {
-    Launch launch = Launch::of(op, Layout::config.block, parts);
-    const Problem whole = launch;
-    if (parts > 1) launch.epilogue = partial_epilogue(op, whole.epilogue, workspace);
-    simt::launch<Kernel>(stream, parts * op.batches() * tile_count(Layout::config.block, op.m(), op.n()), launch);
-    if (parts > 1) tile::launch_each(stream, Totals<Family>{whole, launch.epilogue.out, parts});
+  /// With several parts, `workspace` has `partial_bytes`.
+  static void launch(const Stream& stream, const Operands& op, Split split, void* workspace) {
+    const Launch launch = Launch::of(op, Layout::config.block, split, workspace);
+    tile::launch_evenly<Kernel>(stream, all_tiles(op, Layout::config.block) + (split.parts - 1) * launch.split_tiles,
+                                split.most_resident, launch);
+    tile::launch_each(stream, Totals<Family>{launch, Layout::config.block, bn / run_length, lesser(+bm, launch.m())});
   }
 
   /// The weights' first lines, where no index has a say in which those are.
   template <class Function>
   static AW_DEVICE void name_inputs(const Launch& p, Function function) {
     constexpr int line_k = 1024 / Loop::weight_bits, lines = greater(threads / bn, 1);
-    const Work work = p.work(bm, bn, bk);
+    const Work work = p.work(simt::block_index(), bm, bn, bk);
     const WeightRows rows = work.weights<Loop::weight_bits>(p);
     const int row = simt::thread_index() / lines;
     const int line = simt::thread_index() % lines;
@@ -113,7 +69,7 @@ class Kernel {
   }
 
   static AW_DEVICE void run(const Launch& p) {
-    Work work = p.work(bm, bn, bk);
+    Work work = p.work(simt::block_index(), bm, bn, bk);
     work.segment.first = simt::pinned(work.segment.first);
     work.first_row = simt::pinned(work.first_row);
     work.first_k = simt::pinned(work.first_k);
@@ -130,22 +86,27 @@ class Kernel {
   static AW_DEVICE void store(const Launch& p, const Work& work, Sums& sums) {
     const Layout warp;
     const bool holds_totals = sums.template merge_k_parts<1, 1>(0, 0);
-    Output::store(p, work, p.plane(), [&](int first_token) {
-      AW_UNROLL
-      for (int j = 0; j < Sums::col_atoms; ++j) {
-        const int token = warp.first_token + j * Atom::cols - first_token;
-        if (!holds_totals || (Output::tokens < bm && (token < 0 || token >= Output::tokens))) continue;
-        AW_UNROLL
-        for (int r = 0; r < Sums::row_atoms * Atom::values; ++r) {
-          const int i = r / Atom::values;
-          const int v = r % Atom::values;
-          const int row = warp.first_row + Sums::row(i * Atom::c_rows + Atom::c_slot(v));
-          // clang 19 may pair an AGPR with a VGPR in one store, which is illegal.
-          simt::store_shared(Output::offset(warp.k_part, token + Atom::c_col(tile::lane_index(), v), row),
-                             simt::in_vgpr(sums.atom[i][j][v]));
-        }
-      }
-    });
+    const int block = simt::block_index();
+    Output::store(p, work,
+                  block < p.whole
+                      ? nullptr
+                      : p.partials(block, static_cast<int>(static_cast<u32>(work.segment.first) % bm), bm, bn),
+                  [&](int first_token) {
+                    AW_UNROLL
+                    for (int j = 0; j < Sums::col_atoms; ++j) {
+                      const int token = warp.first_token + j * Atom::cols - first_token;
+                      if (!holds_totals || (Output::tokens < bm && (token < 0 || token >= Output::tokens))) continue;
+                      AW_UNROLL
+                      for (int r = 0; r < Sums::row_atoms * Atom::values; ++r) {
+                        const int i = r / Atom::values;
+                        const int v = r % Atom::values;
+                        const int row = warp.first_row + Sums::row(i * Atom::c_rows + Atom::c_slot(v));
+                        // clang 19 may pair an AGPR with a VGPR in one store, which is illegal.
+                        simt::store_shared(Output::offset(warp.k_part, token + Atom::c_col(tile::lane_index(), v), row),
+                                           simt::in_vgpr(sums.atom[i][j][v]));
+                      }
+                    }
+                  });
   }
 };
 

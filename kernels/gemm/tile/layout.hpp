@@ -2,6 +2,7 @@
 
 // What a block of the tile tier works on, and how its warps share that out.
 
+#include "backends/tile/k_loop.hpp"
 #include "backends/tile/sources.hpp"
 #include "backends/tile/sums.hpp"
 #include "kernels/gemm/problem.hpp"
@@ -44,8 +45,10 @@ struct Work {
     return {p.w.data.at(segment.matrix, order(first_row)) + first_byte<bits>(), p.w.data.row_pitch, p.n - first_row,
             order};
   }
-  /// For what is kept for each row. Places past N repeat the last.
-  AW_DEVICE int weight_row(const Problem& p, int place) const { return order(lesser(first_row + place, p.n - 1)); }
+  /// For what is kept for each row, at `place + later` with `later` even. Places past N give some row within it.
+  AW_DEVICE int weight_row(const Problem& p, int place, int later = 0) const {
+    return lesser(order(first_row + place) + (later >> order.gated), p.n - 1);
+  }
 
  private:
   template <int bits>
@@ -64,8 +67,11 @@ struct Layout {
   static constexpr int warps_m = config.warps.m, warps_n = config.warps.n, warps_k = config.warps.k;
   static constexpr int warp_m = bm / warps_m, warp_n = bn / warps_n, warp_k = bk / warps_k;
   static constexpr bool streams = config.loop == GemmTile::Loop::stream;
-  // Up to 7% faster on an H200 where the MMAs are the limit. Elsewhere it would leave less in flight.
-  static constexpr bool copies_last = bm >= 64 && stages > 2;
+  // Where the MMAs are the limit, late copies are up to 7% faster on Hopper, and spread ones up to 4% more. Elsewhere
+  // they would leave less in flight.
+  static constexpr bool may_delay = bm >= 64 && !streams && tile::Copies<1>::max_stages > 2;
+  static constexpr auto late = may_delay && stages > 2 ? tile::Copying::last : tile::Copying::first;
+  static constexpr auto spread = may_delay ? tile::Copying::spread : tile::Copying::first;
   static constexpr int threads = config.warp_count() * tile::lanes;
 
   using Atom = std::conditional_t<streams, tile::StreamAtom, tile::Atom>;

@@ -1,90 +1,135 @@
 #pragma once
 
 #include "kernels/gemm/tile/layout.hpp"
+#include "platform.hpp"
 
 namespace anywarp::gemm::tiled {
 
-/// A source of the K loop: an entry for each of `rows` rows and each group that a K tile touches. Scales may have any
-/// strides, so they pass through registers, an element at a time. A group has `least_group` columns or more.
+/// Neighbouring groups of a row, which one thread fetches. Those past the `live` first repeat the last.
+template <int count>
+struct GroupRun {
+  u32 first;
+  int live;
+
+  /// Whether one load can take these of any row of `tensor`.
+  AW_DEVICE bool is_packed(const MatrixStack& tensor, const char* at, int bytes) const {
+    const auto places = static_cast<u32>(reinterpret_cast<std::uintptr_t>(at) | tensor.row_pitch);
+    return live >= count && tensor.column_pitch == bytes && places % (count * bytes) == 0;
+  }
+
+  template <class Element, bool packed>
+  AW_DEVICE void load(Element /*type*/, std::bool_constant<packed> /*is_packed*/, const char* at, i64 pitch,
+                      u32* values) const {
+    constexpr int bytes = count * sizeof(Element);
+    using Packed = std::conditional_t<bytes == 16, Chunk, std::conditional_t<bytes == 8, std::uint64_t, u32>>;
+    Chunk all = {};
+    if constexpr (packed) {
+      const auto loaded = simt::load_global<Packed>(at);
+      __builtin_memcpy(&all, &loaded, sizeof(loaded));
+    }
+    AW_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const int byte = i * static_cast<int>(sizeof(Element));
+      values[i] = packed ? static_cast<Element>(all.word[byte / 4] >> 8 * (byte % 4))
+                         : simt::load_global<Element>(at + lesser(i, live - 1) * pitch);
+    }
+  }
+};
+
+/// An entry in shared memory for each of `rows` rows and each group in a window along K. Scales may have any strides,
+/// so they pass through registers. A window lasts for as many K tiles as there is room for beside `base` bytes of
+/// others, so that most steps neither load nor wait. A group has `least_group` columns or more.
 ///
-/// A `Reader` has `fetch(k, for_each)`, which only loads, and `convert(for_each)`. Each chooses a function for the
-/// format, and `for_each` calls it for the thread's rows: as `Fetched(row, earlier)`, and as `Entry(fetched)`. What has
-/// no tensor stays `absent()`; setting it in each step would make AMD's compiler wait for the loads.
-template <class Layout, int rows, int least_group, class Reader>
-class StagedScales {
+/// A `Reader` has `fetch(run, for_each)` and `convert(for_each)`. Each chooses a function for the format, and
+/// `for_each` calls it for the thread's rows: as `(row, later, first, second)` to fill two words for each group of the
+/// run, and as `Entry(first, second)`.
+template <class Layout, int rows, int least_group, class Reader, int base>
+class ScaleTable {
   using Entry = typename Reader::Entry;
-  static constexpr int entry_bytes = sizeof(Entry), bank_entries = 128 / entry_bytes;
-  static constexpr int most_groups = greater(Layout::bk / least_group, 1), tile_shift = __builtin_ctz(Layout::bk);
-  static constexpr int passes = ceil_div(rows * most_groups, +Layout::threads);
+  static constexpr int threads = Layout::threads, entry_bytes = sizeof(Entry), bank_entries = 128 / entry_bytes;
   static constexpr int padded_rows = ceil_div(rows, bank_entries) * bank_entries;
-  static constexpr int stage_bytes = entry_bytes * (padded_rows * most_groups + greater(bank_entries, most_groups));
+
+  static constexpr int bytes_of(int groups) {
+    return entry_bytes * (padded_rows * groups + greater(bank_entries, groups / 4));
+  }
+  /// The most that cost neither a block of the SM's nor too many registers.
+  static constexpr int fitting(int groups) {
+    const auto blocks = [](int own) {
+      return lesser(static_cast<int>(platform.shared_bytes + KiB) / (base + bytes_of(own) + static_cast<int>(KiB)),
+                    Layout::config.blocks_per_multiprocessor);
+    };
+    const int most_entries = lesser(threads * (tile::Copies<1>::max_stages > 2 ? 16 : 4), +Reader::most_entries);
+    const bool grows =
+        blocks(2 * groups) == blocks(groups) && threads % groups == 0 && 2 * groups * rows <= most_entries;
+    return grows ? fitting(2 * groups) : groups;
+  }
+  static constexpr int groups = fitting(greater(Layout::bk / least_group, 1));
+  static constexpr int run = lesser(groups, 4), runs = groups / run;
+  static constexpr int row_step = threads / runs, passes = ceil_div(rows, row_step);
+  static_assert(threads % (2 * runs) == 0, "a thread's rows are all gates, or all partners");
 
  public:
-  static constexpr int shared_bytes = ceil_div(Layout::stages * stage_bytes, 16) * 16;
-  static constexpr bool is_asynchronous = false;
+  static constexpr int end = base + ceil_div(bytes_of(groups), 16) * 16;
 
-  AW_DEVICE StagedScales(const Reader& reader, const Work& work, int group_shift, int shared_base)
-      : reader_(reader),
-        first_k_(work.first_k),
-        k_(work.k),
-        shift_(lesser(group_shift, +tile_shift)),
-        base_(shared_base) {
-    AW_UNROLL
-    for (auto& own : fetched_) own = Reader::absent();
-  }
+  AW_DEVICE ScaleTable(const Work& work, int group_shift) : work_(work), shift_(group_shift) {}
 
-  AW_DEVICE void start(int /*stage*/, int step) {
-    const int k = step * Layout::bk + (own_group() << shift_);
-    is_live_ = k < k_;
-    reader_.fetch(first_k_ + lesser(k, k_ - 1), [&](auto fetch_row) {
-      for_each_pass([&](int pass, int row) { fetched_[pass] = fetch_row(row, fetched_[pass]); });
-    });
-  }
-  /// Groups past K get zeros, since an infinite scale would make NaN of the zeros that they meet.
-  AW_DEVICE void finish(int stage) const {
-    reader_.convert([&](auto entry_of) {
-      for_each_pass([&](int pass, int row) {
-        simt::store_shared(offset(stage, row, own_group()), is_live_ ? entry_of(fetched_[pass]) : Entry{});
+  /// By the whole block, before the barrier of `step`. Returns whether the window moved.
+  AW_DEVICE bool cover(int step, Reader& reader) {
+    k_ = work_.first_k + step * Layout::bk;
+    if (static_cast<u32>((k_ >> shift_) - first_group_) < groups) return false;
+    first_group_ = k_ >> shift_;
+    // Neighbouring threads take a row's groups, which as a rule share a sector. The added zero stops compilers
+    // from keeping every row's address in registers.
+    const auto thread = static_cast<u32>(simt::thread_index() + (simt::opaque(k_) >> 31));
+    const auto group = static_cast<int>(thread % runs * run);
+    const auto row = static_cast<int>(thread / runs);
+    const auto for_each_pass = [&](auto function) {
+      AW_UNROLL
+      for (int pass = 0; pass < passes; ++pass) {
+        if ((pass + 1) * row_step <= rows || row + pass * row_step < rows) function(pass, pass * row_step);
+      }
+    };
+    const int live = ((work_.first_k + work_.k - 1) >> shift_) + 1 - first_group_ - group;
+    if (step > 0) simt::barrier();
+    const auto store = [&](int i, int later, Entry entry) {
+      simt::store_shared(offset(row, group) + (i * padded_rows + later) * entry_bytes, entry);
+    };
+    if (live > 0) {
+      u32 first[passes][run] = {};
+      u32 second[passes][run] = {};
+      reader.fetch(GroupRun<run>{static_cast<u32>(first_group_ + group), live}, [&](auto fetch_run) {
+        for_each_pass([&](int pass, int later) { fetch_run(row, later, first[pass], second[pass]); });
       });
-    });
-  }
-  AW_DEVICE void arrive() const {}
-  AW_DEVICE void fetch_ragged(int step, int /*k*/) {
-    start(0, step);
-    finish(0);
+      reader.convert([&](auto entry_of) {
+        for_each_pass([&](int pass, int later) {
+          AW_UNROLL
+          for (int i = 0; i < run; ++i) store(i, later, entry_of(first[pass][i], second[pass][i]));
+        });
+      });
+    }
+    // Groups past K get zeros, since an infinite scale would make NaN of the zeros that they meet.
+    AW_ROLLED
+    for (int i = greater(live, 0); i < run; ++i) for_each_pass([&](int /*pass*/, int later) { store(i, later, {}); });
+    return true;
   }
 
   /// Of row `row + later`, where `later` is a constant: loads that differ only in it share their address register. `k`
-  /// counts from the tile's start.
-  AW_DEVICE Entry at(int stage, int row, int k, int later = 0) const {
-    return simt::load_shared<Entry>(offset(stage, row, most_groups == 1 ? 0 : k >> shift_) + later * entry_bytes);
+  /// counts from the start of the tile that was covered last.
+  AW_DEVICE Entry at(int row, int k, int later = 0) const {
+    return simt::load_shared<Entry>(simt::opaque(offset(row, ((k_ + k) >> shift_) - first_group_)) +
+                                    later * entry_bytes);
   }
 
  private:
-  // Neighbouring threads take a row's groups, which as a rule share a sector.
-  AW_DEVICE int groups_shift() const { return tile_shift - shift_; }
-  AW_DEVICE int own_group() const { return simt::thread_index() & ((1 << groups_shift()) - 1); }
-
-  template <class Function>
-  AW_DEVICE void for_each_pass(Function function) const {
-    AW_UNROLL
-    for (int pass = 0; pass < passes; ++pass) {
-      const int row = (simt::thread_index() >> groups_shift()) + pass * (Layout::threads >> groups_shift());
-      if (row >= rows) return;
-      function(pass, row);
-    }
+  /// Each run's entries are padded, so that storing them meets no bank twice.
+  static AW_DEVICE int offset(int row, u32 group) {
+    return base +
+           entry_bytes * static_cast<int>(group * padded_rows + group / run * greater(bank_entries / runs, 1) + row);
   }
 
-  /// Each group's entries are padded, so that storing them meets no bank twice.
-  AW_DEVICE int offset(int stage, int row, int group) const {
-    return base_ + stage * stage_bytes +
-           entry_bytes * (group * (padded_rows + greater(bank_entries >> groups_shift(), 1)) + row);
-  }
-
-  Reader reader_;
-  int first_k_, k_, shift_, base_;
-  bool is_live_ = false;
-  typename Reader::Fetched fetched_[passes];
+  const Work& work_;
+  int shift_;
+  int first_group_ = -groups, k_ = 0;
 };
 
 }  // namespace anywarp::gemm::tiled

@@ -20,10 +20,10 @@ inline Variant described(const GemmTile* tile, const GemmTile* end_of_presets) {
   };
   variant.workspace_bytes = [=](const Operands& op) {
     const auto parts = static_cast<int>(lesser<i64>(ceil_div<i64>(op.k(), tile->block.k), most_parts));
-    return parts > 1 ? lesser(partial_bytes(op, parts), most_partial_bytes) : 0;
+    return parts > 1 ? lesser(partial_bytes(op, tile->block, {0, parts}), most_partial_bytes) : 0;
   };
   variant.uses_workspace = [=](const Operands& op, const DeviceInfo& device) {
-    return CostModel(*tile, op, device).best_parts() > 1;
+    return CostModel(*tile, op, device).best_split().parts > 1;
   };
   variant.needs_workspace = [](OpRef /*op*/) { return false; };
   return variant;
@@ -53,9 +53,9 @@ std::vector<Variant> family_variants() {
       variant.shared_bytes_for = shared_bytes;
       variant.declines = [](const Operands& op) { return Family::declines(op); };
       variant.launch = [](const Operands& op, const LaunchContext& context) {
-        const int parts = context.workspace.bytes > 0 ? CostModel(*tile, op, context.device).best_parts() : 1;
+        const Split split = CostModel(*tile, op, context.device).best_split(context.workspace.bytes > 0);
         Family::template with_kernel<Own>(
-            op, [&](auto kernel) { decltype(kernel)::launch(context.stream, op, parts, context.workspace.data); });
+            op, [&](auto kernel) { decltype(kernel)::launch(context.stream, op, split, context.workspace.data); });
       };
     }
     return variant;
