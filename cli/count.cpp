@@ -1,5 +1,6 @@
 // What the default presets do at the benchmark's sizes, from a sample of their blocks. scripts/audit reads this.
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -12,7 +13,12 @@
 namespace anywarp::cli {
 namespace {
 
-constexpr int sampled_blocks = 1;
+/// A GEMM that has a workspace may split only its last wave, so one block does not stand for all.
+[[maybe_unused]] int sampled_blocks(const conformance::Case& timed, const detail::AnyPlan& plan) {
+  const bool is_gemm =
+      std::any_of(timed.shape.begin(), timed.shape.end(), [](auto& size) { return size.first == "n"; });
+  return is_gemm && plan.workspace_bytes() > 0 ? 16 : 1;
+}
 
 /// The full suite has few of these, and they take presets of their own.
 bool is_middle_batch(const conformance::Case& layer) {
@@ -54,7 +60,6 @@ int count(const SuiteOptions& options) {
   }
   if constexpr (ANYWARP_EMULATED) {
     bench::Results results = begin_results(options);
-    emulator::settings().counted_blocks = sampled_blocks;
     emulator::settings().counts_one_launch = true;
     Progress progress(cases.size());
     for (const conformance::Case& timed : cases) {
@@ -69,6 +74,7 @@ int count(const SuiteOptions& options) {
           // The counters do not follow Hopper's own instructions.
           if (build().platform.lanes == 32 && plan.variant().rfind("native", 0) == 0) continue;
           if (!counted.insert(plan.variant()).second) continue;
+          emulator::settings().counted_blocks = sampled_blocks(timed, plan);
           instance.reset(plan, conformance::GuardedTensor::nan_poison);
           emulator::counts() = {};
           instance.enqueue(plan);

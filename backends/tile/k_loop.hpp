@@ -6,6 +6,9 @@
 
 namespace anywarp::tile {
 
+/// Whether operands are floats for FMAs, and not packed for a matrix unit.
+inline constexpr bool multiplies_floats = sizeof(Operand<F16>) > sizeof(Chunk);
+
 /// When a step starts its asynchronous copies: before its MMAs, after them, or among them. The MMAs' loads from shared
 /// memory queue behind any that come earlier.
 enum class Copying { first, last, spread };
@@ -17,7 +20,7 @@ struct NoCopies {
 
 /// Calls `multiply(stage, progress)` once for each tile of `depth` along K, with that tile of every source in place.
 /// For `Copying::spread` it must call `progress(n)` n times, evenly among its MMAs. `prepare(step)` comes at least once
-/// between the step before and this one's barrier, while loads are in flight.
+/// between the step before and this one's barrier.
 ///
 /// Whole tiles of aligned rows are pipelined, `stages - 1` ahead of the products, with one barrier a tile. A second
 /// loop drains the pipeline and takes what is left: the last partial tile, or everything when `aligned` is false.
@@ -31,6 +34,8 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply mu
   static_assert(stages >= 2 && stages <= Queue::max_stages);
   constexpr bool has_queue = Queue::max_stages > 2, is_asynchronous = (Sources::is_asynchronous && ...);
   constexpr bool has_one_loop = is_asynchronous && is_long;
+  // Loads into registers are in flight only until a step's end. But clang would sink FMAs past `prepare` there.
+  constexpr bool prepares_first = has_queue || multiplies_floats;
   static_assert(is_asynchronous || copying == Copying::first);
   // Asynchronous copies make zeros of whole chunks past the end, and no chunk has over 32 columns.
   const int end = !aligned ? 0 : is_asynchronous && k % 32 == 0 ? k : k & -depth;
@@ -43,7 +48,7 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply mu
   for (int step = 0; step < stages - 1; ++step) {
     if (step < whole) {
       start(step, step);
-      if (!has_queue) prepare(0);
+      if (!prepares_first) prepare(0);
       (sources.finish(step), ...);
     }
     Queue::commit();
@@ -57,7 +62,7 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply mu
   int step = 0;
   AW_ROLLED
   for (; has_one_loop ? step * depth < k : step + stages - 1 < whole; ++step, advance()) {
-    if (has_queue) prepare(step);
+    if (prepares_first) prepare(step);
     if (has_one_loop && step * depth >= end) {
       Queue::template wait<0>();
       simt::barrier();
@@ -86,7 +91,7 @@ AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply mu
     });
     if (copying == Copying::spread) Queue::commit();
     if (copying == Copying::last) start_all();
-    if (!has_queue) prepare(step + 1);
+    if (!prepares_first) prepare(step + 1);
     if (!has_queue) simt::keep_in_place(step + 1, [&] { (sources.finish(filling), ...); });
   }
 

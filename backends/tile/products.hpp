@@ -21,9 +21,6 @@ AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&
   }
 }
 
-/// Whether operands are floats for FMAs, and not packed for a matrix unit.
-inline constexpr bool multiplies_floats = sizeof(Operand<F16>) > sizeof(Chunk);
-
 /// The first or second eight bytes of a chunk, made an operand by `widen(low, high)`.
 template <class Widen>
 AW_DEVICE auto widen_half(const Chunk& chunk, int half, Widen widen) {

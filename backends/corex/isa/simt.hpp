@@ -23,6 +23,15 @@ AW_DEVICE bool any_lane(bool vote) {
   return votes != 0;
 }
 
-AW_DEVICE Chunk load_streaming(const void* address) { return load_global<Chunk>(address); }
+AW_DEVICE Chunk load_streaming(const void* address) {
+#if defined(__NVCC__)
+  return load_global<Chunk>(address);
+#else
+  // Volatile, or clang would split it into words.
+  using Words = u32 __attribute__((vector_size(16), may_alias));
+  const Words words = *static_cast<const volatile Words*>(address);
+  return {{words[0], words[1], words[2], words[3]}};
+#endif
+}
 
 }  // namespace anywarp::simt
