@@ -99,7 +99,8 @@ class OutputTile {
   static AW_DEVICE void store(const Problem& p, const Work& work, char* partials, Spill spill) {
     const Epilogue& e = p.epilogue;
     const bool has_affine = e.row_scale.present() || e.channel_scale.present() || e.bias.present();
-    const int thread = simt::in_vgpr(simt::thread_index());  // What follows from it is not hoisted above the K loop.
+    // What follows from it is not hoisted above the K loop.
+    const int thread = simt::in_vgpr(simt::thread_index()) + (tile::multiplies_floats ? work.segment.first >> 31 : 0);
     simt::barrier();
     AW_ROLLED
     for (int row = thread; has_affine && row < bn; row += threads) {
