@@ -13,11 +13,13 @@
 namespace anywarp::cli {
 namespace {
 
-/// A GEMM that has a workspace may split only its last wave, so one block does not stand for all.
-[[maybe_unused]] int sampled_blocks(const conformance::Case& timed, const detail::AnyPlan& plan) {
+/// A GEMM that has a workspace may split only its last wave, and then one block's MMAs do not stand for all.
+[[maybe_unused]] bool may_be_uneven(const conformance::Case& timed, const detail::AnyPlan& plan,
+                                    const emulator::Counts& counts) {
   const bool is_gemm =
       std::any_of(timed.shape.begin(), timed.shape.end(), [](auto& size) { return size.first == "n"; });
-  return is_gemm && plan.workspace_bytes() > 0 ? 16 : 1;
+  return is_gemm && plan.workspace_bytes() > 0 && counts.matrix_flops > 0 &&
+         counts.blocks > build().platform.multiprocessors;
 }
 
 /// The full suite has few of these, and they take presets of their own.
@@ -74,10 +76,13 @@ int count(const SuiteOptions& options) {
           // The counters do not follow Hopper's own instructions.
           if (build().platform.lanes == 32 && plan.variant().rfind("native", 0) == 0) continue;
           if (!counted.insert(plan.variant()).second) continue;
-          emulator::settings().counted_blocks = sampled_blocks(timed, plan);
-          instance.reset(plan, conformance::GuardedTensor::nan_poison);
-          emulator::counts() = {};
-          instance.enqueue(plan);
+          for (const int sampled_blocks : {1, 16}) {
+            emulator::settings().counted_blocks = sampled_blocks;
+            instance.reset(plan, conformance::GuardedTensor::nan_poison);
+            emulator::counts() = {};
+            instance.enqueue(plan);
+            if (!may_be_uneven(timed, plan, emulator::counts())) break;
+          }
           fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
           const emulator::Counts& counts = emulator::counts();
           results.counts.push_back({timed.operation->name, timed.name, plan.variant(), timed.work, counts.blocks,
