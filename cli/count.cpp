@@ -1,6 +1,5 @@
 // What the default presets do at the benchmark's sizes, from a sample of their blocks. scripts/audit reads this.
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -13,13 +12,14 @@
 namespace anywarp::cli {
 namespace {
 
-/// A GEMM that has a workspace may split only its last wave, and then one block's MMAs do not stand for all.
-[[maybe_unused]] bool may_be_uneven(const conformance::Case& timed, const detail::AnyPlan& plan,
-                                    const emulator::Counts& counts) {
-  const bool is_gemm =
-      std::any_of(timed.shape.begin(), timed.shape.end(), [](auto& size) { return size.first == "n"; });
-  return is_gemm && plan.workspace_bytes() > 0 && counts.matrix_flops > 0 &&
-         counts.blocks > build().platform.multiprocessors;
+constexpr int sampled_blocks = 1;
+
+/// A GEMM may split only its last wave, and then no block stands for all. Without its workspace it does the same work
+/// in equal blocks.
+[[maybe_unused]] bool may_be_uneven(const conformance::Case& timed, const detail::AnyPlan& plan, std::int64_t blocks) {
+  const std::string name = timed.operation->name;
+  const bool is_gemm = name == "linear" || name == "gated_linear" || name == "quant_gemm" || name == "fp8_gemm";
+  return is_gemm && plan.workspace_bytes() > 0 && blocks > build().platform.multiprocessors;
 }
 
 /// The full suite has few of these, and they take presets of their own.
@@ -29,14 +29,14 @@ bool is_middle_batch(const conformance::Case& layer) {
 }
 
 [[maybe_unused]] nlohmann::ordered_json record_of(const conformance::Case& timed, const std::string& variant,
-                                                  const emulator::Counts& counts) {
+                                                  std::int64_t blocks, const emulator::Counts& counts) {
   const double to_grid = static_cast<double>(counts.blocks) / static_cast<double>(counts.blocks_run);
   const auto whole = [&](std::int64_t sampled) { return static_cast<double>(sampled) * to_grid; };
   nlohmann::ordered_json record{{"op", timed.operation->name},
                                 {"case", timed.name},
                                 {"variant", variant},
                                 {"kernel", counts.kernel},
-                                {"blocks", counts.blocks},
+                                {"blocks", blocks},
                                 {"threads", counts.threads},
                                 {"shared_bytes", counts.shared_bytes},
                                 {"multiprocessors", build().platform.multiprocessors},
@@ -62,6 +62,7 @@ int count(const SuiteOptions& options) {
   }
   if constexpr (ANYWARP_EMULATED) {
     bench::Results results = begin_results(options);
+    emulator::settings().counted_blocks = sampled_blocks;
     emulator::settings().counts_one_launch = true;
     Progress progress(cases.size());
     for (const conformance::Case& timed : cases) {
@@ -76,16 +77,17 @@ int count(const SuiteOptions& options) {
           // The counters do not follow Hopper's own instructions.
           if (build().platform.lanes == 32 && plan.variant().rfind("native", 0) == 0) continue;
           if (!counted.insert(plan.variant()).second) continue;
-          for (const int sampled_blocks : {1, 16}) {
-            emulator::settings().counted_blocks = sampled_blocks;
-            instance.reset(plan, conformance::GuardedTensor::nan_poison);
+          instance.reset(plan, conformance::GuardedTensor::nan_poison);
+          emulator::counts() = {};
+          instance.enqueue(plan);
+          const std::int64_t blocks = emulator::counts().blocks;
+          if (may_be_uneven(timed, plan, blocks)) {
             emulator::counts() = {};
-            instance.enqueue(plan);
-            if (!may_be_uneven(timed, plan, emulator::counts())) break;
+            plan.run(instance.call().op(), instance.stream(), {});
           }
-          fmt::print("{}\n", record_of(timed, plan.variant(), emulator::counts()).dump());
+          fmt::print("{}\n", record_of(timed, plan.variant(), blocks, emulator::counts()).dump());
           const emulator::Counts& counts = emulator::counts();
-          results.counts.push_back({timed.operation->name, timed.name, plan.variant(), timed.work, counts.blocks,
+          results.counts.push_back({timed.operation->name, timed.name, plan.variant(), timed.work, blocks,
                                     counts.shared_bytes, counts.bank_conflicts});
         }
       }
