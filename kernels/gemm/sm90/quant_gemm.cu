@@ -72,7 +72,7 @@ void select(const Stream& stream, const Selection& selection, DType half) {
 
 template <>
 std::vector<Variant> native_variants<gemm::Quantised>() {
-  return gemm::permuting(gemm::products(INT32_MAX), tile::launch_each<gemm::Gather>);
+  return gemm::permuting(gemm::products(INT32_MAX), tile::launch_each);
 }
 
 template <>
@@ -80,7 +80,7 @@ std::vector<Variant> native_variants<gemm::TopK>() {
   std::vector<Variant> variants = gemm::products(/*most_tokens=*/64);
   for (Variant& variant : variants)
     variant = gemm::selecting(variant, gemm::warp_rows, gemm::select, gemm::Summary::words);
-  return gemm::permuting(variants, tile::launch_each<gemm::Gather>);
+  return gemm::permuting(variants, tile::launch_each);
 }
 
 }  // namespace anywarp

@@ -66,14 +66,14 @@ inline std::vector<Variant> quantised_variants() {
 
 template <>
 std::vector<Variant> tile_variants<gemm::Quantised>() {
-  return gemm::permuting(gemm::tiled::quantised_variants(), tile::launch_each<gemm::Gather>);
+  return gemm::permuting(gemm::tiled::quantised_variants(), tile::launch_each);
 }
 
 template <>
 std::vector<Variant> tile_variants<gemm::TopK>() {
   std::vector<Variant> variants = gemm::tiled::quantised_variants();
   for (Variant& variant : variants) variant = gemm::selecting(variant, gemm::tiled::run_length, gemm::tiled::select);
-  return gemm::permuting(variants, tile::launch_each<gemm::Gather>);
+  return gemm::permuting(variants, tile::launch_each);
 }
 
 }  // namespace anywarp
