@@ -129,9 +129,11 @@ struct HeldKernel {
     if (fetches_early) fetch(p, typed(p.gate), row, added);
 
     const Group group;
-    const Moments moments =
-        p.moments([&](auto term) { return group.total([&](int /*rank*/) { return sum(p, raw, term); }); },
-                  [](bool vote) { return Group::any(vote); });
+    // clang would not inline this, and the row would go to the stack.
+    const auto total = [&](auto term) __attribute__((always_inline)) {
+      return group.total([&](int /*rank*/) { return sum(p, raw, term); });
+    };
+    const Moments moments = p.moments(total, [](bool vote) { return Group::any(vote); });
     for_each_live(p, [&](int held, int piece) {
       if (!early) {
         if (p.weight.data != nullptr) weights[held] = typed(p.weight).template load_whole<Memory>({}, piece);

@@ -174,7 +174,7 @@ class PrepareKernel {
             if (m > j) entry -= weighted[m] * element<float>(row, m % 4);
           }
         }
-        weighted[j] = entry * of_position(strength, j);
+        weighted[j] = simt::in_vgpr(entry * of_position(strength, j));
         const float exponent = log_decay - of_position(log_decay, j);
         const float between = j <= own ? power_of_two(exponent) : 0;
         // Long keys may overflow an entry that the decay wipes out.

@@ -12,12 +12,13 @@ struct RecurrentArguments {
   Problem p;
   Divisor parts;  // Of a head's rows.
   int longest;    // Longer live sequences are left to the chunked kernels.
-  bool prefetches;
 };
 
 /// A block takes some rows of one sequence's state for one head, and eight lanes share a row. Keys are padded to
 /// `depth`.
-template <class T, int depth>
+/// `is_small_step`: the batch looks like a step of decoding, has whole and aligned vectors, and fits the card at once.
+/// Its time is then all latency.
+template <class T, int depth, bool is_small_step = false>
 class RecurrentKernel {
   using Memory = tile::GlobalMemory;
   static constexpr int row_lanes = 8, pieces = depth / 4 / row_lanes, own_rows = 256 / depth, row_step = 16;
@@ -26,13 +27,12 @@ class RecurrentKernel {
 
  public:
   static constexpr int threads = row_step * row_lanes, rows = row_step * own_rows;
-  static constexpr int blocks_per_multiprocessor = tile::lanes > 32 || depth > 128 ? 4 : 5;
+  static constexpr int blocks_per_multiprocessor = tile::lanes > 32 || depth > 128 || is_small_step ? 4 : 5;
   static constexpr int gates_base = values_base + 4 * batch * rows, shared_bytes = gates_base + 16 * batch;
 
-  /// A small step of decoding is all latency. There a sequence's token has the sequence's own index.
   template <class Function>
   static AW_DEVICE void name_inputs(const RecurrentArguments& a, Function function) {
-    if (!a.prefetches) return;
+    if (!is_small_step) return;
     const Problem& p = a.p;
     const Place own = Place::of(a);
     const int slot = p.sequences.likely_slot(own.sequence);
@@ -40,24 +40,25 @@ class RecurrentKernel {
       function(static_cast<const char*>(vector.data) + index * vector.stride * (vector.dtype == DType::f32 ? 4 : 2));
     };
     const int thread = simt::thread_index();
-    if (own.row == 0 && own.sequence < p.sequences.tokens && thread < depth / 64) {
+    if (own.row == 0 && thread < depth / 64) {
       p.sequences.name_inputs(own.sequence, function);
       name(p.a_log, own.head);
       name(p.dt_bias, own.head);
       name(p.a.elements, p.a.index(own.sequence, own.head));
       name(p.b.elements, p.b.index(own.sequence, own.head));
-      function(p.q.at(own.sequence, own.head / p.group, lesser(64 * thread, p.key_size - 1)));
-      function(p.k.at(own.sequence, own.head / p.group, lesser(64 * thread, p.key_size - 1)));
+      function(p.q.at(own.sequence, own.head / p.group, 64 * thread));
+      function(p.k.at(own.sequence, own.head / p.group, 64 * thread));
       function(p.v.at(own.sequence, own.head, lesser(64 * thread, p.value_size - 1)));
     }
     const int row = own.row + thread / pieces;
     const int column = 32 * (thread % pieces);
-    if (slot >= 0 && row < p.value_size && column < p.key_size) function(p.state.row(slot, own.head, row) + column);
+    if (slot >= 0) function(p.state.row(slot, own.head, row) + column);
   }
 
   static AW_DEVICE void run(const RecurrentArguments& a) {
     const Problem& p = a.p;
     const Place own = Place::of(a);
+    if (is_small_step && decode(p, own)) return;
     const Sequence sequence = p.sequences.at<Memory>(own.sequence);
     if (sequence.is_live() && (sequence.length() > a.longest || (sequence.length() == 0 && !sequence.writes_slot)))
       return;
@@ -187,39 +188,103 @@ class RecurrentKernel {
 
   static AW_DEVICE void step(const Problem& p, const Place& own, int token, int staged, State& state) {
     const auto gates = simt::load_shared<Chunk>(gates_base + 16 * staged);
-    const float decay = element<float>(gates, 0);
+    const auto vector = [](int index) {
+      return [index](int i) { return simt::load_shared<Piece>(piece_at(index, row_lane() + i * row_lanes)); };
+    };
+    const auto value = [&](int r) { return simt::load_shared<float>(values_base + 4 * (staged * rows + own_row(r))); };
+    advance(p, own, token, state, {element<float>(gates, 0), element<float>(gates, 1), 1, 1}, vector(2 * staged),
+            vector(2 * staged + 1), value);
+    if (const int slot = bit_cast<int>(gates.word[2]); slot >= 0) save(p, own, slot, state);
+  }
+
+  /// Takes the token that has the sequence's own index, straight from global memory and without waiting to learn
+  /// whether it is the sequence's one token. Returns false, having written nothing, if it is not.
+  static AW_DEVICE bool decode(const Problem& p, const Place& own) {
+    const Sequence sequence = p.sequences.at<Memory>(own.sequence);
+    const int token = own.sequence;
+    const char* sources[] = {p.k.at(token, own.head / p.group), p.q.at(token, own.head / p.group)};
+    FloatPair vectors[2][pieces];  // Four halves each.
+    AW_UNROLL
+    for (int i = 0; i < 2 * pieces; ++i)
+      vectors[i / pieces][i % pieces] =
+          Memory::load<FloatPair>(sources[i / pieces] + 8 * row_lane() + 8 * row_lanes * (i % pieces));
+    T values[own_rows];
+    AW_UNROLL
+    for (int r = 0; r < own_rows; ++r)
+      values[r] = Memory::load<T>(p.v.at(token, own.head) + 2 * own.row + 2 * own_row(r));
+    const auto raw = p.fetch_gates<Memory>(token, own.head);
+    if (!sequence.reads_slot || sequence.first != token || sequence.length() != 1) return false;
+
+    const auto for_each = [&](auto function) {
+      char* first =
+          reinterpret_cast<char*>(p.state.row(sequence.slot, own.head, own.row + own_row(0))) + 16 * row_lane();
+      AW_UNROLL
+      for (int i = 0; i < own_rows * pieces; ++i)
+        function(first + i / pieces * row_step * p.state.row_pitch + 16 * row_lanes * (i % pieces), i / pieces,
+                 i % pieces);
+    };
+    State state;
+    for_each([&](const char* at, int r, int i) { state[r][i] = Memory::load<Piece>(at); });
+    const auto vector = [&](int which) {
+      return [&vectors, which](int i) {
+        const Chunk halves{{bit_cast<u32>(vectors[which][i].first), bit_cast<u32>(vectors[which][i].second)}};
+        return Piece{{element<T>(halves, 0), element<T>(halves, 1), element<T>(halves, 2), element<T>(halves, 3)}};
+      };
+    };
+    float squares[2] = {};
+    AW_UNROLL
+    for (int i = 0; i < 2 * 4 * pieces; ++i) {
+      const float value = vector(i % 2)(i / 8).value[i / 2 % 4];
+      squares[i % 2] += value * value;
+    }
+    const auto normaliser = [&](int which) {
+      return p.normaliser(tile::reduce_lanes<row_lanes - 1>(squares[which], tile::Sum{}));
+    };
+    const Gates gates = p.gates<T>(raw);
+    advance(p, own, token, state, {power_of_two(gates.log_decay), gates.beta, normaliser(0), p.scale * normaliser(1)},
+            vector(0), vector(1), [&](int r) { return to_float(values[r]); });
+    for_each([&](char* at, int r, int i) { Memory::store(at, state[r][i]); });
+    return true;
+  }
+
+  struct Factors {
+    float decay, beta, key, query;
+  };
+
+  /// One token, whose pieces and values the three functions give.
+  template <class KeyAt, class QueryAt, class ValueAt>
+  static AW_DEVICE void advance(const Problem& p, const Place& own, int token, State& state, const Factors& factors,
+                                KeyAt key_at, QueryAt query_at, ValueAt value_at) {
+    const auto total = [](float part) { return tile::reduce_lanes<row_lanes - 1>(part, tile::Sum{}); };
     Piece key[pieces];
     float updates[own_rows] = {};
     AW_UNROLL
     for (int i = 0; i < pieces; ++i) {
-      key[i] = simt::load_shared<Piece>(piece_at(2 * staged, row_lane() + i * row_lanes));
+      key[i] = key_at(i);
       AW_UNROLL
       for (int e = 0; e < 4 * own_rows; ++e) updates[e / 4] += state[e / 4][i].value[e % 4] * key[i].value[e % 4];
     }
     AW_UNROLL
-    for (int r = 0; r < own_rows; ++r) {
-      const auto value = simt::load_shared<float>(values_base + 4 * (staged * rows + own_row(r)));
-      updates[r] =
-          element<float>(gates, 1) * (value - decay * tile::reduce_lanes<row_lanes - 1>(updates[r], tile::Sum{}));
-    }
+    for (int r = 0; r < own_rows; ++r)
+      updates[r] = factors.beta * factors.key * (value_at(r) - factors.decay * factors.key * total(updates[r]));
     float results[own_rows] = {};
     AW_UNROLL
     for (int i = 0; i < pieces; ++i) {
-      const auto query = simt::load_shared<Piece>(piece_at(2 * staged + 1, row_lane() + i * row_lanes));
+      const Piece query = query_at(i);
       AW_UNROLL
       for (int e = 0; e < 4 * own_rows; ++e) {
         float& held = state[e / 4][i].value[e % 4];
-        held = decay * held + updates[e / 4] * key[i].value[e % 4];
+        held = factors.decay * held + updates[e / 4] * key[i].value[e % 4];
         results[e / 4] += held * query.value[e % 4];
       }
     }
+    char* out = p.out.at(token, own.head) + 2 * (own.row + own_row(0));
     AW_UNROLL
     for (int r = 0; r < own_rows; ++r) {
-      const float result = tile::reduce_lanes<row_lanes - 1>(results[r], tile::Sum{});
-      const int row = own.row + own_row(r);
-      if (row_lane() == 0 && row < p.value_size) Memory::store(p.out.at(token, own.head) + 2 * row, narrow<T>(result));
+      const float result = factors.query * total(results[r]);
+      if (row_lane() == 0 && own.row + r * row_step < p.value_size)
+        Memory::store(out + 2 * r * row_step, narrow<T>(result));
     }
-    if (const int slot = bit_cast<int>(gates.word[2]); slot >= 0) save(p, own, slot, state);
   }
 };
 

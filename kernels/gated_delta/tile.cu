@@ -4,6 +4,7 @@
 #include "kernels/gated_delta/recurrent.hpp"
 #include "kernels/gated_delta/scan.hpp"
 #include "kernels/tiers.hpp"
+#include "platform.hpp"
 
 namespace anywarp {
 namespace gated_delta {
@@ -26,14 +27,18 @@ void with_kernel_shape(const GatedDelta& op, Function function) {
 
 void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int longest) {
   const Problem p = Problem::of(op);
+  const bool is_step = p.sequences.tokens == p.sequences.count && !p.sequences.has_steps();
+  const bool is_aligned = p.aligned_state && rows_aligned(op.q, 8) && rows_aligned(op.k, 8);
   with_kernel_shape<256>(op, [&](auto half, auto depth) {
     using Kernel = RecurrentKernel<decltype(half), decltype(depth)::value>;
-    const int parts = ceil_div(p.value_size, +Kernel::rows);
-    const i64 blocks = i64{p.sequences.count} * p.heads * parts;
-    // Later waves start after the earlier kernel has ended, and would only be delayed.
-    const bool prefetches =
-        longest == INT32_MAX && blocks <= Kernel::blocks_per_multiprocessor * context.device.multiprocessors;
-    if (blocks > 0) simt::launch<Kernel>(context.stream, blocks, RecurrentArguments{p, parts, longest, prefetches});
+    using Step = RecurrentKernel<decltype(half), 128, /*is_small_step=*/true>;
+    const RecurrentArguments arguments{p, ceil_div(p.value_size, +Kernel::rows), longest};
+    const i64 blocks = i64{p.sequences.count} * p.heads * arguments.parts;
+    if (blocks == 0) return;
+    const bool is_whole = p.key_size == 128 && p.value_size % Step::rows == 0;
+    const bool is_small = blocks <= i64{Step::blocks_per_multiprocessor} * context.device.multiprocessors;
+    is_step&& is_aligned&& is_whole&& is_small ? simt::launch<Step>(context.stream, blocks, arguments)
+                                               : simt::launch<Kernel>(context.stream, blocks, arguments);
   });
 }
 
@@ -95,9 +100,24 @@ void launch_prepare(const GatedDelta& op, const Slab& slab, const Stream& stream
   });
 }
 
+/// Under PDL, blocks crowd into the first SMs to fall free. With over half of an SM's shared memory they cannot.
+template <class Kernel>
+struct Alone : Kernel {
+  static constexpr int blocks_per_multiprocessor = 1,
+                       shared_bytes = greater<int>(Kernel::shared_bytes, platform.max_shared_bytes / 2 + KiB);
+};
+
+template <class T, int depth>
+using SparseScanKernel =
+    std::conditional_t<platform.overlaps_launches && depth == 128, Alone<ScanKernel<T, depth>>, ScanKernel<T, depth>>;
+
 [[maybe_unused]] void launch_scan(const GatedDelta& op, const Slab& slab, const LaunchContext& context) {
   with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {
-    simt::launch<ScanKernel<decltype(half), decltype(depth)::value>>(context.stream, slab.scan_blocks(), slab);
+    using T = decltype(half);
+    const i64 blocks = slab.scan_blocks();
+    blocks <= context.device.multiprocessors
+        ? simt::launch<SparseScanKernel<T, decltype(depth)::value>>(context.stream, blocks, slab)
+        : simt::launch<ScanKernel<T, decltype(depth)::value>>(context.stream, blocks, slab);
   });
 }
 
@@ -151,8 +171,9 @@ std::vector<Variant> tile_variants<GatedDelta>() {
   Variant chunked = chunked_variant("tile.chunked", scan_rows, launch_scan);
   chunked.shared_bytes_for = [](const GatedDelta& op) {
     std::size_t bytes = 0;
-    with_kernel_shape<deepest_chunked>(
-        op, [&](auto half, auto depth) { bytes = ScanKernel<decltype(half), decltype(depth)::value>::shared_bytes; });
+    with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {
+      bytes = SparseScanKernel<decltype(half), decltype(depth)::value>::shared_bytes;
+    });
     return bytes;
   };
   return {chunked, recurrent};

@@ -84,9 +84,6 @@ class Logits {
     }
   }
 
-  /// The least difference between the bits of two logits, as floats.
-  AW_SHARED_CODE int spacing() const { return dtype_ == DType::f32 ? 1 : dtype_ == DType::f16 ? 1 << 13 : 1 << 16; }
-
   int first, end;
 
  private:

@@ -84,9 +84,10 @@ class Sampler {
     Real mass;  // Relative to that.
   };
 
-  /// An infinite logit takes all the weight.
-  AW_SHARED_CODE float weight_of(float logit) const {
-    return logit == largest_ ? 1 : power_of_two((logit - largest_) * settings_.rate);
+  /// 0 under `threshold`. An infinite logit takes all the weight. There is no branch, since lanes would differ.
+  AW_SHARED_CODE float weight_of(float logit, float threshold = lowest_float) const {
+    const float exponent = logit == largest_ ? 0 : (logit - largest_) * settings_.rate;
+    return power_of_two(logit >= threshold ? exponent : minus_infinity());
   }
 
   /// Within the range of the logits that weigh anything.
@@ -96,12 +97,12 @@ class Sampler {
     return greater(largest_ + exponent / settings_.rate, lowest_float);
   }
 
-  /// Calls `function(place)` for each of this thread's batches.
-  template <class Function>
-  AW_SHARED_CODE void for_each_batch(Function function) const {
-    const int start = group_.rank() / Group::lanes * segment_places_;
-    const int end = lesser(start + segment_places_, logits_.end);
-    for (int place = start + 8 * (group_.rank() % Group::lanes); place < end; place += batch_places) function(place);
+  /// This thread's batches start at these places, `batch_places` apart.
+  AW_SHARED_CODE int first_place() const {
+    return group_.rank() / Group::lanes * segment_places_ + 8 * (group_.rank() % Group::lanes);
+  }
+  AW_SHARED_CODE int end_place() const {
+    return lesser((group_.rank() / Group::lanes + 1) * segment_places_, logits_.end);
   }
 
   AW_SHARED_CODE Summary summary_at(int place) const {
@@ -115,35 +116,39 @@ class Sampler {
       own = {largest, own.mass * relative_weight(own.largest, largest, settings_.rate) +
                           summary.mass * relative_weight(summary.first, largest, settings_.rate)};
     };
+    const int end = end_place();
     if (summaries_ != nullptr) {
-      for_each_batch([&](int place) { absorb(summary_at(place)); });
+      for (int place = first_place(); place < end; place += batch_places) absorb(summary_at(place));
       return own;
     }
-    for_each_batch([&](int place) {
+    for (int place = first_place(); place < end; place += batch_places) {
       float values[batch];
       logits_.load(place, 8 * Group::lanes, logits_.end, values);
       absorb(Summary::of(values, settings_));
-    });
+    }
     return own;
   }
 
   /// Calls `function(logit)` for this thread's logits from `low` up, and maybe for others, until `is_done()`.
   template <class Function, class IsDone>
   AW_SHARED_CODE void read(float low, Function function, IsDone is_done) const {
-    for_each_batch([&](int place) {
-      if (is_done()) return;
-      if (summaries_ != nullptr) {
-        if (const Summary summary = summary_at(place); summary.third < low) {
-          function(summary.first);
-          function(summary.second);
-          return;
-        }
+    const int end = end_place();
+    AW_ROLLED
+    for (int place = first_place(); place < end && !is_done(); place += batch_places) {
+      // Each lane runs on to its next batch that must be read, so that the lanes read theirs together.
+      AW_ROLLED
+      for (; summaries_ != nullptr && place < end; place += batch_places) {
+        const Summary summary = summary_at(place);
+        if (summary.third >= low) break;
+        function(summary.first);
+        function(summary.second);
       }
+      if (place >= end) break;
       float values[batch];
       logits_.load(place, 8 * Group::lanes, logits_.end, values);
       AW_UNROLL
-      for (const float value : values) function(value);
-    });
+      for (int i = 0; i < batch; ++i) function(values[i]);
+    }
   }
 
   /// The same for those from `low` to `high`. If it must read the row, it lists those from `list_from` up for later
@@ -167,64 +172,58 @@ class Sampler {
   /// Of this thread's logits.
   AW_SHARED_CODE Real mass_from(float threshold) {
     Real mass = 0;
-    visit(threshold, largest_, threshold, [&](float logit) { mass += logit >= threshold ? weight_of(logit) : 0; });
+    visit(threshold, largest_, threshold, [&](float logit) { mass += weight_of(logit, threshold); });
     return mass;
   }
 
-  /// Floats in their order, with both zeros alike.
-  static AW_SHARED_CODE i64 key_of(float value) {
-    const i64 size = bit_cast<u32>(magnitude(value));
-    return value < 0 ? -size : size;
-  }
-  static AW_SHARED_CODE float value_of(i64 key) {
-    return bit_cast<float>(key < 0 ? static_cast<u32>(-key) | 0x80000000U : static_cast<u32>(key));
-  }
-
-  /// The highest threshold, from `floor` up, at which the kept tokens' count or mass reaches `wanted`.
-  AW_SHARED_CODE float search(float floor, Real wanted, bool by_mass) {
-    i64 low = key_of(floor);
-    i64 high = key_of(largest_);
-    Real above = 0;  // Of the logits above `high`.
+  /// The highest threshold, from `least` up, at which the kept tokens' count or mass reaches `wanted`.
+  AW_SHARED_CODE float search(float least, Real wanted, bool by_mass) {
+    float most = largest_;
+    Real above = 0;  // Of the logits above `most`.
     AW_ROLLED
-    for (int round = 0; high - low >= logits_.spacing(); ++round) {
-      const float least = value_of(low);
-      const float most = value_of(high);
+    for (bool is_first = true; least < most; is_first = false) {
       float pivot[pivots];
+      float next = most;
       AW_UNROLL
-      for (int i = 0; i < pivots; ++i) {
-        // Even steps of value soon leave few logits. Even steps of key then end the search, whatever its range.
+      for (int i = pivots - 1; i >= 0; --i) {
         const float share = static_cast<float>(i + 1) / (pivots + 1);
-        const i64 key =
-            round < 4 ? key_of(least * (1 - share) + most * share) : low + 1 + (high - low) * (i + 1) / (pivots + 1);
-        pivot[i] = value_of(lesser(greater(key, low + 1), high));
+        const float between = least * (1 - share) + most * share;
+        pivot[i] = next = between > least ? lesser(between, next) : next;
       }
       Real sums[pivots] = {};
-      // The floor is far below the usual answer, and most logits are near it: the first list leaves those out.
-      visit(pivot[0], most, round == 0 ? pivot[0] : least, [&](float logit) {
-        const float amount = logit > most ? 0 : by_mass ? weight_of(logit) : 1;
+      // The first `least` is far below the usual answer, and most logits are near it: the list leaves those out.
+      visit(pivot[0], most, is_first ? pivot[0] : least, [&](float logit) {
+        const float weight = weight_of(logit);
+        const float amount = logit > most ? 0 : by_mass ? weight : 1;
         AW_UNROLL
         for (int i = 0; i < pivots; ++i) sums[i] += logit >= pivot[i] ? amount : 0;
       });
       group_.combine(sums, Add{});
-      const Real earlier = above;
-      bool is_settled = false;
+
+      float too_high = -minus_infinity();
+      Real dropped = 0;
       AW_UNROLL
       for (int i = pivots - 1; i >= 0; --i) {
-        if (is_settled) continue;
-        is_settled = earlier + sums[i] >= wanted;
-        if (is_settled) {
-          low = key_of(pivot[i]);
-          // Any threshold in the range will do once it holds just one logit, or the count is exact.
-          const Real within = earlier + sums[i] - above;
-          if (within < 1.5F * (by_mass ? weight_of(pivot[i]) : 1) || (!by_mass && earlier + sums[i] == wanted))
-            high = low;
-        } else {
-          high = key_of(pivot[i]) - 1;
-          above = earlier + sums[i];
-        }
+        const bool reaches = above + sums[i] >= wanted;
+        least = reaches ? greater(least, pivot[i]) : least;
+        too_high = reaches ? too_high : pivot[i];
+        dropped = reaches ? dropped : sums[i];
       }
+      above += dropped;
+
+      // The range shrinks to the logits that are in it, so it closes as soon as they are one or all tie.
+      float own[] = {minus_infinity(), minus_infinity()};
+      visit(least, lesser(most, too_high), least, [&](float logit) {
+        const bool is_within = logit >= least && logit <= most && logit < too_high;
+        own[0] = running_max(own[0], is_within ? logit : minus_infinity());
+        own[1] = running_max(own[1], is_within ? -logit : minus_infinity());
+      });
+      Real extremes[] = {own[0], own[1]};
+      group_.combine(extremes, Larger{});
+      most = static_cast<float>(extremes[0]);
+      if (most >= least) least = static_cast<float>(-extremes[1]);
     }
-    return value_of(low);
+    return least;
   }
 
   /// The last thread that has any mass and starts by `target`. So there is one, however the sums were rounded.
@@ -248,13 +247,13 @@ class Sampler {
     const int run = ceil_div(segment_places_, 8 * Group::size) * 8;
     const int start = segment * segment_places_ + group_.rank() * run;
     const int end = lesser(start + run, lesser((segment + 1) * segment_places_, logits_.end));
-    const auto walk = [&](auto function) {
+    const auto walk = [&](auto function) __attribute__((always_inline)) {
       AW_ROLLED
       for (int place = start; place < end; place += batch) {
         float values[batch];
         logits_.load(place, 8, end, values);
         AW_UNROLL
-        for (int i = 0; i < batch; ++i) function(place + i, values[i] >= threshold ? weight_of(values[i]) : 0);
+        for (int i = 0; i < batch; ++i) function(place + i, weight_of(values[i], threshold));
       }
     };
     Real mass = 0;

@@ -166,6 +166,7 @@ Family gated_delta_family() {
       named("nan_stays_in_its_sequence", small, {0, 0, false, [=] { return with_nan.problem(); }}),
       named("nan_after_a_partial_chunk", small, {0, 0, false, [=] { return nan_after.problem(); }}),
       named("model_heads", {Batch::of({1, 100}), 1, 2, 128, 128}),
+      named("model_heads.decoding", {Batch::of({1, 1}), 2, 4, 128, 128, f16, f32, f16, 8}),
       named("largest_heads", {Batch::of({2, 40}), 1, 1, 256, 256}),
       // The chunked kernels take 16384 tokens at a time.
       named("across_slabs", {Batch::of({16310, 110, 20}, {-1}), 1, 1, 128, 64}),

@@ -144,6 +144,7 @@ inline std::vector<std::pair<std::string, RaggedBatch>> common_batches() {
   none.tokens = 20;
   return {
       {"decoding", Batch::of({1, 1, 1})},
+      {"decoding_with_padding", Batch::of({1, 2, 0, 1, 1}, {0, 1, 2, -1, 4})},
       {"mixed", Batch::of({1, 0, 13, 16, 17, 64, 2, 35})},
       {"no_sequences", none},
       {"no_tokens", Batch::of({0, 0})},

@@ -202,6 +202,8 @@ Family sample_family() {
       named("ascending", valued(30000, [](i64 /*row*/, i64 token,
                                           double /*drawn*/) { return static_cast<double>(token - 29000) / 1024; })),
       named("flat", {50257, filters, bf16, 0.5}),
+      named("powers_of_two", valued(250, [](i64 /*row*/, i64 token,
+                                            double /*drawn*/) { return std::ldexp(1, -static_cast<int>(token / 2)); })),
       named("one_token", {1, filters}),
       named("no_rows", {8}),
       named("threads_and_streams", {300, {filters.back()}}, {8, 1}),
