@@ -118,8 +118,8 @@ Case benchmark_of(const std::map<std::string, i64>& size, Suite suite) {
   const i64 tokens = size.at("t");
   const i64 growth = size_or(size, "growth", 0);
   const bool drafts = size_or(size, "drafts", 0) != 0;
-  std::vector<i64> lengths;
-  for (i64 i = 0; i < count; ++i) lengths.push_back(tokens + growth * i);
+  std::vector<i64> lengths(count);
+  for (i64 i = 0; i < count; ++i) lengths[i] = tokens + growth * i;
   std::string name = fmt::format("{}.b{}.{}{}", drafts ? "verify" : "prefill", count, count == 1 ? "t" : "len", tokens);
   if (growth > 0) name += fmt::format("plus{}i", growth);
   if (lengths.back() == 1 && !drafts) name = fmt::format("decode.b{}", count);
