@@ -91,12 +91,12 @@ struct Sequences {
   }
 
  private:
-  /// As `IndexVector::at` but with no branch, so that the loads of several entries overlap.
+  /// As `IndexVector::at` but with no use of a load in a branch, so that the loads of several entries overlap.
   template <class Memory>
   static AW_SHARED_CODE int entry(const IndexVector vector, int index) {
     const int* words = static_cast<const int*>(vector.data) + (vector.wide ? 2 * i64{index} : index);
     const int low = Memory::template load<int>(words);
-    const int high = Memory::template load<int>(words + (vector.wide ? 1 : 0));
+    const int high = vector.wide ? Memory::template load<int>(words + 1) : 0;
     return !vector.wide || high == low >> 31 ? low : high < 0 ? INT32_MIN : INT32_MAX;
   }
 

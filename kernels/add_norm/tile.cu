@@ -54,7 +54,8 @@ struct HeldKernel {
   using Group = RowThreads<row_threads>;
   static constexpr int threads = Group::warps > 1 ? row_threads : 128, rows = threads / row_threads;
   static constexpr int blocks_per_multiprocessor = Group::warps > 1 ? (wide || tile::lanes > 32 ? 512 : 768) / threads
-                                                                    : 4,
+                                                   : Group::warps == 0 && tile::lanes > 32 ? 3
+                                                                                           : 4,
                        shared_bytes = Group::shared_bytes;
   // A narrow row's time is all latency, so its weights are fetched beside it. Wide ones need the registers.
   static constexpr bool fetches_early = Group::warps <= 1 && !wide;
@@ -129,9 +130,9 @@ struct HeldKernel {
     if (fetches_early) fetch(p, typed(p.gate), row, added);
 
     const Group group;
-    // clang would not inline this, and the row would go to the stack.
+    // clang would not inline these, and the row would go to the stack.
     const auto total = [&](auto term) __attribute__((always_inline)) {
-      return group.total([&](int /*rank*/) { return sum(p, raw, term); });
+      return group.total([&](int /*rank*/) __attribute__((always_inline)) { return sum(p, raw, term); });
     };
     const Moments moments = p.moments(total, [](bool vote) { return Group::any(vote); });
     for_each_live(p, [&](int held, int piece) {
@@ -153,14 +154,15 @@ struct HeldKernel {
   template <class Term>
   static AW_DEVICE FloatPair sum(const Problem& p, const Pieces& raw, Term term) {
     FloatPair total{};
-    for_each_live(p, [&](int held, int /*piece*/) {
-      const Piece values = raw[held].template widened<T>(wide);
-      FloatPair own = term(values.value[0]);
-      AW_UNROLL
-      for (int i = 1; i < 8; ++i)
-        own = {own.first + term(values.value[i]).first, own.second + term(values.value[i]).second};
-      total = {total.first + own.first, total.second + own.second};
-    });
+    for_each_live(
+        p, [&](int held, int /*piece*/) __attribute__((always_inline)) {
+          const Piece values = raw[held].template widened<T>(wide);
+          FloatPair own = term(values.value[0]);
+          AW_UNROLL
+          for (int i = 1; i < 8; ++i)
+            own = {own.first + term(values.value[i]).first, own.second + term(values.value[i]).second};
+          total = {total.first + own.first, total.second + own.second};
+        });
     return total;
   }
 };
