@@ -87,11 +87,18 @@ Time time_launches(const Stream& stream, int copies, const std::function<void(st
 ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream)) {
   const Device device = stream_.device();
   std::vector<const TensorParameter*> present;
+  // Each with the tensor whose rows it is the start of, as MLA's values are of its keys.
+  std::vector<std::pair<const TensorParameter*, const TensorParameter*>> views;
   std::size_t all_bytes = 0;
   std::size_t output_bytes = 0;
   for (const TensorParameter& parameter : call.operation().tensors) {
     const Tensor& tensor = parameter.of(call.op());
     if (tensor.elements() == 0) continue;
+    if (!present.empty() && present.back()->of(call.op()).data() == tensor.data() &&
+        present.back()->of(call.op()).strides() == tensor.strides()) {
+      views.emplace_back(&parameter, present.back());
+      continue;
+    }
     present.push_back(&parameter);
     // Of the elements and not the span: the gaps of a strided view never enter the cache.
     const std::size_t bytes = tensor.elements() * size_of(tensor.dtype());
@@ -104,6 +111,12 @@ ColdCall::ColdCall(const Call& call, Stream stream) : stream_(std::move(stream))
   calls_ = std::vector<Call>(static_cast<std::size_t>(rounds) * input_copies_, call);
   for (const TensorParameter* parameter : present)
     rotate(*parameter, parameter->is_output() ? calls_.size() : input_copies_);
+  for (Call& own : calls_) {
+    for (const auto& [view, whole] : views) {
+      Tensor& tensor = own.tensor(*view);
+      tensor = Tensor(own.tensor(*whole).data(), tensor.dtype(), tensor.shape(), tensor.strides(), device);
+    }
+  }
 }
 
 void ColdCall::rotate(const TensorParameter& parameter, std::size_t copies) {

@@ -3,7 +3,7 @@
 
 set(known quant_gemm quant_gemm_topk quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked
           fp8_to_fnuz paged_attention encoder_attention kv_append linear gated_linear add_norm rope
-          causal_conv gated_delta sample)
+          rope_append causal_conv gated_delta sample)
 set(ANYWARP_ALL_OPERATIONS ${known}) # Also those that ANYWARP_OPS leaves out.
 
 if(ANYWARP_OPS)

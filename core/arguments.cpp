@@ -55,6 +55,11 @@ bool is_in_place(const TensorParameter& output, const TensorParameter& other, co
   return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() && a.strides() == b.strides();
 }
 
+/// Whether the shorter rows are the first part of the longer, as MLA's cached values are of its keys.
+bool rows_start_alike(const Tensor& a, const Tensor& b) {
+  return a.data() == b.data() && a.strides() == b.strides() && a.shape(a.rank() - 1) != b.shape(b.rank() - 1);
+}
+
 bool overlaps_itself(const Tensor& tensor) {
   if (tensor.elements() == 0) return false;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
@@ -175,6 +180,9 @@ void check_pointers(const Operation& operation, const void* op) {
     }
     if (!parameter.is_written(op)) continue;
     for (const TensorParameter& other : operation.tensors) {
+      // The operation's own checks decide whether it takes such a pair.
+      if (parameter.role == Role::updated && other.role == Role::updated && rows_start_alike(tensor, other.of(op)))
+        continue;
       if (&other != &parameter && may_overlap(tensor, other.of(op)) && !is_in_place(parameter, other, op)) {
         fail("{}: the output {} overlaps {}; give it memory of its own", operation.name, parameter.name, other.name);
       }

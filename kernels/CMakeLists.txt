@@ -12,7 +12,8 @@ foreach(family IN LISTS ANYWARP_FAMILIES)
     set(folder ${family})
     set(generic ${family}/generic.cpp)
     set(tile ${family}/tile.cu)
-    file(GLOB native CONFIGURE_DEPENDS ${family}/${ANYWARP_NATIVE_SOURCE})
+    string(REPLACE "." "*." pattern "${ANYWARP_NATIVE_SOURCE}") # It may have several, which then compile side by side.
+    file(GLOB native CONFIGURE_DEPENDS ${family}/${pattern})
   endif()
   anywarp_add_public_headers("${CMAKE_CURRENT_SOURCE_DIR}/${folder}/include")
 

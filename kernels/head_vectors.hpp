@@ -22,9 +22,9 @@ struct VectorFormat {
   i64 element_pitch;  // Bytes between the elements of those.
   bool fp8, fnuz;     // The latter says which fp8.
   bool packed;        // Whether each piece is contiguous, and aligned to its own size.
-  int copied_pitch;   // `chunk_pitch` where a piece can be copied as it is, and otherwise 0.
+  int copied_pitch;   // `chunk_pitch` where the vector is whole, aligned chunks, and otherwise 0.
 
-  AW_SHARED_CODE bool has_half_chunks() const { return copied_pitch != 0; }
+  AW_SHARED_CODE bool has_half_chunks() const { return copied_pitch != 0 && !fp8; }
 
   /// By value: a choice between two of a kernel's arguments by reference would copy them all to the stack.
   static AW_SHARED_CODE VectorFormat either(bool first, VectorFormat a, VectorFormat b) {
@@ -80,12 +80,33 @@ struct VectorFormat {
       float values[8];
       AW_UNROLL
       for (int i = 0; i < 8; ++i) values[i] = element<T>(halves, i) / scale;
-      const auto word = [&](const float* four) { return fnuz ? narrow_to_fnuz_word(four) : narrow_to_fp8_word(four); };
-      const std::uint64_t bytes = word(values) | std::uint64_t{word(values + 4)} << 32;
-      if (packed) return Memory::store(first, bytes);
-      AW_UNROLL
-      for (int i = 0; i < 8; ++i) Memory::store(first + i * element_pitch, static_cast<u8>(bytes >> (8 * i)));
+      store_fp8<Memory>(first, values);
     }
+  }
+
+  /// The same from floats, which are rounded once.
+  template <class T, class Memory>
+  AW_SHARED_CODE void store(char* vector, int piece, const float (&values)[8], float scale) const {
+    if (fp8) {
+      float scaled[8];
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) scaled[i] = values[i] / scale;
+      return store_fp8<Memory>(vector + offset(piece), scaled);
+    }
+    Chunk halves;
+    AW_UNROLL
+    for (int w = 0; w < 4; ++w) halves.word[w] = narrow_pair<T>(values[2 * w], values[2 * w + 1]);
+    store<T, Memory>(vector, piece, halves, scale);
+  }
+
+ private:
+  template <class Memory>
+  AW_SHARED_CODE void store_fp8(char* first, const float* values) const {
+    const auto word = [&](const float* four) { return fnuz ? narrow_to_fnuz_word(four) : narrow_to_fp8_word(four); };
+    const std::uint64_t bytes = word(values) | std::uint64_t{word(values + 4)} << 32;
+    if (packed) return Memory::store(first, bytes);
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) Memory::store(first + i * element_pitch, static_cast<u8>(bytes >> (8 * i)));
   }
 };
 
@@ -109,7 +130,8 @@ struct HeadVectors {
     const i64 chunk_pitch =
         axes.chunk < 0 || tensor.shape(axes.chunk) == 1 ? 16 / size * pitch(axes.element) : pitch(axes.chunk);
     const bool packed = axes.element == tensor.rank() - 1 && rows_aligned(tensor, 8 * size);
-    const bool copied = packed && size == 2 && chunk_pitch == static_cast<int>(chunk_pitch);
+    const bool copied = packed && rows_aligned(tensor, 16) && tensor.shape(axes.element) * size % 16 == 0 &&
+                        chunk_pitch == static_cast<int>(chunk_pitch);
     return {static_cast<char*>(tensor.data()),
             pitch(axes.page),
             pitch(axes.slot),
@@ -131,12 +153,28 @@ struct HeadVectors {
   }
 };
 
-inline constexpr int max_head_size = 256;
+/// What an fp8 cache's keys, or its values, are multiplied by.
+struct CacheScale {
+  const float* by_head;  // On the device, or null.
+  i64 stride;
+  float value;
 
-inline void check_head_size(const char* operation, const char* name, i64 size) {
-  if (size > 0 && size <= max_head_size && size % 8 == 0) return;
+  static CacheScale of(const Tensor& scales, float value) {
+    return {static_cast<const float*>(scales.data()), scales.elements() > 1 ? scales.stride(0) : 0, value};
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE float at(int head) const {
+    return by_head != nullptr ? Memory::template load<float>(by_head + head * stride) : value;
+  }
+};
+
+inline constexpr int max_head_size = 576, max_value_size = 512;
+
+inline void check_head_size(const char* operation, const char* name, i64 size, int most = max_head_size) {
+  if (size > 0 && size <= most && size % 8 == 0) return;
   throw Error(std::string(operation) + ": " + name + " has a head size of " + std::to_string(size) +
-              "; it must be a multiple of 8, from 8 to " + std::to_string(max_head_size));
+              "; it must be a multiple of 8, from 8 to " + std::to_string(most));
 }
 
 }  // namespace anywarp

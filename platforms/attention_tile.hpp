@@ -9,10 +9,11 @@ struct AttentionTile {
   int rows;
   int keys;
   int warps;
-  int least_head, most_head;      // The padded head sizes that it is built for, of 64, 128 and 256.
+  int least_head, most_head;      // The padded head sizes that it is built for, of 64, 128, 256 and 576.
   int blocks_per_multiprocessor;  // Sets the register budget, up to a head size of 128.
   int max_rows;                   // The default up to this many rows a sequence and KV head.
   GemmTile::Grid grid;
+  int columns;  // The most of the output that it accumulates at a time, or 0 for 256. Wider values take more passes.
 };
 
 }  // namespace anywarp

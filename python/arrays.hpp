@@ -38,7 +38,7 @@ struct Layout {
 /// A call's arrays, which stay valid while this lives. Nothing is copied or converted.
 class Views {
  public:
-  static constexpr std::size_t most_arrays = 16;
+  static constexpr std::size_t most_arrays = 20;
 
   /// Throws, in these names, for anything that is neither None nor an array that can be read in place.
   Views(const nb::tuple& arrays, const char* operation, const std::vector<const TensorParameter*>& parameters);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "python/arrays.hpp"
 
@@ -50,7 +51,9 @@ class CallKey {
     // Alignment decides which variants decline.
     const auto alignment = static_cast<Word>(reinterpret_cast<std::uintptr_t>(own.data) % 16);
     *place++ = rank;
-    *place++ = own.code | own.bits << 8 | Word{own.lanes} << 16 | alignment << 32 | Word{array.is_plain} << 36;
+    *place++ = own.code | own.bits << 8 | Word{own.lanes} << 16 | alignment << 32 | Word{array.is_plain} << 36 |
+               // So does whether it starts where the last one did, as MLA's values do.
+               Word{std::exchange(last_data_, own.data) == own.data} << 37;
     *place++ = own.device_type * (Word{1} << 32) + own.device_id;
     for (std::uint32_t axis = 0; axis < rank; ++axis) {
       *place++ = own.shape[axis];
@@ -102,6 +105,7 @@ class CallKey {
 
   Word words_[capacity];
   std::size_t size_ = 0;
+  const void* last_data_ = nullptr;
 };
 
 }  // namespace anywarp::python

@@ -10,6 +10,7 @@ import fp8
 import layers
 import quantised
 import sampling
+import served_attention
 from peer import Peer, Shape
 
 PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
@@ -18,7 +19,7 @@ PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
     "fp8_gemm": partial(fp8.peers, "dense"),
     "fp8_gemm_contiguous": partial(fp8.peers, "contiguous"),
     "fp8_gemm_masked": partial(fp8.peers, "masked"),
-    "paged_attention": attention.peers,
+    "paged_attention": lambda shape: (served_attention if "spread" in shape else attention).peers(shape),
     "encoder_attention": encoder.peers,
     "linear": layers.linear,
     "gated_linear": layers.gated_linear,

@@ -20,7 +20,8 @@ std::string family_of(const Timing& timing) {
     if (op != "quant_gemm") return op == "fp8_gemm" ? "layers, fp8" : "layers, bf16";
     return fmt::format(size("float") != 0 ? "layers, fp{} weights" : "layers, int{}", size("bits"));
   }
-  if (op == "linear" || op == "gated_linear" || op == "add_norm" || op == "rope") return "layer operations";
+  if (op == "linear" || op == "gated_linear" || op == "add_norm" || op == "rope" || op == "rope_append")
+    return "layer operations";
   if (shape.empty()) return op;
   if (op == "quant_gemm") {
     if (size("bits") == 4) return op + (size("m") <= 16 ? ", 4 bits, M to 16" : ", 4 bits, M past 16");
@@ -30,6 +31,10 @@ std::string family_of(const Timing& timing) {
   if (op == "fp8_gemm") return op + (size("m") <= 128 ? ", M to 128" : ", M past 128");
   if (op == "gated_delta") return op + (size("t") == 1 ? ", decode" : ", prefill");
   if (op != "paged_attention") return op;
+  if (shape.count("spread") > 0) {
+    if (size("value_size") != size("head_size")) return op + ", served, MLA";
+    return op + ", served" + (size("fp8") != 0 ? ", fp8 cache" : size("head_size") == 256 ? ", heads of 256" : "");
+  }
   if (size("fp8") != 0) return op + ", fp8 cache";
   const std::string heads = size("head_size", 128) != 128 ? fmt::format(", heads of {}", size("head_size")) : "";
   return op + heads + (size("q") == 1 ? ", decode" : ", prefill");

@@ -3,7 +3,7 @@
 // A sequence whose lengths are out of range gets no units. Its rows become NaN here, so that their old contents are
 // not taken for results.
 
-#include "kernels/attention/schedule.hpp"
+#include "kernels/attention/problem.hpp"
 
 namespace anywarp::attention {
 
@@ -11,36 +11,35 @@ struct TokenRange {
   int begin, end;
 };
 
-/// The rows of q that bad lengths claim: with fewer keys than their prefix, all from the first on. They stop short of
-/// any sound sequence's, whose results stay right.
+/// The rows of q that a sequence's bad lengths claim. They stop short of any sound sequence's, whose results stay
+/// right.
 template <class Memory>
-AW_SHARED_CODE TokenRange claimed_rows(const Problem& p, Lengths bad) {
-  if (p.encoder) return {0, p.tokens};
-  const i64 end = bad.total >= bad.prefix ? i64{bad.first} + bad.total - bad.prefix : +p.tokens;
-  TokenRange rows{greater(+bad.first, 0), static_cast<int>(greater<i64>(lesser<i64>(end, p.tokens), 0))};
+AW_SHARED_CODE TokenRange claimed_rows(const Problem& p, int sequence) {
+  TokenRange rows{0, p.tokens};
+  // The sequence itself comes first, and then all of them.
   AW_ROLLED
-  for (int index = 0; index < p.sequences && rows.begin < rows.end; ++index) {
-    const Sequence other = p.sequence<Memory>(index);
-    if (other.tokens > 0 && other.first + other.tokens > rows.begin) rows.end = lesser(rows.end, other.first);
+  for (int index = -1; !p.encoder && index < p.sequences && rows.begin < rows.end; ++index) {
+    const Lengths own = p.lengths<Memory>(index < 0 ? sequence : index);
+    if (index < 0) {
+      rows.begin = greater(+own.first, 0);
+      if (own.tokens >= 0) rows.end = static_cast<int>(lesser<i64>(i64{rows.begin} + own.tokens, p.tokens));
+    } else if (p.in_range(own) && own.tokens > 0 && own.first + own.tokens > rows.begin) {
+      rows.end = lesser(rows.end, +own.first);
+    }
   }
   return rows;
 }
 
-/// By `threads` threads, for a unit that has no rows. Each sequence has one first unit for each KV head.
+/// By `threads` threads, for one KV head.
 template <class Memory>
-AW_SHARED_CODE void mark_bad_lengths(const Arguments& a, int unit, int thread, int threads) {
-  const Problem& p = a.problem;
-  const int index = unit / p.kv_heads / a.schedule.parts;
-  if (index >= p.sequences || unit / p.kv_heads % a.schedule.parts > 0) return;
-  const Lengths own = p.lengths<Memory>(index);
-  if (p.in_range(own)) return;
-  const TokenRange tokens = claimed_rows<Memory>(p, own);
+AW_SHARED_CODE void mark_bad_lengths(const Problem& p, const Sequence& bad, int kv_head, int thread, int threads) {
+  const TokenRange tokens = claimed_rows<Memory>(p, bad.index);
   if (tokens.begin >= tokens.end) return;
   AW_ROLLED
   for (int row = tokens.begin * p.group; row < tokens.end * p.group; ++row) {
     const int token = row / p.group;
-    const int head = unit % p.kv_heads * p.group + row % p.group;
-    fill_with_nan<Memory>(p.half, p.out.at(p.encoder ? index : 0, token, head), p.head_size, thread, threads);
+    const int head = kv_head * p.group + row % p.group;
+    fill_with_nan<Memory>(p.half, p.out.at(p.batch_of(bad), token, head), p.value_size, thread, threads);
     if (thread == 0 && p.lse.data != nullptr) Memory::store(p.lse.at(0, token, head), not_a_number());
   }
 }

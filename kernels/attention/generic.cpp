@@ -1,6 +1,5 @@
 #include "backends/kokkos/loads.hpp"
-#include "kernels/attention/bad_lengths.hpp"
-#include "kernels/attention/results.hpp"
+#include "kernels/attention/merge.hpp"
 #include "kernels/tiers.hpp"
 
 namespace anywarp {
@@ -11,10 +10,11 @@ using generic::Pack;
 using generic::pack_width;
 using generic::Team;
 
-/// One team a unit. Both products take 64 x 64 floats from scratch memory, so the head is covered in slices.
+/// One team a unit. Both products take 64 x 64 floats from scratch memory, so the head is covered in
+/// slices.
 template <class T>
 struct GenericKernel {
-  static constexpr int side = 64, slices = max_head_size / side, slice_pieces = side / 8;
+  static constexpr int side = 64, slices = 4, slice_pieces = side / 8;
   // A patch is the sums that stay in registers through a product. A GPU thread has one; the CPU's takes all in turn.
   static constexpr int patch_rows = 4, patch_packs = 4, patch_columns = patch_packs * pack_width;
   using Patch = Pack[patch_rows][patch_packs];
@@ -26,7 +26,7 @@ struct GenericKernel {
     float right[side][side];                    // Keys by element, then values by key.
     KeyAddresses keys[side];                    // Null in a page that the cache lacks.
     const char* queries[side];
-    Denominator seen[side];
+    SoftmaxState seen[side];
     float kept[side];  // What each row's sums are multiplied by before the next block's are added.
   };
   static constexpr int scratch_bytes = generic::TeamShared<Scratch>::scratch_bytes;
@@ -35,10 +35,28 @@ struct GenericKernel {
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const Problem& p = a.problem;
-    const Unit unit = a.schedule.unit<PlainMemory, generic::OneLane>(p, team.league_rank());
-    if (unit.rows == 0) return mark_bad_lengths<PlainMemory>(a, team.league_rank(), team.team_rank(), team_size);
+    const Unit unit = only_unit<PlainMemory, generic::OneLane>(a, block_of(team));
+    if (unit.sequence.is_bad()) mark_bad_lengths<PlainMemory>(p, unit.sequence, unit.head, team.team_rank(), team_size);
+    if (unit.rows == 0) return;
     generic::TeamShared<Scratch> shared;
     Scratch& scratch = shared.of(team);
+    for (int column = 0; column < p.value_size; column += slices * side) attend(team, scratch, unit, column);
+  }
+
+ private:
+  /// The host's threads each take a run of teams, so there the workers' first units are spread among the others.
+  KOKKOS_INLINE_FUNCTION int block_of(const Team& team) const {
+    const int rank = team.league_rank();
+    const int workers = a.schedule.workers;
+    if (on_gpu || workers == 0) return rank;
+    const int apart = a.schedule.blocks / workers;
+    const int before = lesser(ceil_div(rank, apart), workers);
+    return rank % apart == 0 && before < workers ? before : workers + rank - before;
+  }
+
+  /// For as many columns of the output as the accumulator holds, from `column` on.
+  KOKKOS_INLINE_FUNCTION void attend(const Team& team, Scratch& scratch, const Unit& unit, int column) const {
+    const Problem& p = a.problem;
     share(team, side, [&](int row) {
       scratch.queries[row] = row < unit.live_rows ? unit.query(p, row) : nullptr;
       scratch.seen[row] = {lowest_float, 0};
@@ -48,23 +66,20 @@ struct GenericKernel {
       const KeyBlock block = unit.block(index, side);
       share(team, side, [&](int key) {
         const int position = block.nearest_live(key);
-        const int page = page_of<PlainMemory>(p, unit, block, position);
-        scratch.keys[key] = lacks_page<PlainMemory>(p, unit, block, position, page)
-                                ? KeyAddresses{}
-                                : addresses_of(p, unit, block, position, page);
+        const int page = page_of<PlainMemory>(p, unit, block, position).value();
+        scratch.keys[key] = lacks_page(p, block, page) ? KeyAddresses{} : addresses_of(p, unit, block, position, page);
       });
       multiply_keys(team, scratch, unit, block);
       share(team, unit.live_rows, [&](int row) { weigh(scratch, unit, block, row); });
-      add_values(team, scratch, unit, block, output);
+      add_values(team, scratch, unit, block, column, output);
     }
-    for_each_slice([&](int slice) {
+    for_each_slice(column, [&](int slice) {
       for_each_patch(team, unit.rows, [&](int own, int first_row, int first_column) {
-        store(scratch, unit, output[slice][own], first_row, slice * side + first_column);
+        store(scratch, unit, output[slice][own], first_row, column + slice * side + first_column);
       });
     });
   }
 
- private:
   /// Calls `function` for each index below `count`, and waits for the team.
   template <class Function>
   static KOKKOS_INLINE_FUNCTION void share(const Team& team, int count, Function function) {
@@ -89,17 +104,18 @@ struct GenericKernel {
   }
 
   template <class Function>
-  KOKKOS_INLINE_FUNCTION void for_each_slice(Function function) const {
+  KOKKOS_INLINE_FUNCTION void for_each_slice(int column, Function function) const {
     AW_UNROLL
     for (int slice = 0; slice < slices; ++slice) {
-      if (slice * side < a.problem.head_size) function(slice);
+      if (column + slice * side < a.problem.value_size) function(slice);
     }
   }
 
   /// Calls `function(i, element)` for a piece of a vector. No vector, or a piece past its end, gives zeros.
   template <class Function>
-  KOKKOS_INLINE_FUNCTION void read(const VectorFormat& format, const char* vector, int piece, Function function) const {
-    const bool live = vector != nullptr && piece < a.problem.pieces();
+  static KOKKOS_INLINE_FUNCTION void read(const VectorFormat& format, const char* vector, int piece, int pieces,
+                                          Function function) {
+    const bool live = vector != nullptr && piece < pieces;
     const Chunk halves = live ? format.load<T, PlainMemory>(vector, piece) : Chunk{};
     AW_VECTORISE
     for (int i = 0; i < 8; ++i) function(i, element<T>(halves, i));
@@ -127,19 +143,21 @@ struct GenericKernel {
       share(team, side * slice_pieces, [&](int index) {
         const int key = index % side;
         const char* vector = scratch.keys[key].key;
-        read(format, vector, first + index / side, [&](int i, float value) {
+        read(format, vector, first + index / side, p.pieces(), [&](int i, float value) {
           scratch.right[index / side * 8 + i][key] = vector != nullptr ? value : not_a_number();
         });
         const int row = index / slice_pieces;
         if (row >= unit.live_rows + patch_rows - 1) return;
-        read(p.q.format, scratch.queries[row], first + index % slice_pieces,
+        read(p.q.format, scratch.queries[row], first + index % slice_pieces, p.pieces(),
              [&](int i, float value) { scratch.left[row][index % slice_pieces * 8 + i] = value; });
       });
       for_each_patch(team, unit.live_rows,
                      [&](int own, int row, int column) { multiply(scratch, row, column, products[own]); });
     }
+    const float scale = block.cached ? p.k_scale.at<PlainMemory>(unit.head) : 1;
     for_each_patch(team, unit.live_rows, [&](int own, int row, int column) {
       for_each_pack([&](int i, int j) {
+        products[own][i][j] *= scale;
         PlainMemory::store(&scratch.left[row + i][column + j * pack_width], products[own][i][j]);
       });
     });
@@ -153,7 +171,7 @@ struct GenericKernel {
     if (!scoring.plain) {
       const float slope = scoring.slopes.at<PlainMemory>(unit.query_head(a.problem, row));
       for (int key = 0; key < side; ++key) {
-        const float score = scoring.scaled(scores[key], block.cached);
+        const float score = scores[key] * scoring.scale;
         scores[key] = (scoring.softcap > 0 ? scoring.capped(score) : score) +
                       slope * static_cast<float>(block.first + key - position);
       }
@@ -161,42 +179,42 @@ struct GenericKernel {
     const KeyRange visible = visible_keys(a.problem, block, position);
     // Several running values side by side, which a CPU keeps in one register.
     constexpr int width = on_gpu ? 4 : 16;
-    Denominator seen = scratch.seen[row];
-    float peaks[width];
-    for (float& peak : peaks) peak = seen.peak;
+    SoftmaxState seen = scratch.seen[row];
+    float maxima[width];
+    for (float& row_max : maxima) row_max = seen.row_max;
     for (int first = 0; first < side; first += width) {
       AW_VECTORISE
       for (int i = 0; i < width; ++i) {
         scores[first + i] = visible.holds(first + i) ? scores[first + i] : minus_infinity();
-        peaks[i] = running_max(peaks[i], scores[first + i]);
+        maxima[i] = running_max(maxima[i], scores[first + i]);
       }
     }
-    for (const float peak : peaks) seen.peak = running_max(seen.peak, peak);
+    for (const float row_max : maxima) seen.row_max = running_max(seen.row_max, row_max);
     const float rate = scoring.rate;
     float sums[width] = {};
     for (int first = 0; first < side; first += width) {
       AW_VECTORISE
       for (int i = 0; i < width; ++i) {
-        scores[first + i] = power_of_two((scores[first + i] - seen.peak) * rate);
+        scores[first + i] = power_of_two((scores[first + i] - seen.row_max) * rate);
         sums[i] += scores[first + i];
       }
     }
-    scratch.kept[row] = power_of_two((scratch.seen[row].peak - seen.peak) * rate);
+    scratch.kept[row] = power_of_two((scratch.seen[row].row_max - seen.row_max) * rate);
     seen.sum *= scratch.kept[row];
     for (const float sum : sums) seen.sum += sum;
     scratch.seen[row] = seen;
   }
 
   KOKKOS_INLINE_FUNCTION void add_values(const Team& team, Scratch& scratch, const Unit& unit, const KeyBlock& block,
-                                         Patch (&output)[slices][own_patches]) const {
+                                         int first_column, Patch (&output)[slices][own_patches]) const {
     const Problem& p = a.problem;
     const VectorFormat format = p.value_format(block.cached);
-    const float scale = block.cached ? p.v_scale : 1;
-    for_each_slice([&](int slice) {
+    const float scale = block.cached ? p.v_scale.at<PlainMemory>(unit.head) : 1;
+    for_each_slice(first_column, [&](int slice) {
       share(team, side * slice_pieces, [&](int index) {
         const int key = index / slice_pieces;
         read(format, block.is_live(key) ? scratch.keys[key].value : nullptr,
-             slice * slice_pieces + index % slice_pieces,
+             first_column / 8 + slice * slice_pieces + index % slice_pieces, p.value_pieces(),
              [&](int i, float value) { scratch.right[key][index % slice_pieces * 8 + i] = value * scale; });
       });
       for_each_patch(team, unit.live_rows, [&](int own, int row, int column) {
@@ -214,11 +232,13 @@ struct GenericKernel {
       const int row = first_row + i;
       if (row >= unit.rows) continue;
       const RowTarget target = close_row<PlainMemory>(a, unit, row, scratch.seen[row], first_column == 0);
+      const char* gate = is_gated(a.problem, unit) ? gate_of(a.problem, unit, row) : nullptr;
       AW_UNROLL
       for (int j = 0; j < patch_columns; ++j) {
-        if (first_column + j < a.problem.head_size) {
-          target.store<T, PlainMemory>(first_column + j, generic::float_at(sums[i], j));
-        }
+        const int column = first_column + j;
+        if (column >= a.problem.value_size) continue;
+        const float passed = gate != nullptr ? sigmoid(to_float(PlainMemory::load<T>(gate + 2 * column))) : 1;
+        target.store<T, PlainMemory>(column, generic::float_at(sums[i], j) * passed);
       }
     }
   }
@@ -244,11 +264,11 @@ std::vector<Variant> generic_variants<attention::Problem>() {
   variant.launch = [](const Problem& p, const LaunchContext& context) {
     if (p.sequences == 0) return;
     constexpr int side = GenericKernel<F16>::side;
-    const Arguments a{p, Schedule::of(p, side, side, 2 * context.device.multiprocessors, context.workspace.data)};
+    const Arguments a{p, Schedule::of(p, {side, side, 2 * context.device.multiprocessors}, context.workspace.data)};
     const generic::Space& space = generic::space_of(context.stream);
     with_half_type(p.half,
-                   [&](auto half) { generic::launch(space, a.schedule.units(p), GenericKernel<decltype(half)>{a}); });
-    if (a.schedule.parts > 1) generic::launch(space, Merge::blocks(a), GenericMerge{a});
+                   [&](auto half) { generic::launch(space, a.schedule.blocks, GenericKernel<decltype(half)>{a}); });
+    if (a.schedule.needs_merge()) generic::launch(space, Merge::blocks(a), GenericMerge{a});
   };
   return {variant};
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// How decoding totals its sums, in a fixed order: over a block's warps, over a cluster's blocks, and over the clusters
-// that share the keys. Row r goes to the block of rank r % parts, and is stored by the last cluster to finish it.
+// How decoding merges its partial results, in a fixed order: over a block's warps, over a cluster's blocks, and over
+// the clusters that share the keys. Row r goes to the block of rank r % parts, and is stored by the last cluster to
+// finish it.
 
 #include "backends/cuda/sm90/ring.hpp"
 #include "kernels/attention/softmax.hpp"
@@ -53,12 +54,14 @@ class Tally {
 };
 
 /// Warp w has `room_bytes` of its own from w · `room_bytes` on, which it no longer needs.
-template <class T, int head, int warps, int room_bytes>
+/// Over an `fp8` cache, each two atoms of the accumulator hold the even and the odd ones of 16 columns.
+template <int head, bool fp8, bool clustered, int warps, int room_bytes>
 class DecodeMerge {
-  /// A *letter* is a row's denominator, and from 16 bytes on its weighted values. The padding spreads rows over banks.
-  static constexpr int letter_bytes = 16 + 4 * head, row_pitch = letter_bytes + 16;
-  static constexpr int inbox = warps * room_bytes;
-  static constexpr int barrier = inbox + (DecodeTile::rows + DecodeTile::most_parts - 1) * letter_bytes;
+  /// A row's SoftmaxState, and from 16 bytes on its accumulator. The padding spreads rows over banks.
+  static constexpr int partial_bytes = 16 + 4 * head, row_pitch = partial_bytes + 16;
+  static constexpr int received = warps * room_bytes;
+  static constexpr int barrier =
+      received + (clustered ? DecodeTile::rows + DecodeTile::most_parts - 1 : 0) * partial_bytes;
   static_assert(DecodeTile::rows * row_pitch <= room_bytes);
 
  public:
@@ -82,119 +85,111 @@ class DecodeMerge {
     AW_UNROLL
     for (int held = 0; held < 2; ++held) {
       if (output.row(held) >= unit_.rows) continue;
-      const int letter = warp_ * room_bytes + output.row(held) * row_pitch;
-      if (tile::lane_index() % 4 == 0) simt::store_shared(letter, softmax.seen(held));
-      output.for_each_pair_in_row(held, [&](int col, float left, float right) {
-        simt::store_shared(letter + 16 + 4 * col, FloatPair{left, right});
-      });
+      const int place = warp_ * room_bytes + output.row(held) * row_pitch;
+      if (tile::lane_index() % 4 == 0) simt::store_shared(place, softmax.seen(held));
+      if constexpr (fp8) {
+        AW_UNROLL
+        for (int j = 0; j < head / 8; j += 2) {
+          const float* even = &output.atom[0][j][2 * held];
+          const float* odd = &output.atom[0][j + 1][2 * held];
+          simt::store_shared(place + 16 + 32 * j + tile::lane_index() % 4 * 16,
+                             float4{even[0], odd[0], even[1], odd[1]});
+        }
+      } else {
+        output.for_each_pair_in_row(held, [&](int col, float left, float right) {
+          simt::store_shared(place + 16 + 4 * col, FloatPair{left, right});
+        });
+      }
     }
     sm90::wait_at(/*barrier=*/1, 32 * warps);
 
-    const int parts = sharers_.parts;
+    const int parts = clustered ? int{sharers_.parts} : 1;
     const int rank = sharers_.rank();
     AW_ROLLED
     for (int row = warp_; row < unit_.rows; row += warps) {
-      const Total own =
-          with<warps>(nothing(), warps, [&](int from) { return in_shared(row * row_pitch + from * room_bytes); });
+      Total own;
+      own.template merge<warps>(warps, rate(),
+                                [&](int from) { return in_shared(row * row_pitch + from * room_bytes); });
       parts == 1 ? finish(row, own) : send(row, own);
     }
     const int owned = (unit_.rows - rank + parts - 1) / sharers_.parts;
     if (parts == 1 || warp_ >= owned) return;
-    if (simt::thread_index() == 0) arrived().arrive_expecting(owned * parts * letter_bytes);
+    if (simt::thread_index() == 0) arrived().arrive_expecting(owned * parts * partial_bytes);
     arrived().wait(0);
     AW_ROLLED
     for (int first = warp_ * parts; first + rank < unit_.rows; first += warps * parts) {
-      finish(first + rank, with<DecodeTile::most_parts>(nothing(), parts, [&](int from) {
-               return in_shared(inbox + (first + from) * letter_bytes);
-             }));
+      Total all;
+      all.template merge<DecodeTile::most_parts>(
+          parts, rate(), [&](int from) { return in_shared(received + (first + from) * partial_bytes); });
+      finish(first + rank, all);
     }
   }
 
  private:
-  /// Of a lane's four columns.
-  struct Total {
-    Denominator seen;
-    float values[4];
-  };
+  /// A lane has four of each 128 columns.
+  static constexpr int chunks = ceil_div(head, 128);
+  using Total = Partial<4 * chunks>;
 
   static AW_DEVICE sm90::Barrier arrived() { return {ptx::shared_address(barrier)}; }
-  static AW_DEVICE int column() { return 4 * tile::lane_index() % head; }
+  static AW_DEVICE int column(int chunk) { return 128 * chunk + 4 * tile::lane_index() % head; }
   static AW_DEVICE bool has_columns() { return 4 * tile::lane_index() < head; }
   /// In the workspace. It does not depend on the lengths, so that wrong ones cannot make two rows share a tally.
   AW_DEVICE float* partial(int row, int cluster) const {
-    const int letter = (sharers_.unit() * most_rows(a_.problem) + row) * sharers_.clusters + cluster;
-    return a_.schedule.partials + letter * (letter_bytes / 4);
+    const int index = (sharers_.unit() * most_rows(a_.problem) + row) * sharers_.clusters + cluster;
+    return a_.schedule.partials + index * (partial_bytes / 4);
   }
   AW_DEVICE Tally tally(int row) const { return Tally(partial(row, 0) + 2); }
 
-  static AW_DEVICE Total nothing() { return {{lowest_float, 0}, {}}; }
-  static AW_DEVICE Total of(Denominator seen, const Chunk& sums) {
-    return {seen, {element<float>(sums, 0), element<float>(sums, 1), element<float>(sums, 2), element<float>(sums, 3)}};
-  }
-  static AW_DEVICE Total in_shared(int letter) {
-    return of(simt::load_shared<Denominator>(letter), simt::load_shared<Chunk>(letter + 16 + 4 * column()));
+  AW_DEVICE float rate() const { return a_.problem.scoring.rate; }
+
+  static AW_DEVICE Total in_shared(int place) {
+    Total own{simt::load_shared<SoftmaxState>(place)};
+    AW_UNROLL
+    for (int c = 0; c < chunks; ++c) own.set_chunk(c, simt::load_shared<Chunk>(place + 16 + 4 * column(c)));
+    return own;
   }
 
-  /// Adds `count` letters, whose loads are all in flight together.
-  template <int most, class Letter>
-  AW_DEVICE Total with(const Total& before, int count, Letter letter) const {
-    Total letters[most];
-    Total all{{before.seen.peak, 0}, {}};
+  static AW_DEVICE Total in_workspace(const float* floats) {
+    Total own{simt::load_global<SoftmaxState>(floats)};
     AW_UNROLL
-    for (int i = 0; i < most; ++i) {
-      letters[i] = letter(lesser(i, count - 1));
-      all.seen.peak = running_max(all.seen.peak, letters[i].seen.peak);
-    }
-    const auto add = [&](const Total& own) {
-      const float weight = power_of_two((own.seen.peak - all.seen.peak) * a_.problem.scoring.rate);
-      all.seen.sum += own.seen.sum * weight;
-      AW_UNROLL
-      for (int c = 0; c < 4; ++c) all.values[c] += own.values[c] * weight;
-    };
-    add(before);
-    AW_UNROLL
-    for (int i = 0; i < most; ++i) {
-      if (i < count) add(letters[i]);
-    }
-    return all;
+    for (int c = 0; c < chunks; ++c) own.set_chunk(c, simt::load_global<Chunk>(floats + 4 + column(c)));
+    return own;
   }
 
   AW_DEVICE void send(int row, const Total& own) const {
     const int owner = row % sharers_.parts;
-    const u32 letter =
-        sm90::address_in_block(ptx::shared_address(inbox + (row - owner + sharers_.rank()) * letter_bytes), owner);
+    const u32 place =
+        sm90::address_in_block(ptx::shared_address(received + (row - owner + sharers_.rank()) * partial_bytes), owner);
     const u32 signal = sm90::address_in_block(arrived().address, owner);
-    const float seen[4] = {own.seen.peak, own.seen.sum};
-    if (tile::lane_index() == 0) sm90::send_floats(letter, seen, signal);
-    if (has_columns()) sm90::send_floats(letter + 16 + 4 * column(), own.values, signal);
+    const float state[4] = {own.state.row_max, own.state.sum};
+    if (tile::lane_index() == 0) sm90::send_floats(place, state, signal);
+    AW_UNROLL
+    for (int c = 0; c < chunks; ++c) {
+      if (has_columns()) sm90::send_floats(place + 16 + 4 * column(c), own.values + 4 * c, signal);
+    }
   }
 
-  /// For a row with all of this cluster's keys.
+  /// For a row with all of this cluster's keys. Without clusters, parts are left to the second launch.
   AW_DEVICE void finish(int row, Total all) const {
-    if (sharers_.clusters > 1) {
-      float* own = partial(row, sharers_.cluster());
-      if (tile::lane_index() == 0) simt::store_global(own, all.seen);
-      if (has_columns())
-        simt::store_global(own + 4 + column(), Chunk{{bit_cast<u32>(all.values[0]), bit_cast<u32>(all.values[1]),
-                                                      bit_cast<u32>(all.values[2]), bit_cast<u32>(all.values[3])}});
-      if (!tally(row).arrive(sharers_.clusters)) return;
-      const float* letters = partial(row, 0);
-      all = nothing();
-      constexpr int batch = 8;
-      AW_ROLLED
-      for (int first = 0; first < sharers_.clusters; first += batch) {
-        all = with<batch>(all, lesser(+batch, sharers_.clusters - first), [&](int from) {
-          const float* letter = letters + (first + from) * (letter_bytes / 4);
-          return of(simt::load_global<Denominator>(letter), simt::load_global<Chunk>(letter + 4 + column()));
-        });
+    const Problem& p = a_.problem;
+    if (clustered ? sharers_.clusters > 1 : unit_.parts > 1) {
+      float* own = clustered ? partial(row, sharers_.cluster()) : a_.schedule.partial(p, unit_, row);
+      if (tile::lane_index() == 0) simt::store_global(own, all.state);
+      AW_UNROLL
+      for (int c = 0; c < chunks; ++c) {
+        if (has_columns()) simt::store_global(own + 4 + column(c), all.chunk(c));
       }
+      if (!clustered || !tally(row).arrive(sharers_.clusters)) return;
+      const float* first = partial(row, 0);
+      all = {};
+      all.merge_many(sharers_.clusters, rate(),
+                     [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
     }
-    const RowTarget target = finish_row<tile::GlobalMemory>(a_.problem, unit_, row, all.seen, tile::lane_index() == 0);
-    const float factor = target.factor * Softmax<T, 1>::unlift;
-    const auto pair = [&](int c) -> std::uint64_t {
-      return narrow_pair<T>(all.values[c] * factor, all.values[c + 1] * factor);
-    };
-    if (has_columns()) simt::store_global(target.address + 2 * column(), pair(0) | pair(2) << 32);
+    const RowTarget target = finish_row<tile::GlobalMemory>(p, unit_, row, all.state, tile::lane_index() == 0);
+    AW_UNROLL
+    for (int c = 0; c < chunks; ++c) {
+      if (has_columns()) store_columns<tile::GlobalMemory>(p, unit_, row, target, column(c), all.values + 4 * c);
+    }
   }
 
   const Arguments& a_;

@@ -1,12 +1,12 @@
 #pragma once
 
-// How the copy engine brings a block of keys or values into shared memory, a *group* of 16 keys at a time, since those
-// lie in one page; and how warpgroup products then find them.
+// How TMA brings a block of keys or values into shared memory, a *group* of 16 keys at a time, since those
+// lie in one page; and how wgmma then finds them.
 
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
-#include "kernels/attention/schedule.hpp"
+#include "kernels/attention/unit.hpp"
 
 namespace anywarp::attention {
 
@@ -17,12 +17,23 @@ struct VectorMaps {
 
 inline constexpr int group_keys = 16;
 
-template <int head>
+AW_DEVICE void prefetch_lengths(const Problem& p, int sequence) {
+  const int own = lesser(sequence, p.sequences - 1);
+  sm90::prefetch_line(address_of(p.seq_len, own));
+  sm90::prefetch_line(address_of(p.q_start, own));
+  sm90::prefetch_line(address_of(p.ctx_len, own));
+}
+
+template <int head, int key_count>
 struct HopperTile {
-  static constexpr int keys = 128, groups = keys / group_keys, bytes = 2 * keys * head, group_bytes = bytes / groups;
+  static constexpr int keys = key_count, groups = keys / group_keys, bytes = 2 * keys * head,
+                       group_bytes = bytes / groups;
   /// Vectors lie in stacks that hold 64 elements of each. The split layout keeps its own order: for the keys, eight at
   /// a time with their chunks one after another; for the values, a group at a time with a row for each element.
   static constexpr int stacks = head / 64, stack_bytes = keys * sm90::box_row_bytes;
+
+  /// Outside the split layout.
+  static AW_DEVICE int offset(u32 key, u32 chunk) { return chunk / 8 * stack_bytes + sm90::box_offset(key, chunk % 8); }
 
   /// Of the 16 elements from `d` on.
   static AW_DEVICE sm90::SharedOperand key_operand(int tile, bool split, int d) {
@@ -31,7 +42,7 @@ struct HopperTile {
     return first.advanced(split ? 16 * d : d / 64 * stack_bytes + d % 64 * 2);
   }
 
-  /// The copy engine is slow on rows of 32 bytes, so a page of 16 values that is contiguous is copied as rows of 128.
+  /// TMA is slow on rows of 32 bytes, so a page of 16 values that is contiguous is copied as rows of 128.
   /// Their wider swizzle puts element d in the place of d ^ (d / 8 % 4), and so the sums of those are *permuted*.
   template <class Output>
   static AW_DEVICE void unpermute(Output& output) {
@@ -56,11 +67,12 @@ struct HopperTile {
   }
 };
 
-/// The one or two boxes of a group's keys, or of its values.
+/// The boxes of a group's keys, or of its values.
 template <int head>
 class GroupCopy {
  public:
   static constexpr int bytes = 2 * group_keys * head, box_bytes = group_keys * sm90::box_row_bytes;
+  static constexpr int most_boxes = greater(head / 64, 2);
 
   /// Of the group from `position` on.
   AW_DEVICE GroupCopy(const Problem& p, const Unit& unit, const KeyBlock& block, int position, int page)
@@ -106,17 +118,16 @@ class GroupCopy {
   bool cached_, split_;
 };
 
-/// One warp's copies of a block. Lanes 2g and 2g + 1 look after group g.
-template <int head, bool values>
-class BlockCopy : HopperTile<head> {
-  using Tile = HopperTile<head>;
+/// One warp's copies of a block. Each group has a run of lanes, and each of its boxes one of those.
+template <class Tile>
+class BlockCopy {
+  using Group = GroupCopy<64 * Tile::stacks>;
+  static constexpr int group_lanes = Group::most_boxes <= 4 ? Group::most_boxes : 16;
+  static_assert(Tile::groups * group_lanes <= 32);
 
  public:
-  static AW_DEVICE int page(const Problem& p, const Unit& unit, const KeyBlock& block) {
+  static AW_DEVICE LoadedIndex page(const Problem& p, const Unit& unit, const KeyBlock& block) {
     return page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(first_key()));
-  }
-  static AW_DEVICE bool lacks(const Problem& p, const Unit& unit, const KeyBlock& block, int page) {
-    return lacks_page<tile::GlobalMemory>(p, unit, block, block.nearest_live(first_key()), page);
   }
 
   AW_DEVICE BlockCopy(const Problem& p, const KeyBlock& block)
@@ -128,14 +139,13 @@ class BlockCopy : HopperTile<head> {
   AW_DEVICE bool is_whole() const { return live_.begin == 0 && live_.end == Tile::keys; }
   AW_DEVICE bool has_partial_group() const { return (live_.begin | live_.end) % group_keys != 0; }
 
-  AW_DEVICE void start(const Problem& p, const Unit& unit, const VectorMaps& maps, int page, int tile,
+  AW_DEVICE void start(const Problem& p, const Unit& unit, const VectorMaps& maps, bool values, int page, int tile,
                        sm90::Barrier landed, sm90::CachePolicy policy) const {
-    const int group = tile::lane_index() / 2;
-    const int second = tile::lane_index() % 2;
+    const int group = tile::lane_index() / group_lanes;
     if (group < first_group() || group >= end_group()) return;
-    GroupCopy<head>(p, unit, block_, block_.first + first_key(), page)
-        .start(maps, values, second, tile + group * (split_ ? Tile::group_bytes : GroupCopy<head>::box_bytes),
-               Tile::stack_bytes, landed, policy);
+    Group(p, unit, block_, block_.first + first_key(), page)
+        .start(maps, values, tile::lane_index() % group_lanes,
+               tile + group * (split_ ? Tile::group_bytes : Group::box_bytes), Tile::stack_bytes, landed, policy);
   }
 
   // Dead values become zeros: they may hold NaN, and 0 · NaN is NaN.
@@ -166,7 +176,7 @@ class BlockCopy : HopperTile<head> {
   }
 
  private:
-  static AW_DEVICE int first_key() { return tile::lane_index() / 2 % Tile::groups * group_keys; }
+  static AW_DEVICE int first_key() { return tile::lane_index() / group_lanes % Tile::groups * group_keys; }
   AW_DEVICE int first_group() const { return live_.begin / group_keys; }
   AW_DEVICE int end_group() const { return ceil_div(live_.end, group_keys); }
 

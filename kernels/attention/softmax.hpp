@@ -1,6 +1,6 @@
 #pragma once
 
-// The online softmax of a warp's rows, over sums in registers. The tile and the native kernels share it.
+// The online softmax of a warp's rows, over accumulators in registers. The tile and the native kernels share it.
 
 #include "backends/tile/shared_tile.hpp"
 #include "backends/tile/sums.hpp"
@@ -8,15 +8,16 @@
 
 namespace anywarp::attention {
 
-/// `Weight` is the type to which the weights are rounded for the second product.
-/// Weights of f16 are 2^`f16_lift` times too large, so that small ones stay clear of the subnormals.
+/// `Weight` is the type to which the probabilities are rounded for the second MMA.
+/// Probabilities of f16 are 2^`f16_lift` times too large, so that small ones stay clear of the subnormals.
 template <class Weight, int row_atoms, int f16_lift = 13>
 class Softmax {
  public:
   static constexpr int rows = row_atoms * tile::Atom::c_rows;
   static constexpr int lift = std::is_same_v<Weight, F16> ? f16_lift : 0;
   static constexpr float unlift = 1.0F / (1 << lift);
-  /// A row's peak moves only for a score whose weight would be 2^slack times its own, so sums seldom have to shrink.
+  /// A row's maximum moves only for a score whose probability would be 2^slack times its own, so the accumulator seldom
+  /// has to shrink.
   static constexpr float slack = 2.75F;
 
   template <int col_atoms>
@@ -25,7 +26,7 @@ class Softmax {
   /// `first_row` is the warp's, within its tile.
   AW_DEVICE explicit Softmax(int first_row) : first_row_(first_row) {
     AW_UNROLL
-    for (Denominator& own : seen_) own = {lowest_float, 0};
+    for (SoftmaxState& own : seen_) own = {lowest_float, 0};
   }
 
   /// Turns the products with a block's keys, from `first_key` on, into scores. The unit is read from shared memory,
@@ -38,7 +39,7 @@ class Softmax {
     const KeyBlock block = unit.block(index, block_keys);
     const int lane_key = first_key + tile::Atom::carried_key(products.first_column());
     if (!p.scoring.plain) {
-      products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.scaled(sum, block.cached); });
+      products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= p.scoring.scale; });
       if (p.scoring.softcap > 0)
         products.for_each([&](int /*row*/, int /*col*/, float& sum) { sum = p.scoring.capped(sum); });
     }
@@ -55,6 +56,14 @@ class Softmax {
       }
       if (masked) hide_outside(visible_keys(p, block, position), held, lane_key, products);
     }
+  }
+
+  /// For products with keys or queries that were scaled. `factor(held)` undoes that.
+  template <int col_atoms, class Factor>
+  static AW_DEVICE void unscale(Sums<col_atoms>& products, Factor factor) {
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held)
+      products.for_each_in_row(held, [&](int /*col*/, float& sum) { sum *= factor(held); });
   }
 
   /// Hides a row's scores outside `visible`. `lane_key` is the block's index of this lane's first key.
@@ -76,7 +85,7 @@ class Softmax {
     }
   }
 
-  /// Turns scores into weights, and brings the earlier sums of `output` to their peak.
+  /// Turns scores into probabilities, and brings the accumulator `output` to their maximum.
   template <int col_atoms, int output_atoms>
   AW_DEVICE void absorb(Sums<col_atoms>& scores, Sums<output_atoms>& output, float rate) {
     float tops[rows];
@@ -84,19 +93,19 @@ class Softmax {
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       tops[held] = lane_top(scores, held);
-      unusual |= ((tops[held] - seen_[held].peak) * rate > slack) | is_huge(seen_[held].peak, rate);
+      unusual |= ((tops[held] - seen_[held].row_max) * rate > slack) | is_huge(seen_[held].row_max, rate);
     }
     if (simt::any_lane(unusual)) {
       AW_UNROLL
       for (int held = 0; held < rows; ++held) {
         const float top = over_row(tops[held]);
-        move_peak(scores, held, (top - seen_[held].peak) * rate > slack ? top : seen_[held].peak, rate);
+        move_row_max(scores, held, (top - seen_[held].row_max) * rate > slack ? top : seen_[held].row_max, rate);
       }
       scale(output);
     }
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      const float offset = offset_for(seen_[held].peak, rate);
+      const float offset = offset_for(seen_[held].row_max, rate);
       scores.for_each_in_row(held, [&](int /*col*/, float& score) {
         score = power_of_two(fused(score, rate, offset));
         seen_[held].sum += score;
@@ -104,13 +113,13 @@ class Softmax {
     }
   }
 
-  // In place of `absorb`, where there are registers for the weights beside the scores, so that no peak has
+  // In place of `absorb`, where there are registers for the probabilities beside the scores, so that no maximum has
   // to be sought: `guess` for all steps of 16 keys, and then `confirm`. The first block has only the latter.
 
   template <int first, int end, int col_atoms>
   AW_DEVICE void guess(const Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], float rate) {
     static_assert(rows == 2);
-    const float offsets[rows] = {offset_for(seen_[0].peak, rate), offset_for(seen_[1].peak, rate)};
+    const float offsets[rows] = {offset_for(seen_[0].row_max, rate), offset_for(seen_[1].row_max, rate)};
     AW_UNROLL
     for (int i = 4 * first; i < 4 * end; ++i) {
       const float* pair = &scores.atom[0][i / 2][i % 2 * 2];
@@ -121,19 +130,20 @@ class Softmax {
     }
   }
 
-  /// Moves the peaks and starts again if the weights have turned out too large.
+  /// Moves the maxima and starts again if the probabilities have turned out too large.
   template <bool is_first, int col_atoms, int output_atoms>
   AW_DEVICE void confirm(Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], Sums<output_atoms>& output,
                          float rate) {
-    // Under this, a lane's sum holds no weight past f16's range. Weights up to the peak's stay under it.
+    // Under this, a lane's sum holds no probability past f16's range. Probabilities up to the maximum's stay under it.
     constexpr float limit = 3.9F * 2 * col_atoms * (1 << lift);
     static_assert(limit < 65504);
-    const auto is_unusual = [&](int held, float added) { return (added > limit) | is_huge(seen_[held].peak, rate); };
+    const auto is_unusual = [&](int held, float added) { return (added > limit) | is_huge(seen_[held].row_max, rate); };
     if (is_first || simt::any_lane(is_unusual(0, added_[0]) | is_unusual(1, added_[1]))) {
       AW_UNROLL
       for (int held = 0; held < rows; ++held) {
-        const float top = running_max(seen_[held].peak, over_row(lane_top(scores, held)));
-        move_peak(scores, held, is_first || is_unusual(held, over_row(added_[held])) ? top : seen_[held].peak, rate);
+        const float top = running_max(seen_[held].row_max, over_row(lane_top(scores, held)));
+        move_row_max(scores, held, is_first || is_unusual(held, over_row(added_[held])) ? top : seen_[held].row_max,
+                     rate);
       }
       if (!is_first) scale(output);
       guess<0, col_atoms / 2>(scores, weights, rate);
@@ -142,26 +152,27 @@ class Softmax {
     for (int held = 0; held < rows; ++held) seen_[held].sum += added_[held];
   }
 
-  /// For a row whose result is not wanted. With no peak, as after scores of NaN, it would make each block start again.
-  AW_DEVICE void abandon(int held) { seen_[held].peak = 0; }
+  /// For a row whose result is not wanted. With no maximum, as after scores of NaN, it would make each block start
+  /// again.
+  AW_DEVICE void abandon(int held) { seen_[held].row_max = 0; }
 
   /// For rows that met a page which the cache lacks. Every merge carries the NaN on, into their outputs and lse.
   AW_DEVICE void poison() {
     AW_UNROLL
-    for (Denominator& own : seen_) own.sum = not_a_number();
+    for (SoftmaxState& own : seen_) own.sum = not_a_number();
   }
 
   /// Once, after the last block: until then each lane has summed only its own columns.
   AW_DEVICE void total_lanes(float rate) {
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      kept_[held] = power_of_two(-excess_for(seen_[held].peak, rate));
+      kept_[held] = power_of_two(-excess_for(seen_[held].row_max, rate));
       seen_[held].sum = tile::reduce_lanes<tile::Atom::row_lanes>(seen_[held].sum, tile::Sum{}) * unlift * kept_[held];
     }
   }
 
   /// Joins the softmaxes of `parts` warps that shared out the keys, through shared memory from `base`, and brings each
-  /// one's sums to the common peak. By the whole block; a warp of a later `part` only waits.
+  /// one's accumulator to the common maximum. By the whole block; a warp of a later `part` only waits.
   template <int parts, int tile_rows, int col_atoms>
   AW_DEVICE void join(int part, int base, float rate, Sums<col_atoms>& output) {
     const auto offset = [&](int from, int held) {
@@ -174,61 +185,87 @@ class Softmax {
     simt::barrier();
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
-      Denominator total{lowest_float, 0};
-      for (int from = 0; from < parts; ++from) {
-        total.peak = running_max(total.peak, simt::load_shared<Denominator>(offset(from, held)).peak);
-      }
-      for (int from = 0; from < parts; ++from) {
-        const auto other = simt::load_shared<Denominator>(offset(from, held));
-        total.sum += other.sum * power_of_two((other.peak - total.peak) * rate);
-      }
-      kept_[held] *= power_of_two((seen_[held].peak - total.peak) * rate);
-      seen_[held] = total;
+      // A column of 1 in this warp's part alone comes out as that part's weight.
+      Partial<1> total;
+      total.merge<parts>(parts, rate, [&](int from) {
+        return Partial<1>{simt::load_shared<SoftmaxState>(offset(from, held)), {from == part ? 1.0F : 0.0F}};
+      });
+      kept_[held] *= total.values[0];
+      seen_[held] = total.state;
     }
     settle(output);
   }
 
-  AW_DEVICE Denominator seen(int held) const { return seen_[held]; }
+  AW_DEVICE SoftmaxState seen(int held) const { return seen_[held]; }
 
-  /// Takes in a row's softmax over other keys, and returns what its sums must be multiplied by.
-  AW_DEVICE float admit(int held, Denominator other, float rate) {
-    const float peak = running_max(seen_[held].peak, other.peak);
-    const float own = power_of_two((seen_[held].peak - peak) * rate);
-    const float theirs = power_of_two((other.peak - peak) * rate);
-    kept_[held] *= own;
-    seen_[held] = {peak, seen_[held].sum * own + other.sum * theirs};
-    return theirs;
+  /// Takes in a row's softmax over other keys, and returns what its accumulator must be multiplied by.
+  AW_DEVICE float admit(int held, SoftmaxState other, float rate) {
+    Partial<2> both{seen_[held], {1, 0}};
+    both.merge<1>(1, rate, [&](int /*only*/) { return Partial<2>{other, {0, 1}}; });
+    kept_[held] *= both.values[0];
+    seen_[held] = both.state;
+    return both.values[1];
   }
 
   /// Applies what `total_lanes` and `admit` leave for the store to do.
   template <int col_atoms>
-  AW_DEVICE void settle(Sums<col_atoms>& output) {
+  AW_DEVICE void settle(Sums<col_atoms>& output, float factor = 1) {
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held) kept_[held] *= factor;
     scale(output);
     AW_UNROLL
-    for (float& kept : kept_) kept = 1;
+    for (int held = 0; held < rows; ++held) kept_[held] = 1;
   }
 
-  /// What a row's sums are multiplied by, once they have seen all its keys and there is no sink.
+  /// What a row's accumulator is multiplied by, once it has seen all its keys and there is no sink.
   AW_DEVICE float normaliser(int held) const { return reciprocal(seen_[held].sum) * unlift * kept_[held]; }
 
-  /// Closes a row. `factor` is what its sums still have to be multiplied by.
-  AW_DEVICE RowTarget target_of(const Arguments& a, const Unit& unit, int held, float factor) const {
+  /// Closes a row. `factor` is what its accumulator still has to be multiplied by.
+  AW_DEVICE RowTarget target_of(const Arguments& a, const Unit& unit, int held, float factor,
+                                int first_column = 0) const {
     const int row = first_row_ + Sums<1>::row(held);
     RowTarget target = row < unit.rows ? close_row<tile::GlobalMemory>(a, unit, row, seen_[held], leads())
                                        : RowTarget{a.problem.out.data};
     target.factor *= factor * kept_[held];
+    target.address += (target.partial ? 4 : 2) * first_column;
     return target;
   }
 
-  /// Stores the rows, as halves of type T or as a part.
+  /// Multiplies `output`, which starts at `first_column`, by the gate's sigmoid. Loads `in_pairs` are for wgmma's
+  /// accumulator and an aligned gate.
+  template <class T, bool in_pairs, int col_atoms>
+  AW_DEVICE void apply_gate(const Problem& p, const Unit& unit, int first_column, Sums<col_atoms>& output) const {
+    if (!is_gated(p, unit)) return;
+    AW_UNROLL
+    for (int held = 0; held < rows; ++held) {
+      const char* gate = gate_of(p, unit, first_row_ + output.row(held)) + 2 * first_column;
+      if constexpr (in_pairs) {
+        AW_UNROLL
+        for (int j = 0; j < col_atoms; ++j) {
+          const Chunk pair{{simt::load_global<u32>(gate + 2 * (8 * j + output.first_column()))}};
+          output.atom[0][j][2 * held] *= sigmoid(element<T>(pair, 0));
+          output.atom[0][j][2 * held + 1] *= sigmoid(element<T>(pair, 1));
+        }
+      } else {
+        const int last = p.value_size - first_column - 1;
+        output.for_each_in_row(held, [&](int col, float& sum) {
+          sum *= sigmoid(to_float(T{simt::load_global<u16>(gate + 2 * lesser(col, last))}));
+        });
+      }
+    }
+  }
+
+  /// Stores the rows from `first_column` on, as halves of type T or as a part.
   template <class T, int col_atoms>
-  AW_DEVICE void store(const Arguments& a, const Unit& unit, Sums<col_atoms>& output, float factor) const {
+  AW_DEVICE void store(const Arguments& a, const Unit& unit, int first_column, Sums<col_atoms>& output,
+                       float factor) const {
     using Memory = tile::GlobalMemory;
-    const int columns = a.problem.head_size;
+    const int columns = a.problem.value_size - first_column;
+    apply_gate<T, /*in_pairs=*/false>(a.problem, unit, first_column, output);
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       const bool written = first_row_ + output.row(held) < unit.rows;
-      const RowTarget target = target_of(a, unit, held, factor);
+      const RowTarget target = target_of(a, unit, held, factor, first_column);
       if constexpr (tile::Atom::has_matrix_loads) {
         if (unit.parts == 1 && a.problem.out.format.packed) {
           tile::for_each_chunk_in_row<T>(output, held, target.factor, [&](int col, const Chunk& halves) {
@@ -259,14 +296,14 @@ class Softmax {
  private:
   static AW_DEVICE bool leads() { return (tile::lane_index() & tile::Atom::row_lanes) == 0; }
 
-  // A weight's exponent is score · rate + offset, in one step. The offset's rounding is the same for a whole row, and
-  // is taken out at the end. For a huge peak it would be too large, so that is first subtracted from the scores.
-  static AW_DEVICE bool is_huge(float peak, float rate) { return magnitude(peak * rate) > 0x1p20F; }
-  static AW_DEVICE float offset_for(float peak, float rate) {
-    return is_huge(peak, rate) ? lift : fused(-peak, rate, lift);
+  // A probability's exponent is score · rate + offset, in one step. The offset's rounding is the same for a whole row,
+  // and is taken out at the end. For a huge maximum it would be too large, so that is first subtracted from the scores.
+  static AW_DEVICE bool is_huge(float row_max, float rate) { return magnitude(row_max * rate) > 0x1p20F; }
+  static AW_DEVICE float offset_for(float row_max, float rate) {
+    return is_huge(row_max, rate) ? lift : fused(-row_max, rate, lift);
   }
-  static AW_DEVICE float excess_for(float peak, float rate) {
-    return is_huge(peak, rate) ? 0 : fused(peak, rate, offset_for(peak, rate)) - lift;
+  static AW_DEVICE float excess_for(float row_max, float rate) {
+    return is_huge(row_max, rate) ? 0 : fused(row_max, rate, offset_for(row_max, rate)) - lift;
   }
 
   template <int col_atoms>
@@ -287,11 +324,11 @@ class Softmax {
 
   /// What happens to a row depends on that row alone, though a whole warp comes here.
   template <int col_atoms>
-  AW_DEVICE void move_peak(Sums<col_atoms>& scores, int held, float peak, float rate) {
-    const float old = seen_[held].peak;
-    kept_[held] = power_of_two((old - peak) * rate + (excess_for(peak, rate) - excess_for(old, rate)));
-    seen_[held] = {peak, seen_[held].sum * kept_[held]};
-    if (is_huge(peak, rate)) scores.for_each_in_row(held, [&](int /*col*/, float& score) { score -= peak; });
+  AW_DEVICE void move_row_max(Sums<col_atoms>& scores, int held, float row_max, float rate) {
+    const float old = seen_[held].row_max;
+    kept_[held] = power_of_two((old - row_max) * rate + (excess_for(row_max, rate) - excess_for(old, rate)));
+    seen_[held] = {row_max, seen_[held].sum * kept_[held]};
+    if (is_huge(row_max, rate)) scores.for_each_in_row(held, [&](int /*col*/, float& score) { score -= row_max; });
   }
 
   template <int col_atoms>
@@ -303,7 +340,7 @@ class Softmax {
   }
 
   int first_row_;
-  Denominator seen_[rows];
+  SoftmaxState seen_[rows];
   float kept_[rows] = {};
   float added_[rows] = {};  // By this lane, from the block in hand.
 };

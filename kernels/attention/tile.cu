@@ -44,10 +44,11 @@ struct TilePreset {
   /// Calls `function` with the padded head size as a constant.
   template <class Function>
   static auto with_head(const Problem& p, Function function) {
-    const int head = greater(padded_head(p.head_size), config.least_head);
+    const int head = greater(padded_head(widest_head(p)), config.least_head);
     if (head == 64) return function(std::integral_constant<int, 64>{});
     if (head == 128) return function(std::integral_constant<int, 128>{});
-    return function(std::integral_constant<int, 256>{});
+    if (head == 256) return function(std::integral_constant<int, 256>{});
+    return function(std::integral_constant<int, max_head_size>{});
   }
 
   static std::size_t shared_bytes(const Problem& p) {
@@ -56,12 +57,13 @@ struct TilePreset {
 
   template <class Kernel>
   static void launch_kernel(const Problem& p, const LaunchContext& context) {
-    const int resident = lesser(+Kernel::blocks_per_multiprocessor,
+    // Whatever their registers, 256 threads fit an SM.
+    const int resident = lesser(greater(+Kernel::blocks_per_multiprocessor, 256 / Kernel::threads),
                                 static_cast<int>(context.device.shared_bytes / Kernel::shared_bytes));
-    const Arguments a{p, Schedule::of(p, config.rows, config.keys, resident * context.device.multiprocessors,
-                                      context.workspace.data)};
-    simt::launch<Kernel>(context.stream, a.schedule.units(p), a);
-    if (a.schedule.parts > 1) simt::launch<MergeKernel>(context.stream, Merge::blocks(a), a);
+    const Tiling tiling{config.rows, config.keys, resident * context.device.multiprocessors};
+    const Arguments a{p, Schedule::of(p, tiling, context.workspace.data)};
+    simt::launch<Kernel>(context.stream, a.schedule.blocks, a);
+    if (a.schedule.needs_merge()) simt::launch<MergeKernel>(context.stream, Merge::blocks(a), a);
   }
 
   static void launch(const Problem& p, const LaunchContext& context) {
@@ -79,7 +81,7 @@ struct TilePreset {
     Variant made = variant_of("tile", tiles.tiles[index]);
     made.opt_in = index >= tiles.presets;
     made.declines = [](const Problem& p) -> const char* {
-      if (p.head_size > config.most_head) return "it is built for smaller heads";
+      if (widest_head(p) > config.most_head) return "it is built for smaller heads";
       return with_head(p, [](auto head) { return is_built<decltype(head)::value>; })
                  ? nullptr
                  : "its sums are far more than a thread has registers for";

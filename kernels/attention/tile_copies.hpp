@@ -1,10 +1,12 @@
 #pragma once
 
-// How queries, keys and values reach shared memory. Chunks of halves are copied between `start` and `finish`, while
-// the products run. Anything else (fp8, misaligned vectors) is gathered and widened in `finish`.
+// How queries, keys and values reach shared memory. Aligned chunks are copied between `start` and `finish`, while the
+// MMAs run, and anything else is gathered in `finish`. Of fp8, a thread copies the chunk that holds its eight elements
+// to where their halves belong, and converts them there.
 
+#include "backends/fp8_halves.hpp"
 #include "backends/tile/shared_tile.hpp"
-#include "kernels/attention/schedule.hpp"
+#include "kernels/attention/unit.hpp"
 
 namespace anywarp::attention {
 
@@ -12,9 +14,13 @@ namespace anywarp::attention {
 struct BlockNote {
   KeyRange live;
   int key_pitch, value_pitch;  // The formats' `copied_pitch`, which is all that the usual path needs of them.
-  int cached;
+  int element_bytes;           // 0 for new keys, which are halves.
   int masked;
   int along_tokens;
+  float key_scale;
+
+  AW_DEVICE bool is_cached() const { return element_bytes != 0; }
+  AW_DEVICE bool is_fp8() const { return element_bytes == 1; }
 };
 
 /// The addresses of a few blocks' keys and values, so that the page table is read once for each key, and their notes.
@@ -41,17 +47,20 @@ class KeyTable {
 
   AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) {
     for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
-      lacks_page_ |= lacks_page<tile::GlobalMemory>(p, unit, block, block.nearest_live(key), pages_[pass]);
-      const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass]);
+      lacks_page_ |= lacks_page(p, block, pages_[pass].value());
+      const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass].value());
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
       if (key > 0) return;
       note(index).store({{block.begin - block.first, block.end - block.first},
                          p.key_format(block.cached).copied_pitch,
                          p.value_format(block.cached).copied_pitch,
-                         block.cached,
+                         !block.cached          ? 0
+                         : p.k_cache.format.fp8 ? 1
+                                                : 2,
                          unit.needs_mask(block, keys),
-                         block.cached && p.values_run_along_tokens});
+                         block.cached && p.values_run_along_tokens,
+                         block.cached ? p.k_scale.at<tile::GlobalMemory>(unit.head) : 1});
     });
   }
 
@@ -102,13 +111,29 @@ class KeyTable {
 
   int base_;
   const char* origin_;
-  int pages_[passes] = {};
+  LoadedIndex pages_[passes] = {};
   bool lacks_page_ = false;
 };
 
 /// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those
 /// that are not wanted load a `spare` chunk, which is the workspace's first.
 inline constexpr bool always_loads = tile::Copies<1>::max_stages == 2;
+
+/// Each thread's own chunks of a tile, once they have landed.
+template <class T, int threads, class Tile>
+AW_DEVICE void convert_fp8(const Tile& tile, bool is_fnuz) {
+  using Share = tile::TileShare<Tile, threads>;
+  constexpr int batch = Tile::rows % (2 * Share::row_step) == 0 ? 2 : 1;
+  AW_ROLLED
+  for (int row = Share::first_row(); row < Tile::rows; row += batch * Share::row_step) {
+    const auto offset = [&](int i) { return tile.offset(row + i * Share::row_step, Share::chunk()); };
+    std::uint64_t bytes[batch];
+    AW_UNROLL
+    for (int i = 0; i < batch; ++i) bytes[i] = simt::load_shared<std::uint64_t>(offset(i) + Share::chunk() % 2 * 8);
+    AW_UNROLL
+    for (int i = 0; i < batch; ++i) simt::store_shared(offset(i), halves_of_fp8<T>(bytes[i], is_fnuz));
+  }
+}
 
 /// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
 /// `pitch` is their format's `copied_pitch`.
@@ -117,19 +142,29 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   using Share = tile::TileShare<Tile, threads>;
 
   template <class Copies, class VectorOf>
-  static AW_DEVICE void start(Copies& copies, const Tile& tile, int pitch, int pieces, VectorOf vector_of,
+  static AW_DEVICE void start(Copies& copies, const Tile& tile, int pitch, bool is_fp8, int pieces, VectorOf vector_of,
                               const char* spare) {
     if (!always_loads && pitch == 0) return;
-    const i64 own = i64{lesser(Share::chunk(), pieces - 1)} * pitch;
-    // All addresses first: a read of shared memory between two asynchronous copies stalls the second.
-    const char* sources[Share::passes];
+    const i64 own = i64{lesser(Share::chunk(), pieces - 1) >> (is_fp8 ? 1 : 0)} * pitch;
+    // Addresses first, as many as there are registers for: a read of shared memory between two asynchronous copies
+    // stalls the second.
+    constexpr int batch = !always_loads && Tile::chunks > 16 ? lesser(+Share::passes, 8) : +Share::passes;
     AW_UNROLL
-    for (int pass = 0; pass < Share::passes; ++pass) sources[pass] = spare;
-    if (pitch != 0) Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
-    AW_UNROLL
-    for (int pass = 0; pass < Share::passes; ++pass) {
-      if (!always_loads && !Share::takes_part(pass)) continue;
-      copies.start(pass, Share::offset(tile, pass), sources[pass], always_loads || Share::chunk() < pieces);
+    for (int first = 0; first < Share::passes; first += batch) {
+      const char* sources[batch];
+      AW_UNROLL
+      for (int i = 0; i < batch; ++i) sources[i] = spare;
+      if (pitch != 0) {
+        AW_UNROLL
+        for (int i = 0; i < batch; ++i) {
+          if (Share::takes_part(first + i)) sources[i] = vector_of(Share::row(first + i)) + own;
+        }
+      }
+      AW_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (!always_loads && !Share::takes_part(first + i)) continue;
+        copies.start(first + i, Share::offset(tile, first + i), sources[i], always_loads || Share::chunk() < pieces);
+      }
     }
   }
 
@@ -137,6 +172,10 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   static AW_DEVICE void finish(Copies& copies, const Tile& tile, int pitch, const VectorFormat& format, int pieces,
                                VectorOf vector_of) {
     Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
+    if (pitch != 0 && format.fp8) {
+      Copies::template wait<0>();
+      convert_fp8<T, threads>(tile, format.fnuz);
+    }
     if (pitch != 0 && (!always_loads || Share::chunk() < pieces)) return;
     AW_ROLLED
     for (int row = Share::first_row(); row < Tile::rows; row += Share::row_step) {
@@ -201,11 +240,11 @@ class ValueCopy {
  public:
   using Copies = tile::Copies<count>;
 
-  AW_DEVICE ValueCopy(Copies& copies, const Problem& p, const BlockNote& block, int base)
+  AW_DEVICE ValueCopy(Copies& copies, const Problem& p, const BlockNote& block, int pieces, int base)
       : copies_(copies),
-        format_(p.value_format(block.cached != 0)),
+        format_(p.value_format(block.is_cached())),
         live_(block.live),
-        pieces_(p.pieces()),
+        pieces_(pieces),
         base_(base),
         pitch_(block.value_pitch),
         along_tokens_(block.along_tokens != 0) {}
@@ -224,13 +263,12 @@ class ValueCopy {
       } else {
         AW_UNROLL
         for (int i = 0; i < count; ++i) {
-          sources[i] =
-              value_of(first_of_run() + i % run) + lesser(run_chunk(i / run), pieces_ - 1) * format_.chunk_pitch;
+          sources[i] = value_of(first_of_run() + i % run) +
+                       (lesser(run_chunk(i / run), pieces_ - 1) >> (format_.fp8 ? 1 : 0)) * format_.chunk_pitch;
         }
       }
       AW_UNROLL
-      for (int i = 0; i < count; ++i)
-        copies_.start(i, 0, along_tokens_ || format_.has_half_chunks() ? sources[i] : spare, true);
+      for (int i = 0; i < count; ++i) copies_.start(i, 0, along_tokens_ || pitch_ != 0 ? sources[i] : spare, true);
     } else if (along_tokens_) {
       const char* address = first_along_tokens(value_of) + Across::first_row() * format_.element_pitch;
       Across::for_each_pass([&](int pass, int row) {
@@ -238,7 +276,7 @@ class ValueCopy {
         address += Across::row_step * format_.element_pitch;
       });
     } else {
-      Along::start(copies_, ByKey{base_}, pitch_, pieces_, value_of, spare);
+      Along::start(copies_, ByKey{base_}, pitch_, format_.fp8, pieces_, value_of, spare);
     }
   }
 
@@ -248,14 +286,22 @@ class ValueCopy {
     if (along_tokens_) {
       Across::for_each_pass(
           [&](int pass, int row) { copies_.finish(pass, ByElement{base_}.offset(row, Across::chunk())); });
+      if (format_.fp8) convert_fp8<T, threads>(ByElement{base_}, format_.fnuz);
       if (!all_live()) zero_dead_columns();
     } else if constexpr (!transposes) {
       Along::finish(copies_, ByKey{base_}, pitch_, format_, pieces_, value_of);
       if (!all_live()) zero_dead_rows();
-    } else if (format_.has_half_chunks()) {
+    } else if (pitch_ != 0) {
       AW_UNROLL
       for (int pass = 0; pass < run_passes; ++pass) {
-        store_transposed(pass, [&](int i) { return copies_.held[run * pass + i]; });
+        store_transposed(pass, [&](int i) {
+          const Chunk held = copies_.held[run * pass + i];
+          if (!format_.fp8) return held;
+          const bool second = run_chunk(pass) % 2 == 1;
+          return halves_of_fp8<T>(
+              (second ? +held.word[2] : +held.word[0]) | std::uint64_t{second ? +held.word[3] : +held.word[1]} << 32,
+              format_.fnuz);
+        });
       }
     } else {
       AW_ROLLED
@@ -273,7 +319,7 @@ class ValueCopy {
   template <class ValueOf>
   AW_DEVICE const char* first_along_tokens(ValueOf value_of) const {
     const int key = 8 * Across::chunk();
-    return value_of(key) - 2 * (greater(lesser(key, live_.end - 1), live_.begin) & 7);
+    return value_of(key) - (greater(lesser(key, live_.end - 1), live_.begin) << (format_.fp8 ? 0 : 1) & 15);
   }
 
   AW_DEVICE bool all_live() const { return live_.begin == 0 && live_.end == keys; }

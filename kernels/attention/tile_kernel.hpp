@@ -1,11 +1,11 @@
 #pragma once
 
-// One block a unit, with one tile each of keys and values: the values arrive while the keys are multiplied, and the
-// next keys while the values are.
+// One block a unit, with one tile each of keys and values: the values arrive while the keys are
+// multiplied, and the next keys while the values are.
 
 #include "backends/tile/products.hpp"
 #include "backends/tile/rescale.hpp"
-#include "kernels/attention/bad_lengths.hpp"
+#include "kernels/attention/merge.hpp"
 #include "kernels/attention/softmax.hpp"
 #include "kernels/attention/tile_copies.hpp"
 #include "platforms/attention_tile.hpp"
@@ -29,24 +29,31 @@ struct TileLayout {
   static_assert(rows % (row_warps * Atom::rows) == 0 && keys % (key_warps * operand_depth) == 0);
 
   using Scores = tile::Sums<Atom, row_atoms, warp_keys / Atom::cols>;
-  using Output = tile::Sums<Atom, row_atoms, head / Atom::cols>;
+  /// Wider queries and keys pass through their tiles a slice at a time, and wider values take a pass for each slice.
+  static constexpr int key_width = lesser(head, 256),
+                       columns = lesser(key_width, config.columns > 0 ? +config.columns : 256);
+  static constexpr bool slices_keys = head > key_width, slices_values = head > columns;
+
+  using Output = tile::Sums<Atom, row_atoms, columns / Atom::cols>;
   static constexpr int sums = Scores::registers + Output::registers;
-  using QueryTile = tile::SharedTile<rows, 2 * head>;
-  using KeyTile = tile::SharedTile<keys, 2 * head>;
+  using QueryTile = tile::SharedTile<rows, 2 * key_width>;
+  using KeyTile = tile::SharedTile<keys, 2 * key_width>;
   using Table = KeyTable<keys, threads>;
 
   /// Queries that take few registers stay in them, and leave their tile to the values.
-  static constexpr bool holds_queries = !tile::multiplies_floats && warp_rows * head / 2 / tile::lanes <= 32;
+  static constexpr bool holds_queries =
+      !tile::multiplies_floats && !slices_keys && warp_rows * head / 2 / tile::lanes <= 32;
   static constexpr bool may_rescale = !std::is_same_v<tile::Unit<BF16>, BF16>;
 
-  static constexpr int value_base = KeyTile::bytes, query_base = holds_queries ? value_base : 2 * KeyTile::bytes;
-  static constexpr int table_base = greater(2 * KeyTile::bytes, query_base + QueryTile::bytes);
-  static constexpr int unit_base = table_base + Table::shared_bytes;
-  static constexpr int query_factors = unit_base + tile::SharedRecord<Unit>::bytes,
-                       key_factors = query_factors + 4 * rows, value_factors = key_factors + 4 * keys;
+  static constexpr int value_base = KeyTile::bytes, value_end = value_base + keys * 2 * columns;
+  static constexpr int query_base = holds_queries ? value_base : value_end;
+  static constexpr int table_base = greater(value_end, query_base + QueryTile::bytes);
+  static constexpr int query_factors = table_base + Table::shared_bytes, key_factors = query_factors + 4 * rows,
+                       value_factors = key_factors + 4 * keys;
   static constexpr int join_base = Output::merge_bytes(key_warps, row_warps);
-  static constexpr int shared_bytes =
-      greater(may_rescale ? value_factors + 4 * head : query_factors, join_base + 8 * key_warps * rows);
+  static constexpr int unit_base =
+      greater(may_rescale ? value_factors + 4 * columns : query_factors, join_base + 8 * key_warps * rows);
+  static constexpr int shared_bytes = unit_base + tile::SharedRecord<Unit>::bytes;
 };
 
 template <class T, class Preset, int head>
@@ -68,37 +75,50 @@ class TileKernel {
   static constexpr int blocks_per_multiprocessor = head > 128 ? 1 : Layout::config.blocks_per_multiprocessor;
 
   static AW_DEVICE void run(const Arguments& a) {
-    const Unit unit = a.schedule.unit<tile::GlobalMemory, tile::Warp>(a.problem, simt::block_index());
-    if (unit.rows == 0)
-      return mark_bad_lengths<tile::GlobalMemory>(a, simt::block_index(), simt::thread_index(), threads);
-    TileKernel kernel(a);
-    if (unit.first_block < unit.end_block) {
-      kernel.load_queries(unit);
-      kernel.attend(unit.first_block, unit.end_block);
+    const Unit unit = only_unit<tile::GlobalMemory, tile::Warp>(a, simt::block_index());
+    if (unit.sequence.is_bad())
+      mark_bad_lengths<tile::GlobalMemory>(a.problem, unit.sequence, unit.head, simt::thread_index(), threads);
+    if (unit.rows == 0) return;
+    if (simt::thread_index() == 0) record().store(unit);
+    if constexpr (Layout::slices_values) {
+      AW_ROLLED
+      for (int column = 0; column < a.problem.value_size; column += Layout::columns) {
+        simt::barrier();
+        TileKernel(a, column).compute(a, record().load());
+      }
     } else {
-      publish(unit);
+      TileKernel(a, 0).compute(a, unit);
     }
-    kernel.store(a);
   }
 
  private:
   using Keys = VectorRows<T, KeyTile, threads>;
-  using Values = ValueCopy<T, head, Layout::keys, threads>;
+  using Queries = VectorRows<T, QueryTile, threads>;
+  using Values = ValueCopy<T, Layout::columns, Layout::keys, threads>;
   using Queue = tile::Copies<1>;
   using ByChunk = KeysByChunk<Layout::keys, KeyTile::chunks, threads>;
   /// Only decoding gains from that second order of the keys.
   static constexpr bool follows_chunks = Atom::has_matrix_loads && Layout::holds_queries && Layout::rows == Atom::rows;
 
-  AW_DEVICE explicit TileKernel(const Arguments& a)
-      : p_(a.problem), spare_(reinterpret_cast<const char*>(a.schedule.partials)), softmax_(first_row()) {}
+  /// For the output from `column` on.
+  AW_DEVICE TileKernel(const Arguments& a, int column)
+      : p_(a.problem),
+        spare_(reinterpret_cast<const char*>(a.schedule.splits)),
+        column_(Layout::slices_values ? column : 0),
+        softmax_(first_row()) {}
+
+  AW_DEVICE void compute(const Arguments& a, const Unit& unit) {
+    if (unit.first_block < unit.end_block) {
+      load_queries(unit);
+      attend(unit.first_block, unit.end_block);
+    } else {
+      simt::barrier();  // For the record.
+    }
+    store(a);
+  }
 
   /// The main loop reads the unit from here when it needs it, and has the registers for its sums.
   static AW_DEVICE tile::SharedRecord<Unit> record() { return {Layout::unit_base}; }
-
-  static AW_DEVICE void publish(const Unit& unit) {
-    if (simt::thread_index() == 0) record().store(unit);
-    simt::barrier();
-  }
 
   static AW_DEVICE int first_row() { return (tile::warp_index() % Layout::row_warps) * Layout::warp_rows; }
   static AW_DEVICE int key_part() {
@@ -117,21 +137,32 @@ class TileKernel {
     for (int index = first; index < end; ++index) {
       const bool has_next = index + 1 < end;
       const bool enters = has_next && ((index + 1) & (Layout::Table::span - 1)) == 0;
-      const auto value_of = [&](int key) { return table_.value(index, key); };
+      const auto value_of = [&](int key) {
+        if (!Layout::slices_values) return table_.value(index, key);
+        return table_.value(index, key) + p_.value_format(table_.note(index).load().is_cached()).offset(column_ / 8);
+      };
       Queue::template wait<0>();
       simt::barrier();
-      rescale(KeyTile{0}, Layout::key_factors);
+      if (!Layout::slices_keys) rescale(KeyTile{0}, Layout::key_factors);
 
       // The note is read again at each use, so that it takes no registers beside the scores.
       typename Values::Copies copies;
-      const auto values = [&] { return Values(copies, p_, table_.note(index).load(), Layout::value_base); };
+      const auto values = [&] {
+        return Values(copies, p_, table_.note(index).load(), p_.value_pieces() - column_ / 8, Layout::value_base);
+      };
       simt::keep_in_place(index, [&] {
         if (enters) start_table(record().load(), index + 1);
         values().start(value_of, spare_);
       });
       Queue::commit();
       Weights weights;
-      if (multiplies()) weigh(index, table_.note(index).load().masked != 0, weights);
+      if constexpr (Layout::slices_keys) {
+        Scores scores = multiply_slices(index);
+        if (multiplies()) weigh(index, scores, weights);
+      } else if (multiplies()) {
+        Scores scores = multiply_keys(index);
+        weigh(index, scores, weights);
+      }
       const bool by_element = values().by_element();
       simt::keep_in_place(index + 1, [&] {
         values().finish(value_of);
@@ -140,48 +171,64 @@ class TileKernel {
       simt::barrier();
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
 
-      copy_keys(index + 1, has_next, [&] {
+      copy_keys(index + 1, has_next && !Layout::slices_keys, 0, [&] {
         if (multiplies()) add_values(weights, by_element);
       });
-      if (p_.v_scale != 1 && index + 1 == lesser(record().load().cached_blocks, end)) {
-        output_.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= p_.v_scale; });
+      if (p_.v_cache.format.fp8 && index + 1 == lesser(record().load().cached_blocks, end)) {
+        const float scale = p_.v_scale.template at<tile::GlobalMemory>(record().load().head);
+        output_.for_each([&](int /*row*/, int /*col*/, float& sum) { sum *= scale; });
       }
     }
   }
 
-  /// Copies block `index`'s keys, if they are `wanted`, around `meanwhile`.
+  /// Only where they are halves in the split layout.
+  static AW_DEVICE bool is_by_chunk(const BlockNote& note) { return note.key_pitch > 16 && !note.is_fp8(); }
+
+  /// Copies block `index`'s keys from `piece` on, if they are `wanted`, around `meanwhile`.
   template <class Function>
-  AW_DEVICE void copy_keys(int index, bool wanted, Function meanwhile) {
+  AW_DEVICE void copy_keys(int index, bool wanted, int piece, Function meanwhile) {
     const auto note = [&] { return table_.note(index).load(); };
-    const auto key_of = [&](int row) { return table_.key(index, Atom::carried_key(row)); };
+    const auto format = [&] { return p_.key_format(note().is_cached()); };
+    const auto key_of = [&](int row) {
+      return table_.key(index, Atom::carried_key(row)) + (Layout::slices_keys ? format().offset(piece) : 0);
+    };
     tile::Copies<Keys::passes> copies;
     simt::keep_in_place(index, [&] {
-      const int pitch = wanted ? note().key_pitch : 0;
+      const BlockNote own = wanted ? note() : BlockNote{};
       if constexpr (follows_chunks) {
-        if (pitch > 16) return ByChunk{}.start(pitch, p_.pieces(), key_of);
+        if (is_by_chunk(own)) return ByChunk{}.start(own.key_pitch, p_.pieces(), key_of);
       }
-      Keys::start(copies, KeyTile{0}, pitch, p_.pieces(), key_of, spare_);
+      Keys::start(copies, KeyTile{0}, own.key_pitch, own.is_fp8(), p_.pieces() - piece, key_of, spare_);
     });
     Queue::commit();
     meanwhile();
     simt::keep_in_place(index + 1, [&] {
-      if (wanted)
-        Keys::finish(copies, KeyTile{0}, note().key_pitch, p_.key_format(note().cached != 0), p_.pieces(), key_of);
+      if (wanted) Keys::finish(copies, KeyTile{0}, note().key_pitch, format(), p_.pieces() - piece, key_of);
     });
+  }
+
+  /// The same for the queries. `meanwhile` is given what finishes their copy.
+  template <class Function>
+  AW_DEVICE void copy_queries(const Unit& unit, int piece, Function meanwhile) {
+    const QueryTile tile{Layout::query_base};
+    const auto query_of = [&](int row) { return unit.query(p_, row) + 16 * piece; };
+    VectorFormat format = p_.q.format;
+    format.fp8 = false;  // So that the compiler knows.
+    tile::Copies<Queries::passes> copies;
+    Queries::start(copies, tile, format.copied_pitch, false, p_.pieces() - piece, query_of, spare_);
+    meanwhile([&] { Queries::finish(copies, tile, format.copied_pitch, format, p_.pieces() - piece, query_of); });
   }
 
   /// And the first keys.
   AW_DEVICE void load_queries(const Unit& unit) {
-    using Queries = VectorRows<T, QueryTile, threads>;
     const QueryTile tile{Layout::query_base};
-    const auto query_of = [&](int row) { return unit.query(p_, row); };
-    tile::Copies<Queries::passes> copies;
     start_table(unit, unit.first_block);
-    Queries::start(copies, tile, p_.q.format.copied_pitch, p_.pieces(), query_of, spare_);
-    finish_table(unit, unit.first_block);
-    publish(unit);
-    copy_keys(unit.first_block, true,
-              [&] { Queries::finish(copies, tile, p_.q.format.copied_pitch, p_.q.format, p_.pieces(), query_of); });
+    if constexpr (Layout::slices_keys) return finish_table(unit, unit.first_block);
+    copy_queries(unit, 0, [&](auto finish) {
+      finish_table(unit, unit.first_block);
+      simt::barrier();
+      copy_keys(unit.first_block, true, 0, finish);
+    });
     if constexpr (Layout::holds_queries || rescaled) {
       Queue::template wait<0>();
       simt::barrier();
@@ -218,10 +265,10 @@ class TileKernel {
     }
   }
 
-  AW_DEVICE void weigh(int index, bool masked, Weights& weights) {
+  AW_DEVICE Scores multiply_keys(int index) const {
     Scores scores;
     if constexpr (follows_chunks) {
-      table_.note(index).load().key_pitch > 16 ? multiply_held(scores, ByChunk{}) : multiply_held(scores, KeyTile{0});
+      is_by_chunk(table_.note(index).load()) ? multiply_held(scores, ByChunk{}) : multiply_held(scores, KeyTile{0});
     } else if constexpr (Layout::holds_queries) {
       multiply_held(scores, KeyTile{0});
     } else {
@@ -233,7 +280,29 @@ class TileKernel {
                simt::load_shared<float>(Layout::key_factors + 4 * (first_key() + col));
       });
     }
-    softmax_.score(p_, record(), index, Layout::config.keys, masked, first_key(), scores);
+    return scores;
+  }
+
+  /// By the whole block, for heads that are wider than their tiles. Nothing overlaps these copies but other blocks.
+  AW_DEVICE Scores multiply_slices(int index) {
+    Scores scores;
+    AW_ROLLED
+    for (int piece = 0; piece < p_.pieces(); piece += KeyTile::chunks) {
+      if (piece > 0) simt::barrier();
+      copy_queries(record().load(), piece, [&](auto finish) { copy_keys(index, true, piece, finish); });
+      Queue::template wait<0>();
+      simt::barrier();
+      rescale(QueryTile{Layout::query_base}, Layout::query_factors);
+      rescale(KeyTile{0}, Layout::key_factors);
+      if (multiplies()) scores.add_scaled(multiply_keys(index), [](int /*col*/) { return 1.0F; });
+    }
+    return scores;
+  }
+
+  AW_DEVICE void weigh(int index, Scores& scores, Weights& weights) {
+    const BlockNote note = table_.note(index).load();
+    if (note.key_scale != 1) Rows::unscale(scores, [&](int /*held*/) { return note.key_scale; });
+    softmax_.score(p_, record(), index, Layout::config.keys, note.masked != 0, first_key(), scores);
     softmax_.absorb(scores, output_, p_.scoring.rate);
     weights.take(scores);
   }
@@ -268,13 +337,14 @@ class TileKernel {
               key_part(), tile::warp_index() % Layout::row_warps))
         return;
     }
-    if (key_part() == 0) softmax_.template store<T>(a, unit, output_, rescaled ? 1 : Rows::unlift);
+    if (key_part() == 0) softmax_.template store<T>(a, unit, column_, output_, rescaled ? 1 : Rows::unlift);
   }
 
   static constexpr int held_steps = Layout::holds_queries ? head / Layout::operand_depth : 1;
 
   const Problem& p_;
   const char* spare_;
+  int column_;
   typename Layout::Table table_{Layout::table_base, p_.q.data};
   tile::Operand<Half> queries_[held_steps][Layout::row_atoms][Atom::a_rows];
   Rows softmax_;

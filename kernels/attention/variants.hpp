@@ -8,7 +8,8 @@
 
 namespace anywarp::attention {
 
-constexpr int padded_head(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
+constexpr int padded_head(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : size <= 256 ? 256 : max_head_size; }
+inline int widest_head(const Problem& p) { return greater(p.head_size, p.value_size); }
 
 /// Its name, what it suits, and its workspace.
 inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
@@ -20,7 +21,7 @@ inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
     const i64 mean_rows =
         i64{p.group} * lesser<i64>(p.expected_tokens, p.encoder ? p.tokens : ceil_div<i64>(p.tokens, sequences));
     const i64 units = sequences * ceil_div<i64>(mean_rows, tile.rows) * p.kv_heads;
-    const bool pads_head = tile.least_head > 64 && 2 * p.head_size <= tile.least_head;
+    const bool pads_head = tile.least_head > 64 && 2 * widest_head(p) <= tile.least_head;
     return mean_rows <= tile.max_rows && !pads_head &&
            (tile.grid == GemmTile::Grid::any ||
             (2 * mean_rows > tile.rows && 10 * units >= 9 * i64{device.multiprocessors}));

@@ -4,6 +4,7 @@
 
 #include "backends/divisor.hpp"
 #include "kernels/head_vectors.hpp"
+#include "kernels/rotation.hpp"
 
 namespace anywarp::rope {
 
@@ -94,8 +95,6 @@ struct Pairs {
       Memory::store(b, narrow<T>(turned.second));
     }
   }
-
-  static AW_SHARED_CODE FloatPair turn(float a, float b, float c, float s) { return {a * c - b * s, b * c + a * s}; }
 
   template <class Memory>
   AW_SHARED_CODE void rotate_chunks(T* left, T* right, const Table* cosines, const Table* sines) const {

@@ -1,52 +1,12 @@
 #include <anywarp/rope.hpp>
 
-#include "core/arguments.hpp"
-#include "core/fail.hpp"
 #include "kernels/built_variants.hpp"
+#include "kernels/rotation.hpp"
 
 namespace anywarp {
-namespace {
-
-constexpr const char* name = "rope";
-
-void check(const Rope& op) {
-  const Argument q(name, "q", op.q);
-  q.has_type({DType::f16, DType::bf16}).has_rank(3, "[T, Hq, D]").has_contiguous_rows();
-  const Argument k(name, "k", op.k);
-  k.has_type({op.q.dtype()}).has_rank(3, "[T, Hk, D]").has_contiguous_rows();
-  k.has_shape({op.q.shape(0), op.k.shape(1), op.q.shape(2)}, q, "the same tokens and head size");
-  const Argument cos(name, "cos", op.cos);
-  cos.has_type({op.q.dtype(), DType::f32}).has_rank(2, "[P, R/2]").has_contiguous_rows();
-  if (op.q.shape(1) + op.k.shape(1) > INT32_MAX)
-    fail("{}: q and k have more than {} heads between them", name, INT32_MAX);
-  if (2 * op.cos.shape(1) > op.q.shape(2)) {
-    fail("{}: cos has {} columns, which rotate {} elements; q's heads have only {}", name, op.cos.shape(1),
-         2 * op.cos.shape(1), op.q.shape(2));
-  }
-  if (op.cos.shape(0) == 0 && op.q.shape(0) > 0) fail("{}: cos has no rows; each token needs one", name);
-  Argument(name, "sin", op.sin)
-      .has_type({op.cos.dtype()})
-      .has_shape(op.cos.shape(), cos, "the same shape")
-      .has_contiguous_rows();
-  if (!op.positions.present()) return;
-  Argument(name, "positions", op.positions)
-      .has_type({DType::i32, DType::i64})
-      .has_shape({op.q.shape(0)}, q, "one for each token")
-      .has_contiguous_rows();
-}
-
-void check_indices(const Rope& op) {
-  const std::vector<std::int64_t> positions = read_indices(op.positions);
-  for (std::size_t token = 0; token < positions.size(); ++token) {
-    if (positions[token] < 0 || positions[token] >= op.cos.shape(0)) {
-      fail("{}: positions[{}] is {}; cos has {} rows", name, token, positions[token], op.cos.shape(0));
-    }
-  }
-}
-
-}  // namespace
 
 const Operation& rope_operation() {
+  constexpr const char* name = "rope";
   static const Operation operation{
       name,
       {{"q", offsetof(Rope, q), Role::updated, Rows::up_to_planned},
@@ -54,12 +14,12 @@ const Operation& rope_operation() {
        {"cos", offsetof(Rope, cos), Role::input},
        {"sin", offsetof(Rope, sin), Role::input},
        {"positions", offsetof(Rope, positions), Role::optional_input, Rows::up_to_planned}},
-      {{"style", offsetof(Rope, style), Attribute::Type::choice, {"half", "interleaved"}}},
+      {style_attribute(offsetof(Rope, style))},
       clone_op<Rope>,
-      check,
+      [](const Rope& op) { check_rotation(name, op); },
       /*default_output=*/nullptr,
       built_variants<Rope>(),
-      check_indices,
+      [](const Rope& op) { check_positions(name, op); },
   };
   return operation;
 }

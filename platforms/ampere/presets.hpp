@@ -42,12 +42,12 @@ inline constexpr GemmTile fp8_gemm[] = {
 inline constexpr AttentionTile attention[] = {
     // Decoding: the warps share out the keys.
     {16, 64, 2, 64, 128, 4, 16, any_grid},
-    // Decoding with heads of 256, and any problem with those under a limit of 48 KiB.
-    {16, 32, 2, 256, 256, 1, 16, any_grid},
+    // Decoding with heads of 256 or more, and any problem with those under a limit of 48 KiB.
+    {16, 32, 2, 256, 576, 1, 16, any_grid},
     // 32 rows a warp halve the reads of shared memory for each product. Beside them, 64 keys would spill.
     {128, 32, 4, 64, 128, 2, any_m, fills_card},
     // Whatever is too small to fill the card with that. Heads of 256 take 98 KiB.
-    {64, 64, 4, 64, 256, 2, any_m, any_grid},
+    {64, 64, 4, 64, 576, 2, any_m, any_grid},
 };
 
 // Columns as for quant_gemm.

@@ -43,8 +43,8 @@ inline constexpr AttentionTile attention[] = {
     {8, 64, warps, 64, 128, 1, 8, any_grid},
     // The tallest tile that fits 48 KiB: each widened key or value serves three rows a lane.
     {96, 32, warps, 64, 128, 1, any_m, fills_card},
-    // Whatever is too small to fill the card with that, and heads of 256 within 48 KiB.
-    {32, 16, warps, 64, 256, 1, any_m, any_grid},
+    // Whatever is too small to fill the card with that, and heads of 256 or more within 48 KiB.
+    {32, 16, warps, 64, 576, 1, any_m, any_grid},
 };
 
 // Columns as for quant_gemm.

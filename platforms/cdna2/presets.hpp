@@ -39,8 +39,8 @@ inline constexpr GemmTile fp8_gemm[] = {
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
     // Decoding: three blocks fit the LDS, and keep 24 KiB of loads in flight. The second wave only copies. Only this
-    // one takes heads of 256 within 48 KiB.
-    {16, 32, 2, 64, 256, 3, 16, any_grid},
+    // one takes heads of 256 within 48 KiB, or wider ones.
+    {16, 32, 2, 64, 576, 3, 16, any_grid},
     // The queries stay in registers, and each operand from the LDS serves two products.
     {128, 64, 4, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that, and heads of 256.

@@ -50,12 +50,12 @@ inline constexpr GemmTile fp8_gemm[] = {
 inline constexpr AttentionTile attention[] = {
     // Decoding: the warps share out the keys, and two blocks keep 64 KiB of loads in flight.
     {16, 128, 4, 64, 128, 2, 16, any_grid},
-    // Decoding with heads of 256, and any problem with those under a limit of 48 KiB.
-    {16, 32, 2, 256, 256, 1, 16, any_grid},
+    // Decoding with heads of 256 or more, and any problem with those under a limit of 48 KiB.
+    {16, 32, 2, 256, 576, 1, 16, any_grid},
     // 32 rows a warp halve the reads of shared memory for each product.
     {128, 64, 4, 64, 128, 2, any_m, fills_card},
     // Whatever is too small to fill the card with that. It fits 48 KiB up to a head size of 128.
-    {64, 64, 4, 64, 256, 2, any_m, any_grid},
+    {64, 64, 4, 64, 576, 2, any_m, any_grid},
 };
 
 // Columns as for quant_gemm.
@@ -81,10 +81,18 @@ inline constexpr AttentionTile attention_native[] = {
     {128, 128, 8, 64, 128, 1, any_m, fills_card},
     // Decoding, and whatever is too small to fill the card with that.
     {64, 128, 4, 64, 128, 1, any_m, any_grid},
+    // Heads of 256, whose queries stay in shared memory. Two stages of 80 keys are all that fit beside them.
+    {128, 80, 8, 256, 256, 1, any_m, any_grid},
+    // MLA: the consumers share their rows, and accumulate half of the columns each. Four stages of 32 keys fit.
+    {64, 32, 8, 576, 576, 1, any_m, any_grid},
 };
 
-// Columns: warps, stages, blocks a multiprocessor.
-inline constexpr DecodeTile decode_native = {4, 3, 2};
+// Each keeps 96 to 192 KiB of loads in flight on an SM. The fewer bytes a group of keys has, the more warps that takes.
+// Columns: head size, fp8, warps, stages, blocks an SM.
+inline constexpr DecodeTile decode_native[] = {
+    {64, false, 4, 3, 3}, {128, false, 4, 3, 2}, {256, false, 4, 3, 1},
+    {64, true, 4, 4, 4},  {128, true, 4, 3, 3},  {256, true, 4, 3, 2},
+};
 
 // Columns: rows, stages, blocks a multiprocessor, grid.
 inline constexpr EncoderTile encoder_native[] = {

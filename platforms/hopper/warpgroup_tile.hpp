@@ -17,7 +17,10 @@ struct EncoderTile {
 /// A block of the native decoding attention.
 struct DecodeTile {
   static constexpr int rows = 16, most_parts = 8;
+  static constexpr int clustered_blocks = 2;  // On an SM, in the form that has clusters.
 
+  int head;
+  bool fp8;
   int warps;   // Each has a ring of its own.
   int stages;  // Of 16 keys.
   int blocks_per_multiprocessor;

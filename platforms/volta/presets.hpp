@@ -39,9 +39,9 @@ inline constexpr GemmTile fp8_gemm[] = {
 
 // Columns: rows, keys, warps, least and most head size, blocks a multiprocessor, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding: one instruction's height of rows, and the warps share out the keys. Also heads of 256, within 48 KiB;
-    // their sums do not fit the registers.
-    {32, 16, 2, 64, 256, 4, 32, any_grid},
+    // Decoding: one instruction's height of rows, and the warps share out the keys. Also heads of 256 or more, within
+    // 48 KiB. A lane holds a whole row of the accumulator, so those take it 128 columns at a time.
+    {32, 16, 2, 64, 576, 4, 32, any_grid, /*columns=*/128},
     // A lane holds a whole row of sums, which leaves registers for 16 keys a warp.
     {128, 32, 8, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that.

@@ -7,7 +7,7 @@ from ._operation import Operation
 
 __all__ = ['quant_gemm', 'quant_gemm_topk', 'quantize_weight', 'quantize_fp8', 'fp8_gemm', 'fp8_gemm_contiguous',
     'fp8_gemm_masked', 'fp8_to_fnuz', 'paged_attention', 'encoder_attention', 'kv_append', 'linear', 'gated_linear',
-    'add_norm', 'rope', 'causal_conv', 'gated_delta', 'sample']
+    'add_norm', 'rope', 'rope_append', 'causal_conv', 'gated_delta', 'sample']
 
 _quant_gemm = Operation('quant_gemm', 'x w scale zero? bias? channel_scale? perm? out!', 'int group_size',
     'bool constant_weights', 'str activation', 'bool gated', outputs=1, later={'channel_scale': None, 'perm': None,
@@ -87,19 +87,23 @@ def fp8_to_fnuz(b: Array, b_scale: Array, *, variant: str = '') -> tuple[Array, 
     return tensors[-2], tensors[-1]
 
 _paged_attention = Operation('paged_attention',
-    'q k? v? k_cache v_cache block_table q_start seq_len ctx_len alibi_slopes? sinks? out! lse?!', 'str layout',
-    'float? scale', 'int window', 'float softcap', 'float k_scale', 'float v_scale', 'SymInt max_q_len',
-    'SymInt max_seq_len', outputs=2, skips_rows=True)
-def paged_attention(q: Array, k_cache: Array, v_cache: Array, block_table: Array, q_start: Array, seq_len: Array,
-        ctx_len: Array, *, k: Optional[Array] = None, v: Optional[Array] = None, alibi_slopes: Optional[Array] = None,
-        sinks: Optional[Array] = None, out: Optional[Array] = None, lse: Optional[Array] = None,
-        layout: Literal['split', 'nhd', 'hnd'] = 'split', scale: Optional[float] = None, window: int = 0,
-        softcap: float = 0.0, k_scale: float = 1.0, v_scale: float = 1.0, max_q_len: int = 0, max_seq_len: int = 0,
+    'q k? v? k_cache v_cache block_table q_start? seq_len ctx_len? alibi_slopes? sinks? cu_seqlens? first_key? k_scales? v_scales? gate? out! lse?!',
+    'str layout', 'float? scale', 'int window', 'float softcap', 'float k_scale', 'float v_scale', 'SymInt max_q_len',
+    'SymInt max_seq_len', 'bool causal', outputs=2, later={'cu_seqlens': None, 'first_key': None, 'k_scales': None,
+    'v_scales': None, 'gate': None, 'causal': True}, skips_rows=True)
+def paged_attention(q: Array, k_cache: Array, v_cache: Array, block_table: Array, q_start: Optional[Array] = None,
+        seq_len: Array = None, ctx_len: Optional[Array] = None, *, k: Optional[Array] = None, v: Optional[Array] = None,
+        alibi_slopes: Optional[Array] = None, sinks: Optional[Array] = None, cu_seqlens: Optional[Array] = None,
+        first_key: Optional[Array] = None, k_scales: Optional[Array] = None, v_scales: Optional[Array] = None,
+        gate: Optional[Array] = None, out: Optional[Array] = None, lse: Optional[Array] = None, layout: Literal['split',
+        'nhd', 'hnd'] = 'split', scale: Optional[float] = None, window: int = 0, softcap: float = 0.0,
+        k_scale: float = 1.0, v_scale: float = 1.0, max_q_len: int = 0, max_seq_len: int = 0, causal: bool = True,
         variant: str = '') -> Array:
     """Causal attention of each sequence's new tokens over its cached prefix and themselves: prefill, chunked prefill,
     verification and decode, mixed in one batch. Padding rows are zero, or untouched in an output that is given."""
     return _paged_attention.call((q, k, v, k_cache, v_cache, block_table, q_start, seq_len, ctx_len, alibi_slopes,
-        sinks, out, lse), (layout, scale, window, softcap, k_scale, v_scale, max_q_len, max_seq_len), variant)[11]
+        sinks, cu_seqlens, first_key, k_scales, v_scales, gate, out, lse), (layout, scale, window, softcap, k_scale,
+        v_scale, max_q_len, max_seq_len, causal), variant)[16]
 
 _encoder_attention = Operation('encoder_attention', 'qkv lens out!', 'float? scale', 'int window', outputs=1)
 def encoder_attention(qkv: Array, lens: Array, *, out: Optional[Array] = None, scale: Optional[float] = None,
@@ -107,11 +111,13 @@ def encoder_attention(qkv: Array, lens: Array, *, out: Optional[Array] = None, s
     """Bidirectional attention over a padded batch."""
     return _encoder_attention.call((qkv, lens, out), (scale, window), variant)[2]
 
-_kv_append = Operation('kv_append', 'k v slots k_cache! v_cache!', 'str layout', 'float k_scale', 'float v_scale')
-def kv_append(k: Array, v: Array, slots: Array, k_cache: Array, v_cache: Array, *, layout: Literal['split', 'nhd',
-        'hnd'] = 'split', k_scale: float = 1.0, v_scale: float = 1.0, variant: str = '') -> None:
+_kv_append = Operation('kv_append', 'k v slots k_cache! v_cache! k_scales? v_scales?', 'str layout', 'float k_scale',
+    'float v_scale', later={'k_scales': None, 'v_scales': None})
+def kv_append(k: Array, v: Array, slots: Array, k_cache: Array, v_cache: Array, *, k_scales: Optional[Array] = None,
+        v_scales: Optional[Array] = None, layout: Literal['split', 'nhd', 'hnd'] = 'split', k_scale: float = 1.0,
+        v_scale: float = 1.0, variant: str = '') -> None:
     """Writes new tokens into a paged cache."""
-    _kv_append.call((k, v, slots, k_cache, v_cache), (layout, k_scale, v_scale), variant)
+    _kv_append.call((k, v, slots, k_cache, v_cache, k_scales, v_scales), (layout, k_scale, v_scale), variant)
 
 _linear = Operation('linear', 'x w bias? out!', 'str activation', 'bool constant_weights', outputs=1, flattened_rank=2)
 def linear(x: Array, w: Array, bias: Optional[Array] = None, *, out: Optional[Array] = None, activation: Literal['none',
@@ -140,6 +146,18 @@ def rope(q: Array, k: Array, cos: Array, sin: Array, positions: Optional[Array] 
         'interleaved'] = 'half', variant: str = '') -> None:
     """Rotates q and k in place: a pair (a, b) becomes (a·cos - b·sin, b·cos + a·sin)."""
     _rope.call((q, k, cos, sin, positions), (style,), variant)
+
+_rope_append = Operation('rope_append',
+    'q! k v cos sin slots k_cache! v_cache! positions? q_weight? k_weight? k_scales? v_scales?', 'str style',
+    'str layout', 'float k_scale', 'float v_scale', 'float eps', 'float weight_offset')
+def rope_append(q: Array, k: Array, v: Array, cos: Array, sin: Array, slots: Array, k_cache: Array, v_cache: Array,
+        positions: Optional[Array] = None, *, q_weight: Optional[Array] = None, k_weight: Optional[Array] = None,
+        k_scales: Optional[Array] = None, v_scales: Optional[Array] = None, style: Literal['half',
+        'interleaved'] = 'half', layout: Literal['split', 'nhd', 'hnd'] = 'split', k_scale: float = 1.0,
+        v_scale: float = 1.0, eps: float = 1e-05, weight_offset: float = 0.0, variant: str = '') -> None:
+    """What precedes attention, in one launch: an RMS norm of each head of q and k, RoPE, and the write to the cache."""
+    _rope_append.call((q, k, v, cos, sin, slots, k_cache, v_cache, positions, q_weight, k_weight, k_scales, v_scales),
+        (style, layout, k_scale, v_scale, eps, weight_offset), variant)
 
 _causal_conv = Operation('causal_conv', 'x weight state! cu_seqlens slots bias? has_state? step_slots? out!',
     'str activation', outputs=1, skips_rows=True)

@@ -57,8 +57,9 @@ def quantize_fp8(x: Array, block_rows: int) -> Arrays:
     return empty(x, shape, "float8_e4m3fn"), empty(x, shape[:-2] + blocks[::-1], "float32")
 
 
-def paged_attention(q: Array) -> Arrays:
-    return (empty(q),)
+def paged_attention(q: Array, v_cache: Array, layout: str) -> Arrays:
+    size = shape_of(v_cache)[2:3] if layout == "split" else shape_of(v_cache)[3:]
+    return (empty(q, shape_of(q)[:2] + size),)
 
 
 def encoder_attention(qkv: Array) -> Arrays:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 Record = dict[str, Any]
 
 # What only Python needs to know. These optional tensors may be given by position.
-POSITIONAL = {"zero", "weight", "bias", "b_scale", "positions"}
+POSITIONAL = {"zero", "weight", "bias", "b_scale", "positions", "q_start", "ctx_len"}
 # The first tensor's rank, where it may come with more leading dimensions.
 FLATTENED = dict.fromkeys(["linear", "gated_linear", "quant_gemm", "quant_gemm_topk"], 2)
 FLATTENED |= {"fp8_gemm": 2, "fp8_gemm_contiguous": 2, "quantize_fp8": 3, "add_norm": 3}

@@ -189,6 +189,8 @@ class SpeedUps(PeersTest):
             "decode": {"q": 1},
             "heads of 256, prefill": {"q": 9, "head_size": 256},
             "fp8 cache": {"q": 1, "fp8": 1},
+            "served, heads of 256": {"spread": 1, "head_size": 256, "value_size": 256},
+            "served, MLA": {"spread": 0, "head_size": 576, "value_size": 512},
         }.items():
             ours, peer = (timing("a", variant, 1, "paged_attention", shape=shape) for variant in ("tile.a", "peer.a"))
             self.assertRegex(self.report(ours, peer), rf"paged_attention, {family} +1 ")

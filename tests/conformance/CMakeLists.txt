@@ -2,6 +2,9 @@ add_library(anywarp_conformance STATIC array.cpp catalogue.cpp compare.cpp emula
             instance.cpp layers.cpp neighbours.cpp parallel.cpp product.cpp random.cpp trial.cpp)
 foreach(operation IN LISTS ANYWARP_FAMILIES)
   file(GLOB sources CONFIGURE_DEPENDS ops/${operation}.cpp ops/${operation}_*.cpp)
+  if(operation STREQUAL "rope")
+    list(FILTER sources EXCLUDE REGEX "rope_append") # It is a family of its own.
+  endif()
   target_sources(anywarp_conformance PRIVATE ${sources})
 endforeach()
 target_link_libraries(anywarp_conformance PUBLIC anywarp anywarp_settings PRIVATE Eigen3::Eigen)

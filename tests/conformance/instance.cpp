@@ -9,12 +9,28 @@ namespace {
 // Larger inputs have only their guards read back; a write into one would still spoil the next run's result.
 constexpr std::size_t compared_input_bytes = 16 * MiB;
 
+/// An operand with shorter rows than its values is a view: the start of each row of the one that has those values.
+bool is_view(const Operand& operand) { return operand.values.present() && operand.values.shape() != operand.shape; }
+
+Problem without_views(Problem problem) {
+  std::vector<Operand>& operands = problem.operands;
+  operands.erase(std::remove_if(operands.begin(), operands.end(), is_view), operands.end());
+  return problem;
+}
+
 }  // namespace
 
 Instance::Instance(const Operation& operation, Problem problem, Device device)
-    : problem_(std::move(problem)), call_(operation), stream_(device) {
+    : problem_(without_views(problem)), call_(operation), stream_(device) {
   for (const Operand& operand : problem_.operands) {
     call_.tensor(operand.name) = tensors_.emplace_back(operand, device).tensor();
+  }
+  for (const Operand& view : problem.operands) {
+    for (std::size_t i = 0; i < tensors_.size() && is_view(view); ++i) {
+      const Tensor& whole = tensors_[i].tensor();
+      if (problem_.operands[i].values.data() == view.values.data())
+        call_.tensor(view.name) = {whole.data(), view.dtype, view.shape, whole.strides(), device};
+    }
   }
   for (const auto& [name, value] : problem_.attributes) call_.set_attribute(name, value);
 }
@@ -36,7 +52,7 @@ void Instance::declare_weights_constant(bool constant) {
 }
 
 void Instance::load(Problem problem) {
-  problem_ = std::move(problem);
+  problem_ = without_views(std::move(problem));
   for (std::size_t i = 0; i < tensors_.size(); ++i)
     tensors_[i].fill(problem_.operands[i].values, GuardedTensor::nan_poison);
 }

@@ -118,6 +118,27 @@ def layers():
 
     yield paged, causal(q[5:], k, v)
 
+    gate, head_weight, all_slots = normal(7, 4, 32), normal(32) / 4, indices([4, 5, 6, 7, 0, 1, 2])
+    ragged = {"seq_len": sequence[2], "cu_seqlens": indices([0, 7]), "layout": "hnd"}
+
+    def fused():
+        own, caches = q.clone(), (qkv.new_zeros(2, 2, 4, 32), qkv.new_zeros(2, 2, 4, 32))
+        norms = {"q_weight": head_weight, "k_weight": head_weight, "weight_offset": 1.0}
+        anywarp.rope_append(own, k, v, angles.cos(), angles.sin(), all_slots, *caches, layout="hnd", **norms)
+        return anywarp.paged_attention(own, *caches, sequence[0], gate=gate, **ragged)
+
+    both = qkv[:, :6].float()
+    both = both * (both.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * (1 + head_weight.float())
+    both = torch.complex(*both.chunk(2, -1)) * torch.exp(1j * angles[:, None])
+    yield fused, causal(*torch.cat([both.real, both.imag], -1).split([4, 2], 1), v) * gate.float().sigmoid()
+
+    def latent():
+        cache = qkv.new_zeros(2, 1, 4, 32)
+        anywarp.kv_append(k[:, :1], k[:, :1, :24], all_slots, cache, cache[..., :24], layout="hnd")
+        return anywarp.paged_attention(q, cache, cache[..., :24], sequence[0], **ragged)
+
+    yield latent, causal(q, k[:, :1], k[:, :1, :24])
+
     padded, lens = normal(1, 9, 3, 2, 32), indices([9])
     expected = functional.scaled_dot_product_attention(*padded.float().permute(2, 0, 3, 1, 4), scale=0.5)
     yield lambda: anywarp.encoder_attention(padded, lens, scale=0.5), expected.transpose(1, 2).flatten(2)

@@ -33,11 +33,12 @@ TEST_SUITE("unit") {
     const Paged op = paged();
     CHECK_NOTHROW(validate(op));
     CHECK_REFUSED(plan(with(op, &Paged::q, make(f16, {4, 5, 64}))), "q has 5 heads and k_cache has 2");
-    CHECK_REFUSED(plan(paged(264)), "q has a head size of 264; it must be a multiple of 8, from 8 to 256");
+    CHECK_REFUSED(plan(paged(584)), "q has a head size of 584; it must be a multiple of 8, from 8 to 576");
+    CHECK_REFUSED(plan(paged(520)), "v_cache has a head size of 520; it must be a multiple of 8, from 8 to 512");
     CHECK_REFUSED(plan(with(op, &Paged::q, make(f16, {4, 6, 60}))), "q has a head size of 60");
     CHECK_REFUSED(plan(with(op, &Paged::layout, CacheLayout::nhd)), "it must be [P, page, Hkv, D] in the nhd layout");
     CHECK_REFUSED(plan(with(op, &Paged::v_cache, make(f16, {3, 2, 16, 64}))),
-                  "needs [3, 2, 64, 16], [P, Hkv, D, page]");
+                  "needs [3, 2, 16, 16], [P, Hkv, Dv, page]");
     CHECK_REFUSED(plan(with(paged(72), &Paged::k_cache, make(DType::fp8, {3, 2, 4, 16, 16}))),
                   "needs a multiple of 16");
     CHECK_REFUSED(plan(with(op, &Paged::layout, static_cast<CacheLayout>(7))), "it must be one of split, nhd, hnd");
@@ -45,6 +46,25 @@ TEST_SUITE("unit") {
     CHECK_REFUSED(plan(with(op, &Paged::k_scale, 2.0F)), "apply to an fp8 cache");
     CHECK_REFUSED(plan(with(op, &Paged::window, -1)), "window is -1");
     CHECK_REFUSED(validate(with(op, &Paged::out, op.q)), "the output out overlaps q");
+  }
+
+  TEST_CASE_FIXTURE(AttentionTensors, "arguments that stand for others are not taken beside them") {
+    const Paged op = paged();
+    Paged ragged = with(op, &Paged::cu_seqlens, indices({0, 3, 4}));
+    CHECK_REFUSED(plan(ragged), "cu_seqlens takes the place of q_start and ctx_len, and q_start is given too");
+    ragged.q_start = ragged.ctx_len = {};
+    CHECK_NOTHROW(validate(ragged));
+    CHECK_REFUSED(plan(with(ragged, &Paged::cu_seqlens, Tensor())), "the input q_start is missing");
+    CHECK_REFUSED(plan(with(ragged, &Paged::cu_seqlens, indices({0, 3}))), "needs [3], one for each sequence, and");
+    CHECK_REFUSED(validate(with(ragged, &Paged::seq_len, indices({2, 2}))), "cu_seqlens gives it 3 new tokens");
+    CHECK_REFUSED(plan(with(op, &Paged::gate, make(f16, {4, 6, 32}))), "gate has shape [4, 6, 32]");
+    Paged scaled = with(op, &Paged::v_scales, make(DType::f32, {2}));
+    CHECK_REFUSED(plan(scaled), "v_scales applies to an fp8 cache");
+    scaled.k_cache = make(DType::fp8, {3, 2, 4, 16, 16});
+    scaled.v_cache = make(DType::fp8, {3, 2, 64, 16});
+    CHECK_NOTHROW(plan(scaled));
+    CHECK_REFUSED(plan(with(scaled, &Paged::v_scale, 2.0F)), "v_scales takes the place of v_scale");
+    CHECK_REFUSED(plan(with(scaled, &Paged::v_scales, make(DType::f32, {3}))), "needs [2], one for each head, or [1]");
   }
 
   TEST_CASE_FIXTURE(AttentionTensors, "validate names the first bad page or length") {
@@ -74,7 +94,7 @@ TEST_SUITE("unit") {
 
   TEST_CASE_FIXTURE(AttentionTensors, "every head size fits 48 KiB, and a tile that does not names both sizes") {
     if (!default_device().is_gpu()) return;
-    for (const std::int64_t size : {64, 128, 256}) CHECK_NOTHROW(plan(paged(size), {"tile", 48 * 1024}));
+    for (const std::int64_t size : {64, 128, 256, 512}) CHECK_NOTHROW(plan(paged(size), {"tile", 48 * 1024}));
     const std::string chosen = plan(paged(256), {"tile", 48 * 1024}).variant();
     CHECK_REFUSED(plan(paged(256), {chosen, 16 * 1024}), "bytes of shared memory, and 16384 are allowed");
   }

@@ -65,16 +65,22 @@ TEST_CASE("a model's shapes take the native kernels by default" * doctest::test_
                                       expert_scales,
                                       {"masked_m", i32, {groups}}});
   check_is_native("encoder_attention", {{"qkv", bf16, {4, 1024, 3, 12, 64}}, {"lens", i32, {4}}});
-  for (const std::int64_t tokens : {8, 4096}) {
+  const auto check_paged = [](std::int64_t tokens, DType cache, std::int64_t page, std::int64_t size) {
     check_is_native("paged_attention",
-                    {{"q", bf16, {tokens, 32, 128}},
-                     {"k_cache", bf16, {4096, 16, 8, 128}},
-                     {"v_cache", bf16, {4096, 16, 8, 128}},
+                    {{"q", bf16, {tokens, 32, size}},
+                     {"k_cache", cache, {4096, page, 8, size}},
+                     {"v_cache", cache, {4096, page, 8, size}},
                      {"block_table", i32, {8, 512}},
-                     {"q_start", i32, {8}},
-                     {"seq_len", i32, {8}},
-                     {"ctx_len", i32, {8}}},
+                     {"cu_seqlens", i32, {9}},
+                     {"seq_len", i32, {8}}},
                     {{"layout", "nhd"}});
+  };
+  for (const std::int64_t tokens : {8, 40, 4096}) {
+    for (const std::int64_t size : {64, 128, 256}) {
+      check_paged(tokens, bf16, 16, size);
+      check_paged(tokens, bf16, 1, size);
+      check_paged(tokens, fp8, 16, size);
+    }
   }
 }
 

@@ -136,6 +136,13 @@ AW_DEVICE void copy_chunk(int offset, const void* address) { ptx::cp_async(offse
 
 AW_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+/// The same in groups: until all but this thread's last `pending` have landed.
+AW_DEVICE void commit_copies() { ptx::cp_async_commit(); }
+template <int pending>
+AW_DEVICE void wait_for_copies_but() {
+  ptx::cp_async_wait<pending>();
+}
+
 /// Four floats into another block's shared memory, whose barrier counts their bytes.
 AW_DEVICE void send_floats(u32 address, const float* values, u32 barrier) {
   asm volatile(

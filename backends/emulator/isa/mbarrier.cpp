@@ -75,10 +75,17 @@ void Barrier::arrive_expecting(int bytes) const {
   barrier_at(address).arrive();
 }
 
+void commit_copies() { emulator::Pending<Copy>::of(emulator::cluster_thread()).commit(); }
+
+void finish_copies(int pending) {
+  emulator::Pending<Copy>::of(emulator::cluster_thread()).finish(pending, [](const Copy& copy) {
+    memory::land(copy.offset, copy.bytes);
+  });
+}
+
 void wait_for_copies() {
-  auto& copies = emulator::Pending<Copy>::of(emulator::cluster_thread());
-  copies.commit();
-  copies.finish(0, [](const Copy& copy) { memory::land(copy.offset, copy.bytes); });
+  commit_copies();
+  finish_copies(0);
 }
 
 void Barrier::arrive_after_copies() const {

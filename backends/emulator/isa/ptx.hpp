@@ -22,6 +22,7 @@ inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU
 inline u32 cvt_fp8_pair(u32 word) {
   return narrow_pair<F16>(to_float(Fp8{static_cast<u8>(word)}), to_float(Fp8{static_cast<u8>(word >> 8)}));
 }
+inline u32 cvt_high_fp8_pair(u32 word) { return cvt_fp8_pair(word >> 16); }
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);
 template <class T>

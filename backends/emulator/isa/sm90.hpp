@@ -108,6 +108,12 @@ void arrive_at(int barrier, int threads);
 void copy_word(int offset, const void* address);
 void copy_chunk(int offset, const void* address);
 void wait_for_copies();
+void commit_copies();
+void finish_copies(int pending);
+template <int pending>
+void wait_for_copies_but() {
+  finish_copies(pending);
+}
 inline void send_floats(u32 address, const float* values, u32 barrier) {
   Barrier{barrier}.deliver(address, values, 16);
 }

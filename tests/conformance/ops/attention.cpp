@@ -95,10 +95,10 @@ Case own_model(const std::map<std::string, i64>& size) {
       std::max(setup.heads, setup.page) > 1 << 20) {
     fail("shape: heads, kv_heads, head_size and page must be from 1 to {}", 1 << 20);
   }
-  if (setup.heads % setup.kv_heads != 0 || setup.head_size % 8 != 0 || setup.head_size > 256) {
+  if (setup.heads % setup.kv_heads != 0 || setup.head_size % 8 != 0 || setup.head_size > 512) {
     fail(
         "{} heads over {} of size {}: the first must be a multiple of the second, and the size a multiple of 8 up to "
-        "256",
+        "512",
         setup.heads, setup.kv_heads, setup.head_size);
   }
   if (setup.fp8 && layout == "split" && setup.head_size % 16 != 0)
@@ -407,6 +407,239 @@ std::vector<Case> fault_checks() {
   };
 }
 
+/// With a table this wide and no hints, any sequence may be long, so the keys are dealt out on the device.
+void deal_out(Setup& s) {
+  s.table_width = 131072 / s.page;
+  s.layout = "nhd";
+  s.new_keys = false;
+}
+
+void use_mla(Setup& s) {
+  s.layout = "nhd";
+  s.new_keys = false;
+  s.kv_heads = 1;
+  s.head_size = 576;
+  s.value_size = 512;
+  s.values_in_keys = true;
+}
+
+std::vector<Case> schedule_checks() {
+  const auto dealt = [](const char* name, const Sequences& sequences, const Change& change, Drill drill = {}) {
+    return named(
+        name, sequences,
+        [=](Setup& s) {
+          deal_out(s);
+          change(s);
+        },
+        std::move(drill));
+  };
+  const auto roomy = [](Setup& s) {
+    deal_out(s);
+    s.cumulative = true;
+    s.kv_heads = 1;
+    s.rows = 40;
+    s.pages = 150;
+  };
+  Sequences one_long(70, {20, 1});
+  one_long[37].prefix = 2100;
+  return {
+      dealt("dealt.one_long_among_short", one_long, [](Setup& s) { s.kv_heads = 1; }, {1, 2}),
+      dealt("dealt.even", Sequences(5, {40, 1}), [](Setup& s) { s.sinks = true; }),
+      dealt("dealt.decodes_drafts_and_chunks", {{700, 1}, {0, 0}, {33, 4}, {900, 70}, {0, 70}, {300, 13}},
+            [](Setup& s) {
+              s.heads = 8;
+              s.cumulative = s.gate = true;
+            }),
+      dealt("dealt.new_keys_in_the_split_layout", {{1100, 2}, {3, 9}, {600, 1}},
+            [](Setup& s) {
+              s.layout = "split";
+              s.new_keys = s.alibi = true;
+              s.gap = 1;
+            }),
+      dealt("dealt.bad_lengths_and_pages", {{900, 1}, {20, 2}, {400, 2}, {20, 2}},
+            [](Setup& s) {
+              s.spoil = [](const std::string& tensor, const Array& indices) {
+                if (tensor == "block_table") indices.set(50, -3);
+                if (tensor == "seq_len") indices.set(1, 2147483647);
+              };
+              s.bad_index = "block_table[0, 50] is -3";
+            }),
+      changing(
+          "dealt.graph_replays_with_new_lengths", {{1500, 1}, {5, 1}, {90, 1}}, roomy,
+          [](Setup& s) {
+            s.sequences = {{3, 35}, {7, 0}, {1900, 2}};
+          },
+          true),
+  };
+}
+
+/// Each through the kernels for few rows and for many, split and not.
+std::vector<Case> size_checks() {
+  std::vector<Case> cases;
+  const auto add = [&](const std::string& name, const Change& change) {
+    cases.push_back(named(name, {{330, 1}, {21, 35}}, [=](Setup& s) {
+      s.layout = "nhd";
+      s.new_keys = false;
+      s.half = DType::bf16;
+      s.kv_heads = 1;
+      change(s);
+    }));
+  };
+  for (const i64 size : {64, 128, 256}) {
+    add(fmt::format("fp8_cache.d{}", size), [=](Setup& s) {
+      s.head_size = size;
+      s.fp8 = true;
+      s.half = size == 64 ? DType::f16 : DType::bf16;
+      s.kv_heads = s.device_scales = size == 128 ? 1 : 2;
+      s.heads = 2;
+      s.page = size == 64 ? 3 : 16;
+      s.gate = size == 256;
+      if (size == 128) deal_out(s);
+    });
+  }
+  add("pages_of_1.d128", [](Setup& s) {
+    s.head_size = 128;
+    s.page = 1;
+    s.new_keys = true;
+  });
+  add("pages_of_24.d256", [](Setup& s) {
+    s.head_size = 256;
+    s.page = 24;
+    s.half = DType::f16;
+    s.window = 300;
+  });
+  add("packed_cache.d256", [](Setup& s) {
+    s.head_size = 256;
+    deal_out(s);
+    s.layout = "hnd";
+    s.packed = s.gate = true;
+  });
+  add("values_of_128_beside_keys_of_192", [](Setup& s) {
+    s.head_size = 192;
+    s.value_size = 128;
+    s.new_keys = true;
+  });
+  cases.push_back(named("values_wider_than_keys.fp8", {{40, 3}}, [](Setup& s) {
+    s.head_size = 32;
+    s.value_size = 264;
+    s.fp8 = s.gate = true;
+    s.grain = 16;
+  }));
+  cases.push_back(named("heads_of_512", {{40, 3}}, [](Setup& s) {
+    s.head_size = 512;
+    s.kv_heads = 1;
+    s.half = DType::bf16;
+  }));
+  cases.push_back(named("mla", {{150, 1}, {3, 5}}, [](Setup& s) {
+    use_mla(s);
+    s.heads = 16;
+    s.half = DType::bf16;
+  }));
+  cases.push_back(named("mla.dealt.pages_of_1", {{530, 1}, {9, 1}}, [](Setup& s) {
+    s.page = 1;
+    deal_out(s);
+    use_mla(s);
+  }));
+  cases.push_back(named("mla.drafts_do_not_see_the_future", {{2, 3}}, [](Setup& s) {
+    use_mla(s);
+    s.value = [](const Element& e) { return e.tensor == 'q' ? 0 : static_cast<double>(e.position); };
+  }));
+  cases.push_back(named("fp8_cache.bf16_keeps_its_range", {{70, 3}}, [](Setup& s) {
+    s.layout = "nhd";
+    s.new_keys = false;
+    s.fp8 = true;
+    s.half = DType::bf16;
+    s.scale = 0x1p-63;
+    s.value = [](const Element& e) { return std::ldexp(e.value, e.tensor != 'q' ? 0 : e.head % 2 == 0 ? 60 : -60); };
+  }));
+  return cases;
+}
+
+std::vector<Case> mask_checks() {
+  const auto spoiled = [](const char* name, const std::string& tensor, i64 entry, double value,
+                          const std::set<i64>& unsound) {
+    return named(name, Sequences(6, {20, 2}), [=](Setup& s) {
+      s.cumulative = true;
+      s.kv_heads = 1;
+      s.first_keys.assign(6, 1);
+      s.spoil = [=](const std::string& own, const Array& indices) {
+        if (own == tensor) indices.set(entry, value);
+      };
+      s.bad_index = fmt::format("{}[{}] is {}", tensor, entry, value);
+      s.unsound = unsound;
+    });
+  };
+  return {
+      // The third sequence's first tokens see no key, and none of the fourth's does.
+      named("left_padding", {{300, 2}, {40, 9}, {5, 20}, {30, 2}},
+            [](Setup& s) {
+              s.first_keys = {147, 0, 11, 99};
+            }),
+      named("left_padding.dealt_with_sinks", {{900, 1}, {40, 1}, {5, 4}},
+            [](Setup& s) {
+              deal_out(s);
+              s.first_keys = {130, 41, 7};
+              s.sinks = s.cumulative = true;
+              s.wide = {"first_key", "cu_seqlens"};
+            }),
+      named("not_causal", {{140, 40}, {0, 3}}, [](Setup& s) { s.causal = false; }),
+      named("ragged_encoder", {{0, 150}, {0, 0}, {0, 7}},
+            [](Setup& s) {
+              s.causal = false;
+              s.cumulative = true;
+              s.window = 20;
+              s.heads = 2;
+            }),
+      named("gate_in_one_part_and_in_two", {{170, 40}, {20, 3}},
+            [](Setup& s) {
+              s.gate = s.gives_bounds = true;
+              s.kv_heads = 1;
+            }),
+      named("gate_misaligned", {{700, 1}},
+            [](Setup& s) {
+              s.gate = true;
+              s.grain = 1;
+            }),
+      // Nothing tells whether the 1 is wrong or the 4 before it.
+      spoiled("cu_seqlens_decreases", "cu_seqlens", 3, 1, {1, 2, 3}),
+      spoiled("cu_seqlens_overruns", "cu_seqlens", 3, 99, {2, 3}),
+      spoiled("negative_first_key", "first_key", 4, -1, {}),
+  };
+}
+
+/// As `random_case`, with what that lacks, in the shapes that native kernels take.
+Case random_served_case(int seed) {
+  Case tried = named(fmt::format("random.served.{}", seed), {}, [=](Setup& s) {
+    Dice dice(seed);
+    s.seed = seed;
+    s.half = dice.pick({DType::f16, DType::bf16});
+    s.head_size = dice.pick<i64>({64, 128, 256});
+    s.kv_heads = dice.between(1, 3);
+    s.heads = s.kv_heads * dice.between(1, 8);
+    s.page = dice.pick<i64>({1, 7, 16, 16, 48});
+    deal_out(s);
+    s.fp8 = seed % 3 == 0;
+    s.device_scales = s.fp8 && dice.flip() ? s.kv_heads : 0;
+    s.new_keys = !s.fp8 && dice.flip();
+    if (seed % 6 == 1) use_mla(s);
+    const i64 most_tokens = dice.pick<i64>({1, 4, 200});
+    const bool is_padded = dice.between(0, 3) == 0;
+    for (i64 b = dice.between(1, dice.pick<i64>({3, 40})); b > 0; --b) {
+      s.sequences.push_back(
+          {dice.between(0, dice.pick<i64>({100, 100, 3000})), dice.between(0, dice.pick<i64>({1, most_tokens}))});
+      if (is_padded) s.first_keys.push_back(dice.between(0, 120));
+    }
+    s.window = dice.between(0, 3) == 0 ? dice.between(1, 2000) : 0;
+    s.causal = dice.between(0, 4) > 0;
+    s.gate = dice.flip();
+    s.sinks = dice.flip();
+    s.cumulative = dice.flip();
+    s.gives_bounds = dice.flip();
+  });
+  tried.suite = Suite::full;
+  return tried;
+}
+
 std::vector<Case> full_checks() {
   // On the CPU nothing runs beside a launch, and a thousand would only take long.
   const int race_runs = build().platform.has_gpu() ? 1000 : 2;
@@ -434,7 +667,19 @@ std::vector<Case> full_checks() {
                   })),
       large(named("pipeline_races", Sequences(6, {700, 60}), [](Setup& s) { use_model(s, "split"); }, {2, race_runs})),
       large(named("decode_races", {{5000, 1}}, [](Setup& s) { use_model(s, "nhd"); }, {2, race_runs})),
+      large(named("dealt_races", {{5000, 1}, {90, 300}, {700, 4}},
+                  [](Setup& s) {
+                    use_model(s, "nhd");
+                    s.fp8 = true;
+                  },
+                  {2, race_runs})),
+      large(named("fp8_cache.131072_keys", {{131071, 1}},
+                  [](Setup& s) {
+                    use_model(s, "nhd");
+                    s.fp8 = true;
+                  })),
   };
+  for (int seed = 0; seed < 48; ++seed) cases.push_back(random_served_case(seed));
   for (int seed = 12; seed < 100; ++seed) {
     cases.push_back(random_case(seed));
     cases.back().suite = Suite::full;
@@ -447,7 +692,8 @@ std::vector<Case> full_checks() {
 Family paged_attention_family() {
   Family family;
   std::vector<Case>& cases = family.cases;
-  for (const auto& more : {fault_checks(), index_checks(), type_checks(), shape_checks(), full_checks()})
+  for (const auto& more : {fault_checks(), index_checks(), type_checks(), shape_checks(), schedule_checks(),
+                           size_checks(), mask_checks(), full_checks(), served_attention()})
     cases.insert(cases.end(), more.begin(), more.end());
   for (int seed = 0; seed < 12; ++seed) cases.push_back(random_case(seed));
   for (const std::string layout : {"nhd", "split"}) {

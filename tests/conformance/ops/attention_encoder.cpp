@@ -147,6 +147,7 @@ Family encoder_attention_family() {
       named("padded_batch", {{150, 67, 0, 7}, 150, 1}),
       named("narrow_window", {{200}, 210, 1, 128, 9, DType::f16}),
       named("windows_skip_blocks", {{397, 129}, 400, 1, 64, 70}),
+      named("heads_of_256", {{90, 3}, 140, 1, 256}),
       named("window_of_one", {{64, 193}, 193, 1, 64, 1, DType::f16}),
       named("lengths_out_of_range", {{-3, 2147483647, 70, 131}, 130, 1}),
       wide("i64_lengths", {70, 0, 33}),

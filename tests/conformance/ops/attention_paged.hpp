@@ -24,7 +24,14 @@ struct PagedSetup {
   std::string layout = "split";
   DType half = DType::f16;
   i64 heads = 4, kv_heads = 2, head_size = 64, page = 16;
-  bool new_keys = true;  // Whether they come in k and v.
+  i64 value_size = 0;           // 0 for the head size.
+  bool values_in_keys = false;  // As in MLA.
+  bool packed = false;          // Whether each cache has the strides of one half of [P, Hkv, page, 2 D].
+  bool cumulative = false;      // Whether cu_seqlens stands for q_start and ctx_len.
+  bool causal = true, gate = false;
+  std::vector<i64> first_keys;
+  i64 device_scales = 0;  // How many k_scales and v_scales hold.
+  bool new_keys = true;   // Whether they come in k and v.
   bool fp8 = false, alibi = false, sinks = false, lse = true;
   DType fp8_type = DType::fp8;
   std::set<std::string> wide;           // The names of the indices that are i64.
@@ -43,13 +50,19 @@ struct PagedSetup {
   i64 grain = 0;        // Above 0: random strides, in multiples of this.
   std::uint64_t seed = 1;
   std::function<double(const Element&)> value;
-  /// Changes the indices once the data is made: block_table, q_start, seq_len and ctx_len.
+  /// Changes the indices once the data is made: block_table, and each of the lengths.
   std::function<void(const std::string& name, const Array& indices)> spoil;
   std::string bad_index;  // How the first of those is named.
+  /// The sequences that a spoiled cu_seqlens leaves without sound lengths.
+  std::set<i64> unsound;
 
+  i64 size_of(char tensor) const { return tensor == 'v' && value_size > 0 ? value_size : head_size; }
   DType index_type(const std::string& name) const { return wide.count(name) > 0 ? DType::i64 : DType::i32; }
   Problem problem() const;
   Work work() const;
 };
+
+/// The cases of the serving suite.
+std::vector<Case> served_attention();
 
 }  // namespace anywarp::conformance

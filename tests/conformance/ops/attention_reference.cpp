@@ -43,7 +43,7 @@ void AttentionHead::attend(Expected& out, Expected* lse) const {
   if (queries.empty()) return;
   const i64 begin = queries.front().first_key;
   const Matrix keys = read_rows(read_key, begin, queries.back().end_key, size);
-  const Matrix values = read_rows(read_value, begin, queries.back().end_key, size).transpose();
+  const Matrix values = read_rows(read_value, begin, queries.back().end_key, value_size).transpose();
   // An operand's share of a sum's error: all of it where the matrix unit flushes it.
   const std::function<double(double)> allowance = half_allowance(half);
   const Matrix value_errors =
@@ -64,8 +64,8 @@ void AttentionHead::attend(Expected& out, Expected* lse) const {
     const Matrix sums = times_transposed(weights, values.middleCols(first - begin, seen));
     const Matrix slack = times_transposed(weights, value_errors.middleCols(first - begin, seen));
     for (i64 i = 0; i < count; ++i) {
-      std::copy_n(sums.row(i).data(), size, &out.value[own[i].target * size]);
-      std::copy_n(slack.row(i).data(), size, &out.slack[own[i].target * size]);
+      std::copy_n(sums.row(i).data(), value_size, &out.value[own[i].target * value_size]);
+      std::copy_n(slack.row(i).data(), value_size, &out.slack[own[i].target * value_size]);
     }
     if (lse == nullptr) continue;
     // A score's error reaches the log in proportion to its weight.

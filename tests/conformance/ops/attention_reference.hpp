@@ -25,7 +25,8 @@ struct AttentionHead {
   double scale;
   double softcap = 0;
   Read read_query, read_key, read_value;
-  std::vector<AttentionQuery> queries;  // In order of position.
+  std::vector<AttentionQuery> queries;  // In order of position. Each sees a key.
+  i64 value_size = size;
 
   /// Fills in its queries' targets. `lse` may be null.
   void attend(Expected& out, Expected* lse) const;

@@ -17,21 +17,32 @@ struct Setup {
   i64 grain = 0;  // Above 0: random strides, in multiples of this.
   double deviation = 1;
   DType index = DType::i32;
+  bool scales_by_head = false;
+  bool values_in_keys = false;
+
+  float scale_of(bool values, i64 head) const {
+    return size_of(cache.dtype) > 1 ? 1 : (values ? 1.7F : 0.3F) + (scales_by_head ? static_cast<float>(head) : 0);
+  }
 
   Problem problem() const {
     const auto tokens = static_cast<i64>(slots.size());
-    const std::array<float, 2> scales = size_of(cache.dtype) == 1 ? std::array{0.3F, 1.7F} : std::array{1.0F, 1.0F};
     Problem made;
     Dice dice(tokens);
     for (const bool values : {false, true}) {
-      const Array fresh = normal_array(half, {tokens, cache.heads, cache.size}, values ? 1 : 2, deviation);
+      const Array fresh =
+          normal_array(half, {tokens, cache.heads, cache.size_of_vector(values)}, values ? 1 : 2, deviation);
       const Array old = normal_array(cache.dtype, cache.shape(values), 3, 1);
       for (const auto& [name, array] :
            {std::pair{values ? "v" : "k", fresh}, std::pair{values ? "v_cache" : "k_cache", old}}) {
         made.operands.push_back(
             Operand::input(name, array, grain > 0 ? random_placement(dice, array.shape(), grain) : Placement{}));
       }
-      made.attributes.emplace_back(values ? "v_scale" : "k_scale", fmt::format("{}", scales[values ? 1 : 0]));
+    }
+    for (const bool values : {false, true}) {
+      const Array scales = Array::generate(DType::f32, {cache.heads}, [&](i64 head) { return scale_of(values, head); });
+      if (scales_by_head) made.operands.push_back(Operand::input(values ? "v_scales" : "k_scales", scales));
+      if (!scales_by_head)
+        made.attributes.emplace_back(values ? "v_scale" : "k_scale", fmt::format("{}", scale_of(values, 0)));
     }
     made.operands.push_back(Operand::input(
         "slots", Array::generate(index, {tokens}, [&](i64 t) { return static_cast<double>(slots[t]); })));
@@ -39,20 +50,22 @@ struct Setup {
         std::find_if(slots.begin(), slots.end(), [&](i64 slot) { return slot >= cache.pages * cache.page; });
     if (bad != slots.end()) made.bad_index = fmt::format("slots[{}] is {}", bad - slots.begin(), *bad);
     made.attributes.emplace_back("layout", cache.layout);
-    made.reference = [setup = *this, operands = made.operands, scales] {
-      return Expectations{{"k_cache", setup.appended(false, operands[0].values, operands[1].values, scales[0])},
-                          {"v_cache", setup.appended(true, operands[2].values, operands[3].values, scales[1])}};
+    made.reference = [setup = *this, operands = made.operands] {
+      return Expectations{{"k_cache", setup.appended(false, operands[0].values, operands[1].values)},
+                          {"v_cache", setup.appended(true, operands[2].values, operands[3].values)}};
     };
+    if (values_in_keys) made.operands[3] = values_in(made.operands[1].values, cache.value_size);
     return made;
   }
 
-  Expected appended(bool values, const Array& fresh, const Array& old, float scale) const {
+  Expected appended(bool values, const Array& fresh, const Array& old) const {
+    const i64 size = cache.size_of_vector(values);
     const Array result = old.clone();
     for (i64 i = 0; i < fresh.elements(); ++i) {
-      const i64 slot = slots[i / cache.size / cache.heads];
+      const i64 slot = slots[i / size / cache.heads];
       if (slot < 0 || slot >= cache.pages * cache.page) continue;
-      result.set(cache.index(values, slot, i / cache.size % cache.heads, i % cache.size),
-                 static_cast<float>(fresh.get(i)) / scale);
+      result.set(cache.index(values, slot, i / size % cache.heads, i % size),
+                 static_cast<float>(fresh.get(i)) / scale_of(values, i / size % cache.heads));
     }
     Expected expected{std::vector<double>(result.elements())};
     result.read(0, result.elements(), expected.value.data());
@@ -110,6 +123,14 @@ Family kv_append_family() {
     return Setup{small, DType::bf16, std::move(slots), 0, 1, DType::i64};
   };
   constexpr i64 wrap = i64{1} << 32;
+  const auto sized = [](const char* layout, DType dtype, i64 size, i64 value_size) {
+    const CacheShape cache{layout, dtype, 2, 4, 3, size, value_size};
+    return Setup{cache, DType::bf16, {1, 6, 3}};
+  };
+  Setup by_head = sized("hnd", DType::fp8, 32, 32);
+  by_head.scales_by_head = true;
+  Setup mla = sized("nhd", DType::bf16, 576, 512);
+  mla.values_in_keys = true;
   Family family;
   family.cases = {
       named("first_call_in_graph", at({0, 17}),
@@ -122,6 +143,10 @@ Family kv_append_family() {
       named("i64_slots_do_not_wrap", wide({3, wrap + 5, 20})),
       named("fnuz_cache.saturating", {fnuz, DType::f16, {1, 6, 3}, 0, 100}),
       named("fnuz_cache.subnormal", {fnuz, DType::bf16, {1, 6, 3}, 0, 0.003}),
+      named("scales_by_head", by_head),
+      named("narrower_values", sized("split", DType::bf16, 192, 128)),
+      named("wider_values", sized("nhd", DType::fp8, 24, 512)),
+      named("mla", mla),
       named("no_tokens", at({})),
       named("threads_and_streams", at({3, 20}), {8, 1}),
       named("70000_tokens", filling("hnd", 70000, 1, 8), {}, Suite::full),

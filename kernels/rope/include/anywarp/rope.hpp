@@ -1,11 +1,9 @@
 #pragma once
 
 #include <anywarp/plan.hpp>
+#include <anywarp/rope_style.hpp>
 
 namespace anywarp {
-
-/// Which elements make pair i: i and i + R/2, or 2i and 2i + 1.
-enum class RopeStyle : int { half, interleaved };
 
 /// Rotates q and k in place: a pair (a, b) becomes (a·cos - b·sin, b·cos + a·sin). Elements from R on are untouched.
 /// q and k may be views into one packed tensor. A position outside the table is an error on the host, and on a GPU

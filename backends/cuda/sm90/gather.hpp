@@ -1,0 +1,42 @@
+#pragma once
+
+// Asynchronous copies of rows that lie anywhere, which TMA cannot address.
+
+#include "backends/tile/warp.hpp"
+#include "isa/sm90.hpp"
+
+namespace anywarp::sm90 {
+
+template <class Pointer>
+AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
+  const auto bits = reinterpret_cast<std::uint64_t>(own);
+  const std::uint64_t high = simt::shuffle(static_cast<u32>(bits >> 32), lane);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): lanes exchange only words.
+  return reinterpret_cast<Pointer>(high << 32 | simt::shuffle(static_cast<u32>(bits), lane));
+}
+
+/// By a whole warp, of which lane r has the address of row r, for up to 32 `rows`. `row_lanes` lanes take neighbouring
+/// chunks of a row, and `offset_of(row, chunk)` says where each goes.
+template <int chunks, int row_lanes, class OffsetOf>
+AW_DEVICE void gather_rows(int rows, const char* own, OffsetOf offset_of) {
+  const int lane = lane_here() & 31;
+  const int own_chunk = lane % row_lanes;
+  constexpr int pass_rows = 32 / row_lanes;
+  // All addresses first: a shuffle between two copies stalls the second.
+  const char* sources[row_lanes] = {};
+  AW_UNROLL
+  for (int pass = 0; pass < row_lanes; ++pass) {
+    if (pass * pass_rows < rows)
+      sources[pass] = pointer_of_lane(own, pass * pass_rows + lane / row_lanes) + 16 * own_chunk;
+  }
+  AW_UNROLL
+  for (int pass = 0; pass < row_lanes; ++pass) {
+    AW_UNROLL
+    for (int chunk = 0; chunk < chunks; chunk += row_lanes) {
+      if (pass * pass_rows < rows)
+        copy_chunk(offset_of(pass * pass_rows + lane / row_lanes, chunk + own_chunk), sources[pass] + 16 * chunk);
+    }
+  }
+}
+
+}  // namespace anywarp::sm90

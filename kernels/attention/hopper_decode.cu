@@ -1,0 +1,144 @@
+#include <cmath>
+
+#include "kernels/attention/hopper_decode.hpp"
+#include "kernels/attention/hopper_launch.hpp"
+
+namespace anywarp::attention {
+namespace {
+
+constexpr bool has_clusters(const DecodeTile& config) { return !config.fp8 && config.head <= 128; }
+
+/// In a *round*, each warp of a block takes one group of keys. The costs are fitted to timings on an H100.
+Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceInfo& device) {
+  constexpr int most_parts = DecodeTile::most_parts;
+  const int multiprocessors = device.multiprocessors;
+  const auto units = static_cast<int>(std::clamp<i64>(i64{p.sequences} * p.kv_heads, 1, 1 << 20));
+  const float rounds =
+      static_cast<float>(Schedule::keys_seen(p, p.expected_keys, 1)) / static_cast<float>(group_keys * config.warps);
+  if (rounds <= 3 * most_parts && 2 * units * most_parts <= multiprocessors)
+    return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
+
+  // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth.
+  // So they are pairs, until those are too many to merge.
+  const auto parts_of = [](int blocks) { return blocks > 32 ? +most_parts : lesser(blocks, 2); };
+  const auto cost = [&](int blocks) {
+    const int waves = ceil_div(units * blocks, multiprocessors);
+    const int a_round = waves > 1 ? 9 * waves : 5 * units * blocks > 3 * multiprocessors ? 10 : 8;
+    const int clusters = blocks / parts_of(blocks);
+    const int ends = 40 * ceil_div(waves, 2) + (clusters > 1 ? 10 + 10 * ceil_div(clusters, 8) : 0);
+    return static_cast<float>(a_round) * rounds / static_cast<float>(blocks) + static_cast<float>(ends);
+  };
+  const i64 rows = i64{p.sequences} * p.kv_heads * most_rows(p);
+  const i64 most_clusters = greater<i64>(Schedule::partial_rows(p) / greater<i64>(rows, 1), 1);
+  int best = 1;
+  float least = cost(1);
+  for (int blocks = 2; blocks <= std::clamp(2 * multiprocessors / units, 4, 128); blocks += parts_of(blocks + 1)) {
+    if (const float own = cost(blocks); own < least && blocks <= most_clusters * parts_of(blocks)) {
+      best = blocks;
+      least = own;
+    }
+  }
+  return {parts_of(best), best / parts_of(best)};
+}
+
+/// Calls `function` with the index of the preset for this problem, as a constant, if there is one.
+template <std::size_t preset = 0, class Function>
+void with_preset(const Problem& p, Function function) {
+  if constexpr (preset < std::size(presets::decode_native)) {
+    const DecodeTile& config = presets::decode_native[preset];
+    if (p.head_size == config.head && p.value_size == config.head && p.k_cache.format.fp8 == config.fp8)
+      return function(std::integral_constant<int, preset>{});
+    with_preset<preset + 1>(p, function);
+  }
+}
+
+struct DecodeLaunch {
+  Schedule schedule;
+  Sharers sharers{1, 1};
+  bool is_clustered = false;
+
+  static DecodeLaunch of(const DecodeTile& config, const Problem& p, const DeviceInfo& device, void* workspace) {
+    const Tiling tiling{DecodeTile::rows,
+                        group_keys,
+                        config.blocks_per_multiprocessor * device.multiprocessors,
+                        /*persistent=*/true,
+                        /*merges_pairs=*/false,
+                        /*start_up=*/2 * config.warps};
+    if (!has_clusters(config) || has_small_pages(p)) return {Schedule::of(p, tiling, workspace)};
+    Schedule schedule = Schedule::unsplit(p, tiling, workspace);
+    const Sharers sharers = decode_sharers(config, p, device);
+    const int blocks = sharers.parts * sharers.clusters;
+    // A block that is left alone streams five times as fast as among the others, and this form saves a launch.
+    if (schedule.is_worth_dealing(p, Schedule::keys_seen(p, p.expected_keys, 1) / group_keys / blocks / 5))
+      return {schedule.dealt(p, tiling)};
+    schedule.blocks = p.sequences * p.kv_heads * blocks;
+    return {schedule, sharers, true};
+  }
+};
+
+template <int preset>
+void launch_decode(const Problem& p, const LaunchContext& context) {
+  static constexpr DecodeTile config = presets::decode_native[preset];
+  const DecodeLaunch own = DecodeLaunch::of(config, p, context.device, context.workspace.data);
+  const int blocks = own.schedule.blocks;
+  // Blocks of a later wave would only repeat their loads.
+  const bool prefetches = blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors;
+  const DecodeArguments arguments{maps_of(p, p.k_cache, p.k),
+                                  maps_of(p, p.v_cache, p.v),
+                                  {p, own.schedule},
+                                  own.sharers,
+                                  {1, 1},
+                                  permutes_values(p),
+                                  prefetches,
+                                  has_small_pages(p)};
+  with_half_type(p.half, [&](auto half) {
+    using Half = std::conditional_t<config.fp8, F16, decltype(half)>;
+    constexpr bool clustered = has_clusters(config);
+    const int cluster = own.sharers.parts;
+    if (!own.is_clustered) return sm90::launch<DecodeKernel<Half, preset, false>>(context.stream, blocks, arguments);
+    p.scoring.plain
+        ? sm90::launch<DecodeKernel<Half, preset, clustered, clustered>>(context.stream, blocks, arguments, cluster)
+        : sm90::launch<DecodeKernel<Half, preset, clustered>>(context.stream, blocks, arguments, cluster);
+  });
+  if (own.schedule.needs_merge()) launch_merge(context.stream, arguments.common);
+}
+
+}  // namespace
+
+Variant decode_variant() {
+  Variant variant;
+  variant.name = "native.decode";
+  variant.shared_bytes = DecodeKernel<F16, 0, true>::shared_bytes;
+  variant.shared_bytes_for = [](const Problem& p) {
+    int bytes = 0;
+    with_preset(p, [&](auto preset) {
+      constexpr int index = decltype(preset)::value;
+      bytes = DecodeKernel<F16, index, has_clusters(presets::decode_native[index])>::shared_bytes;
+    });
+    return bytes;
+  };
+  variant.declines = [](const Problem& p) {
+    const char* reason = "it takes paged attention, with keys and values of 64, 128 or 256";
+    if (!p.encoder) with_preset(p, [&](auto /*preset*/) { reason = reason_to_decline(p); });
+    return reason;
+  };
+  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {
+    return i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group <= DecodeTile::rows;
+  };
+  variant.workspace_bytes = Schedule::workspace_bytes;
+  variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
+    bool uses = false;
+    with_preset(p, [&](int preset) {
+      if (p.sequences == 0) return;
+      const DecodeLaunch own = DecodeLaunch::of(presets::decode_native[preset], p, device, nullptr);
+      uses = own.sharers.clusters > 1 || own.schedule.needs_merge();
+    });
+    return uses;
+  };
+  variant.launch = [](const Problem& p, const LaunchContext& context) {
+    if (p.sequences > 0) with_preset(p, [&](auto preset) { launch_decode<decltype(preset)::value>(p, context); });
+  };
+  return variant;
+}
+
+}  // namespace anywarp::attention

@@ -1,0 +1,78 @@
+#pragma once
+
+// What the producers and the consumers of the wgmma kernel share: its arguments, its shared memory and its rings.
+
+#include "kernels/attention/hopper_loads.hpp"
+#include "kernels/attention/hopper_rows.hpp"
+#include "kernels/attention/units.hpp"
+#include "presets.hpp"
+
+namespace anywarp::attention {
+
+struct HopperArguments {
+  VectorMaps keys, values;
+  Arguments common;
+  bool reads_keys_once;
+  bool paired;           // See PairMerge.
+  bool permuted_values;  // See HopperTile.
+  bool gathers;          // In place of TMA, for small pages.
+};
+
+using WarpUnits = Units<tile::GlobalMemory, tile::Warp>;
+
+/// Whether two blocks can share out a tile's keys, and merge their parts within their cluster.
+constexpr bool merges_pairs(const AttentionTile& config, bool fp8) {
+  return config.rows == 128 && config.most_head <= 128 && !fp8;
+}
+
+/// A *lean* kernel has no dealing, gathering, softcap, ALiBi or gate. A launch of the whole one takes over a
+/// microsecond more, merely for the size of its code.
+template <int preset, int head_size, bool is_fp8, bool is_lean = false>
+struct HopperLayout {
+  static constexpr AttentionTile config = presets::attention_native[preset];
+  static constexpr int head = head_size, rows = config.rows, keys = config.keys, warps = config.warps;
+  static constexpr bool fp8 = is_fp8, lean = is_lean, may_pair = merges_pairs(config, is_fp8);
+  /// In MLA the values are the first part of the keys, and each consumer has half of their columns.
+  static constexpr bool is_mla = head == max_head_size;
+  static constexpr bool holds_queries = head <= 128, takes_split = holds_queries && !fp8;
+  static constexpr int consumers = warps / 4, columns = lesser(head, 256);
+  static constexpr int stages = holds_queries ? 3 : is_mla ? 4 : 2, records = 4;
+  static constexpr int rings = is_mla ? 1 : 2;
+
+  using Tile = HopperTile<head, keys>;
+  using Record = tile::SharedRecord<Unit>;
+  using Pair = PairMerge<columns, warps>;
+  using TileRing = sm90::Ring<stages>;
+
+  static constexpr int value_base = is_mla ? 0 : stages * Tile::bytes, rows_base = value_base + stages * Tile::bytes;
+  static constexpr int merge_base = rows_base + rows * 2 * head,
+                       record_base = merge_base + (may_pair ? Pair::shared_bytes : 0);
+  static constexpr int units_base = record_base + records * Record::bytes;
+  // Beside each stage of keys, whether its block needs a mask.
+  static constexpr int note_base = units_base + tile::SharedRecord<WarpUnits>::bytes,
+                       edge_barrier = note_base + 16 * stages;
+  // Beside each record, whether its unit met a page that the cache lacks.
+  static constexpr int flag_base = edge_barrier + 16, landed_base = flag_base + 4 * records;
+  static constexpr int ring_base = landed_base + 16 * stages;
+  static constexpr int shared_bytes = ring_base + sm90::Ring<2 * stages + records>::shared_bytes;
+
+  static AW_DEVICE TileRing ring_of(bool values) {
+    return TileRing(ring_base + (values && !is_mla ? TileRing::shared_bytes : 0));
+  }
+  static AW_DEVICE int note(int stage) { return note_base + 16 * stage; }
+  static AW_DEVICE sm90::Barrier edge_landed() { return {ptx::shared_address(edge_barrier)}; }
+  /// For copies that the consumers cannot take as they land.
+  static AW_DEVICE sm90::Barrier landed(bool values, int stage) {
+    return {ptx::shared_address(landed_base + 16 * stage + (values ? 8 : 0))};
+  }
+
+  /// A unit of no rows ends it.
+  struct UnitRing : sm90::Ring<records> {
+    AW_DEVICE UnitRing() : sm90::Ring<records>(ring_base + 2 * TileRing::shared_bytes) {}
+
+    AW_DEVICE Record record() const { return {record_base + this->stage() * Record::bytes}; }
+    AW_DEVICE int lacks_page() const { return flag_base + 4 * this->stage(); }
+  };
+};
+
+}  // namespace anywarp::attention

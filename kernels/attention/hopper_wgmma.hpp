@@ -1,0 +1,115 @@
+#pragma once
+
+// The wgmma kernel's variants. Each preset is instantiated in one of the files that include this.
+
+#include "kernels/attention/hopper_kernel.hpp"
+#include "kernels/attention/hopper_launch.hpp"
+
+namespace anywarp::attention {
+
+template <int preset>
+class WgmmaVariant {
+  static constexpr AttentionTile config = presets::attention_native[preset];
+  static constexpr bool is_mla = config.least_head == max_head_size;
+  /// Converting it takes a whole warpgroup of producers.
+  static constexpr bool takes_fp8 = config.rows == 128;
+
+ public:
+  static Variant make() {
+    Variant variant = variant_of("native", presets::attention_native[preset]);
+    variant.shared_bytes = HopperLayout<preset, config.least_head, false>::shared_bytes;
+    variant.shared_bytes_for = [](const Problem& p) {
+      int bytes = 0;
+      with_layout(p, [&](auto layout) { bytes = decltype(layout)::shared_bytes; });
+      return bytes;
+    };
+    variant.suits = [alone = variant.suits](const Problem& p, const DeviceInfo& device) {
+      if (p.k_cache.format.fp8 || is_mla || is_mixed(p)) return true;
+      // With keys enough to share out, pairs of blocks fill the card on half the units.
+      DeviceInfo pairs = device;
+      if (!p.encoder && lesser(p.expected_keys, p.behind) >= 4 * config.keys) pairs.multiprocessors /= 2;
+      return alone(OpRef{&p}, pairs);
+    };
+    variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
+      if (p.sequences == 0) return false;
+      const Schedule schedule = schedule_of(p, device, nullptr);
+      return schedule.needs_merge() && !is_paired(p, schedule);
+    };
+    variant.declines = declines;
+    variant.launch = launch;
+    return variant;
+  }
+
+ private:
+  /// Whether a chunk of prefill may lie among the decodes. It then needs the tall tile, whatever the mean rows are.
+  static bool is_mixed(const Problem& p) {
+    const i64 most_rows = i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group;
+    return !p.encoder && p.sequences > 1 && most_rows > 4 * config.rows &&
+           lesser(p.expected_keys, p.behind) >= 16 * config.keys;
+  }
+
+  static const char* declines(const Problem& p) {
+    if (is_mla) {
+      if (p.head_size != max_head_size || p.value_size != max_value_size || !p.values_are_in_keys || p.has_new_keys)
+        return "it takes MLA: a cache that holds the new tokens, and keys of 576 whose first 512 are the values";
+    } else if (p.value_size != p.head_size || (p.head_size != config.least_head && p.head_size != config.most_head)) {
+      return config.most_head == 256 ? "it takes keys and values of 256" : "it takes keys and values of 64 or 128";
+    }
+    if (p.k_cache.format.fp8 && !takes_fp8) return "it takes a cache of halves";
+    if (config.least_head > 128 && p.values_run_along_tokens) return "it takes the nhd and hnd layouts";
+    return reason_to_decline(p);
+  }
+
+  template <class Function>
+  static void with_layout(const Problem& p, Function function) {
+    const auto with_head = [&](auto fp8) {
+      constexpr bool is_fp8 = decltype(fp8)::value;
+      p.head_size == config.least_head ? function(HopperLayout<preset, config.least_head, is_fp8>{})
+                                       : function(HopperLayout<preset, config.most_head, is_fp8>{});
+    };
+    p.k_cache.format.fp8 ? with_head(std::bool_constant<takes_fp8>{}) : with_head(std::false_type{});
+  }
+
+  static bool may_pair(const Problem& p) {
+    return merges_pairs(presets::attention_native[preset], p.k_cache.format.fp8);
+  }
+  static bool is_paired(const Problem& p, const Schedule& schedule) { return may_pair(p) && schedule.parts == 2; }
+
+  static Schedule schedule_of(const Problem& p, const DeviceInfo& device, void* workspace) {
+    const int start_up = is_mla ? 4 : 2;
+    Schedule schedule = Schedule::of(
+        p, {config.rows, config.keys, device.multiprocessors, /*persistent=*/true, may_pair(p), start_up}, workspace);
+    if (is_paired(p, schedule)) schedule.blocks = schedule.units(p);
+    return schedule;
+  }
+
+  static void launch(const Problem& p, const LaunchContext& context) {
+    if (p.sequences == 0) return;
+    const Schedule schedule = schedule_of(p, context.device, context.workspace.data);
+    const HopperArguments arguments{maps_of(p, p.k_cache, p.k),
+                                    maps_of(p, p.v_cache, p.v),
+                                    {p, schedule},
+                                    i64{p.expected_tokens} * p.group <= config.rows,
+                                    is_paired(p, schedule),
+                                    permutes_values(p),
+                                    has_small_pages(p)};
+    const bool is_lean = schedule.workers == 0 && !arguments.gathers && p.scoring.plain && !p.has_gate;
+    with_layout(p, [&](auto layout) {
+      using Whole = decltype(layout);
+      // Only these kernels are short enough to notice.
+      using Lean = HopperLayout<preset, Whole::head, Whole::fp8, Whole::takes_split>;
+      with_half_type(p.half, [&](auto half) {
+        using Half = std::conditional_t<Whole::fp8, F16, decltype(half)>;
+        const int cluster = arguments.paired ? 2 : 1;
+        is_lean ? sm90::launch<HopperKernel<Half, Lean>>(context.stream, schedule.blocks, arguments, cluster)
+                : sm90::launch<HopperKernel<Half, Whole>>(context.stream, schedule.blocks, arguments, cluster);
+      });
+    });
+    if (schedule.needs_merge() && !arguments.paired) launch_merge(context.stream, arguments.common);
+  }
+};
+
+/// Those for heads past 128.
+std::vector<Variant> wide_variants();
+
+}  // namespace anywarp::attention
