@@ -24,6 +24,10 @@ inline constexpr int chunk_tokens = 32;
 /// Up to here the recurrence takes little longer than moving the state does.
 inline constexpr int longest_recurrent = 16;
 
+/// f16 has too little range for keys of any length, so an f16 MMA is given q̂ and k̂, by way of the workspace.
+template <class T>
+inline constexpr bool needs_unit_vectors = std::is_same_v<tile::Unit<T>, F16>;
+
 /// What the scan multiplies one token's column by. They allow for the lengths of the vectors that it is given.
 struct __attribute__((aligned(16), may_alias)) ColumnFactors {
   float value, recalled, queried, out;
@@ -46,7 +50,7 @@ struct Slab {
   char* records;  // [Hv, record_pieces, capacity]
   /// The state of the one sequence that goes on from the slab before, and of the one that goes on into the next.
   States carried_in, carried_out;
-  /// Where the matrix unit does not take the input's type: q̂ and k̂ in the type that it does.
+  /// q̂ and k̂ in f16, where they are needed.
   MatrixStack unit_q, unit_k;
   Divisor key_heads, parts;
 

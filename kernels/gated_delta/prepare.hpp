@@ -13,7 +13,7 @@ class PrepareKernel {
   using Memory = tile::GlobalMemory;
   using Atom = tile::Atom;
   using Unit = tile::Unit<T>;
-  static constexpr bool converts = !std::is_same_v<T, Unit>;
+  static constexpr bool converts = needs_unit_vectors<T>;
   // The keys, and then the queries. Their cosines with the keys later take their place.
   static constexpr int vectors = 2 * chunk_tokens;
   using Vectors = tile::SharedTile<vectors, 2 * depth>;

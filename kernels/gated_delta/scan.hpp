@@ -109,7 +109,7 @@ class ScanKernel {
     static AW_DEVICE Loads of(const Slab& slab, const Scan& own) {
       const Problem& p = slab.p;
       const auto vectors = [&](const MatrixStack& given, const MatrixStack& unit) -> ChunkCopy<Vectors, threads> {
-        constexpr bool converts = !std::is_same_v<T, Unit>;
+        constexpr bool converts = needs_unit_vectors<T>;
         const MatrixStack& from = converts ? unit : given;
         return {from.at(own.start - (converts ? slab.first : 0), own.head / p.group), from.group_pitch, p.key_size / 8};
       };

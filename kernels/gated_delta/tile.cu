@@ -53,7 +53,7 @@ struct Layout {
   i64 record_bytes, vector_bytes, state_bytes;
 
   explicit Layout(const GatedDelta& op) {
-    const bool converts = op.q.dtype() == DType::bf16 && !std::is_same_v<tile::Unit<BF16>, BF16>;
+    const bool converts = op.q.dtype() == DType::f16 ? needs_unit_vectors<F16> : needs_unit_vectors<BF16>;
     const i64 token_records = op.v.shape(1) * 16 * record_pieces;
     const i64 token_vectors = converts ? 2 * op.q.shape(1) * op.q.shape(2) : 0;
     const i64 fitting = static_cast<i64>(192 * MiB) / std::max<i64>(token_records + 2 * token_vectors, 1);
