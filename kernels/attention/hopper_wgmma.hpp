@@ -52,7 +52,8 @@ class WgmmaVariant {
     if (is_mla) {
       if (p.head_size != max_head_size || p.value_size != max_value_size || !p.values_are_in_keys || p.has_new_keys)
         return "it takes MLA: a cache that holds the new tokens, and keys of 576 whose first 512 are the values";
-    } else if (p.value_size != p.head_size || (p.head_size != config.least_head && p.head_size != config.most_head)) {
+    } else if (p.value_size != p.head_size ||
+               p.head_size != std::clamp(padded_head(p.head_size), +config.least_head, +config.most_head)) {
       return config.most_head == 256 ? "it takes keys and values of 256" : "it takes keys and values of 64 or 128";
     }
     if (p.k_cache.format.fp8 && !takes_fp8) return "it takes a cache of halves";

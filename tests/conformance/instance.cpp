@@ -12,21 +12,25 @@ constexpr std::size_t compared_input_bytes = 16 * MiB;
 /// An operand with shorter rows than its values is a view: the start of each row of the one that has those values.
 bool is_view(const Operand& operand) { return operand.values.present() && operand.values.shape() != operand.shape; }
 
-Problem without_views(Problem problem) {
+/// Takes them out of the problem.
+std::vector<Operand> take_views(Problem& problem) {
   std::vector<Operand>& operands = problem.operands;
-  operands.erase(std::remove_if(operands.begin(), operands.end(), is_view), operands.end());
-  return problem;
+  const auto first = std::stable_partition(operands.begin(), operands.end(), std::not_fn(is_view));
+  std::vector<Operand> views(first, operands.end());
+  operands.erase(first, operands.end());
+  return views;
 }
 
 }  // namespace
 
 Instance::Instance(const Operation& operation, Problem problem, Device device)
-    : problem_(without_views(problem)), call_(operation), stream_(device) {
+    : problem_(std::move(problem)), call_(operation), stream_(device) {
+  const std::vector<Operand> views = take_views(problem_);
   for (const Operand& operand : problem_.operands) {
     call_.tensor(operand.name) = tensors_.emplace_back(operand, device).tensor();
   }
-  for (const Operand& view : problem.operands) {
-    for (std::size_t i = 0; i < tensors_.size() && is_view(view); ++i) {
+  for (const Operand& view : views) {
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const Tensor& whole = tensors_[i].tensor();
       if (problem_.operands[i].values.data() == view.values.data())
         call_.tensor(view.name) = {whole.data(), view.dtype, view.shape, whole.strides(), device};
@@ -52,7 +56,8 @@ void Instance::declare_weights_constant(bool constant) {
 }
 
 void Instance::load(Problem problem) {
-  problem_ = without_views(std::move(problem));
+  problem_ = std::move(problem);
+  take_views(problem_);
   for (std::size_t i = 0; i < tensors_.size(); ++i)
     tensors_[i].fill(problem_.operands[i].values, GuardedTensor::nan_poison);
 }
