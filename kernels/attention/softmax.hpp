@@ -248,8 +248,11 @@ class Softmax {
         }
       } else {
         const int last = p.value_size - first_column - 1;
-        output.for_each_in_row(held, [&](int col, float& sum) {
-          sum *= sigmoid(to_float(T{simt::load_global<u16>(gate + 2 * lesser(col, last))}));
+        // A row at a time: compilers would otherwise load all the gates first, and spill.
+        simt::keep_in_place(unit.head + held, [&] {
+          output.for_each_in_row(held, [&](int col, float& sum) {
+            sum *= sigmoid(to_float(T{simt::load_global<u16>(gate + 2 * lesser(col, last))}));
+          });
         });
       }
     }

@@ -41,14 +41,17 @@ class KeyTable {
   /// For the blocks from `first` to the end of its span, of `block_keys` each.
   AW_DEVICE void start(const Problem& p, const Unit& unit, int first, int block_keys) {
     for_each_own(unit, first, block_keys, [&](int pass, int /*index*/, const KeyBlock& block, int key) {
-      pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key));
+      pages_[pass] = page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key)).low;
     });
   }
 
   AW_DEVICE void finish(const Problem& p, const Unit& unit, int first, int block_keys) {
     for_each_own(unit, first, block_keys, [&](int pass, int index, const KeyBlock& block, int key) {
-      lacks_page_ |= lacks_page(p, block, pages_[pass].value());
-      const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), pages_[pass].value());
+      // An i64 is read again, since its high word would take a register through the MMAs.
+      const int page = p.has_wide_table ? page_of<tile::GlobalMemory>(p, unit, block, block.nearest_live(key)).value()
+                                        : +pages_[pass];
+      lacks_page_ |= lacks_page(p, block, page);
+      const KeyAddresses addresses = addresses_of(p, unit, block, block.nearest_live(key), page);
       simt::store_shared(offset(index, 0, key), distance(addresses.key));
       simt::store_shared(offset(index, 1, key), distance(addresses.value));
       if (key > 0) return;
@@ -111,7 +114,7 @@ class KeyTable {
 
   int base_;
   const char* origin_;
-  LoadedIndex pages_[passes] = {};
+  int pages_[passes] = {};
   bool lacks_page_ = false;
 };
 
