@@ -3,11 +3,14 @@
 
 set(known quant_gemm quant_gemm_topk quantize_weight quantize_fp8 fp8_gemm fp8_gemm_contiguous fp8_gemm_masked
           fp8_to_fnuz paged_attention encoder_attention kv_append linear gated_linear add_norm rope
-          rope_append causal_conv gated_delta sample)
+          rope_append causal_conv gated_delta sample moe_route moe)
 set(ANYWARP_ALL_OPERATIONS ${known}) # Also those that ANYWARP_OPS leaves out.
 
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
+  if("moe" IN_LIST ANYWARP_OPERATIONS AND NOT ANYWARP_COMPILE_ONLY)
+    list(APPEND ANYWARP_OPERATIONS linear quant_gemm) # It launches their kernels.
+  endif()
   list(REMOVE_DUPLICATES ANYWARP_OPERATIONS)
 else()
   set(ANYWARP_OPERATIONS ${known})

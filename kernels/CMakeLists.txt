@@ -19,6 +19,7 @@ foreach(family IN LISTS ANYWARP_FAMILIES)
 
   anywarp_add_part(anywarp_${family} ${folder}/${family}.cpp)
   target_link_libraries(anywarp_${family} PRIVATE anywarp_headers)
+  target_include_directories(anywarp_${family} PRIVATE "$<$<STREQUAL:${family},moe>:${CMAKE_CURRENT_SOURCE_DIR}/gemm/include>")
   target_include_directories(anywarp_${family} PRIVATE "${ANYWARP_GENERATED}")
   set(has_tile 0)
   set(has_native 0)

@@ -20,22 +20,23 @@ def parser_for(description: str, model: str) -> argparse.ArgumentParser:
 
 
 class Checkpoint:
-    def __init__(self, name: str, model_type: str) -> None:
+    def __init__(self, name: str, *model_types: str) -> None:
         wanted = ["*.json", "*.txt", "model*.safetensors"]
         self.folder = Path(name) if Path(name).is_dir() else Path(snapshot_download(name, allow_patterns=wanted))
         self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_text())
         self.config.update(self.config.get("rope_parameters") or {})  # Where transformers 5 saves RoPE's settings.
-        self.require("model_type", model_type)
+        self.require("model_type", *model_types)
         self.weights = {
             key: value
             for file in sorted(self.folder.glob("model*.safetensors"))
             for key, value in load_file(file).items()
         }
 
-    def require(self, key: str, supported: object) -> None:
+    def require(self, key: str, *supported: object) -> None:
         """A setting that is absent has its usual value."""
-        if self.config.get(key, supported) != supported:
-            raise SystemExit(f"{self.folder} has {key} = {self.config[key]!r}; this example runs only {supported!r}")
+        if self.config.get(key, supported[0]) not in supported:
+            choices = " or ".join(map(repr, supported))
+            raise SystemExit(f"{self.folder} has {key} = {self.config[key]!r}; this example runs only {choices}")
 
     def get(self, *keys: str, dtype: torch.dtype) -> torch.Tensor:
         """One after another, along their rows."""

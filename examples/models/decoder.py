@@ -1,4 +1,4 @@
-"""Runs a Llama-family decoder in anywarp over a paged cache, and compares its perplexity with transformers' in f32.
+"""Runs a Llama or Granite MoE decoder in anywarp over a paged cache, and compares its perplexity with transformers'.
 
 The text is prefilled in chunks. Then two continuations share its first pages, and decode in one batch.
 """
@@ -28,6 +28,15 @@ def product(weight: Tensor, bits: int) -> Product:
     return lambda x: anywarp.quant_gemm(x, *quantised, group_size=group_size)
 
 
+def dense(up: Tensor, down: Tensor, x: Tensor) -> Tensor:
+    return anywarp.linear(anywarp.gated_linear(x, up, activation="silu"), down)
+
+
+def experts(top_k: int, router: Tensor, up: Tensor, down: Tensor, x: Tensor) -> Tensor:
+    logits = anywarp.linear(x, router, out=x.new_empty(len(x), len(router), dtype=torch.float32))
+    return anywarp.moe(x, up, down, *anywarp.moe_route(logits, top_k=top_k))
+
+
 class Decoder:
     def __init__(self, checkpoint: Checkpoint, pages: int, bits: int) -> None:
         for key, supported in {
@@ -46,7 +55,17 @@ class Decoder:
         self.words, self.last_norm = get("model.embed_tokens.weight"), get("model.norm.weight")
         self.head = product(self.words if config.get("tie_word_embeddings") else get("lm_head.weight"), bits)
         parts = [["input_layernorm"], [f"self_attn.{own}_proj" for own in "qkv"], ["self_attn.o_proj"]]
-        parts += [["post_attention_layernorm"], ["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]
+        parts += [["post_attention_layernorm"]]
+        self.feed_forward: Callable[..., Tensor] = dense
+        if "num_experts_per_tok" in config:
+            self.feed_forward = partial(experts, config["num_experts_per_tok"])
+            parts += [[f"block_sparse_moe.{own}"] for own in ("router.layer", "input_linear", "output_linear")]
+        else:
+            parts += [["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]
+        # Granite's.
+        self.word_scale, self.residual_scale = (config.get(f"{own}_multiplier", 1) for own in ("embedding", "residual"))
+        self.attend = partial(anywarp.paged_attention, layout="nhd", scale=config.get("attention_multiplier"))
+        self.temperature = config.get("logits_scaling", 1)
         layers = range(config["num_hidden_layers"])
         self.layers = [
             [get(*(f"model.layers.{index}.{name}.weight" for name in names)) for names in parts] for index in layers
@@ -69,18 +88,17 @@ class Decoder:
             indices([prefix] * sequences),
         )
         positions = positions.repeat(sequences)
-        x, added = self.words[tokens.flatten().to(DEVICE)].float(), None
-        for (first_norm, to_qkv, from_heads, second_norm, to_hidden, from_hidden), (keys, values) in zip(
-            self.layers, self.caches
-        ):
+        x, added = self.words[tokens.flatten().to(DEVICE)].float() * self.word_scale, None
+        for (first_norm, to_qkv, from_heads, second_norm, *weights), (keys, values) in zip(self.layers, self.caches):
             qkv = anywarp.linear(self.norm(x, first_norm, residual=added), to_qkv).view(len(x), -1, self.size)
             q, k, v = qkv.split([self.heads, self.kv_heads, self.kv_heads], 1)
             anywarp.rope(q, k, self.cos, self.sin, positions)
             anywarp.kv_append(k, v, slots, keys, values, layout="nhd")
-            attended = anywarp.paged_attention(q, keys, values, table, *lengths, layout="nhd", max_q_len=count)
-            normed = self.norm(x, second_norm, residual=anywarp.linear(attended.flatten(1), from_heads))
-            added = anywarp.linear(anywarp.gated_linear(normed, to_hidden, activation="silu"), from_hidden)
-        return self.head(self.norm(x, self.last_norm, residual=added)).view(sequences, count, -1).float().cpu()
+            attended = self.attend(q, keys, values, table, *lengths, max_q_len=count)
+            added = anywarp.linear(attended.flatten(1), from_heads) * self.residual_scale
+            added = self.feed_forward(*weights, self.norm(x, second_norm, residual=added)) * self.residual_scale
+        logits = self.head(self.norm(x, self.last_norm, residual=added))
+        return logits.view(sequences, count, -1).float().cpu() / self.temperature
 
 
 def perplexity(logits: Tensor, tokens: Tensor) -> float:
@@ -92,7 +110,7 @@ def main() -> int:
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[2] / "LICENSE", help="default: the licence")
     parser.add_argument("--tokens", type=int, default=512, help="of the text (default: %(default)s)")
     options = parser.parse_args()
-    checkpoint = Checkpoint(options.model, "llama")
+    checkpoint = Checkpoint(options.model, "llama", "granitemoe")
     tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder)
     tokens = torch.tensor(tokenizer(options.text.read_text())["input_ids"][: max(options.tokens, 0)])
     if len(tokens) < 3 * PAGE:

@@ -19,6 +19,10 @@ struct Names {
   const char* operation;
   const char* x = "x";
   const char* w = "w";
+  const char* scale = "scale";
+  const char* zero = "zero";
+  const char* channel_scale = "channel_scale";
+  const char* bias = "bias";
 };
 
 /// [rows, columns], after the groups of `like` if it has any.
@@ -53,12 +57,12 @@ inline void check_channels(const Names& names, const Operands& op, std::initiali
     return op.w.rank() == 3 && own.rank() != 1 ? Dims{op.matrices(), op.n()} : Dims{op.n()};
   };
   if (op.channel_scale.present()) {
-    Argument(names.operation, "channel_scale", op.channel_scale)
+    Argument(names.operation, names.channel_scale, op.channel_scale)
         .has_type({DType::f32})
         .has_shape(shape_for(op.channel_scale), w, "one scale for each row");
   }
   if (op.bias.present()) {
-    Argument(names.operation, "bias", op.bias)
+    Argument(names.operation, names.bias, op.bias)
         .has_type(bias_types)
         .has_shape(shape_for(op.bias), w, "one bias for each row")
         .has_contiguous_rows();

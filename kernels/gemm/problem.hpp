@@ -37,7 +37,9 @@ struct Operands {
   i64 columns() const { return gated ? n() / 2 : n(); }
   i64 group_rows() const { return greater<i64>(row_map == RowMap::dense ? m() : expected_rows, 1); }
   /// How many runs of `group_rows` there are.
-  i64 runs() const { return row_map == RowMap::contiguous ? ceil_div(m(), group_rows()) : batches(); }
+  i64 runs() const {
+    return row_map == RowMap::contiguous || row_map == RowMap::ragged ? ceil_div(m(), group_rows()) : batches();
+  }
   /// Whether a weight is more than its code, before the sum over K.
   bool has_groups() const { return group_size > 0 || zero.present() || format == Format::int4; }
 };

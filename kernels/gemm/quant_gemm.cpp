@@ -1,40 +1,19 @@
 #include <anywarp/quant_gemm.hpp>
 #include <anywarp/quant_gemm_topk.hpp>
 
-#include "kernels/gemm/arguments.hpp"
+#include "kernels/gemm/weight_arguments.hpp"
 #include "kernels/shared_variants.hpp"
 
 namespace anywarp {
 namespace {
 
-using gemm::Format;
 using gemm::Operands;
 
 constexpr const char *product_name = "quant_gemm", *topk_name = "quant_gemm_topk";
 
-/// Of any arguments: the checks come after it.
-template <class Op>
-Format format_of(const Op& op) {
-  switch (op.w.dtype()) {
-    case DType::i8: return Format::int8;
-    case DType::u8: return Format::int4;
-    case DType::fp4: return op.scale.dtype() == DType::e8m0 ? Format::mxfp4 : Format::nvfp4;
-    default: return Format::fp8;
-  }
-}
-
-/// Where the format fixes it, it may be left out.
-template <class Op>
-int group_size_of(const Op& op, Format format) {
-  if (op.group_size != 0 || is_integer(format)) return op.group_size;
-  if (format == Format::fp8) return op.scale.rank() == 2 ? gemm::scale_block : 0;
-  return format == Format::mxfp4 ? 32 : 16;
-}
-
 template <class Op>
 Operands lower(const Op& op) {
   Operands operands;
-  operands.format = format_of(op);
   operands.x = op.x;
   operands.w = op.w;
   operands.scale = op.scale;
@@ -42,7 +21,7 @@ Operands lower(const Op& op) {
   operands.channel_scale = op.channel_scale;
   operands.bias = op.bias;
   operands.perm = op.perm;
-  operands.group_size = group_size_of(op, operands.format);
+  set_quantised_format(operands, op.group_size);
   operands.constant_weights = op.constant_weights;
   if constexpr (std::is_same_v<Op, QuantGemm>) {
     operands.out = op.out;
@@ -71,51 +50,9 @@ void check_operands(const char* name, const Operands& op) {
                                   : "one byte for each two of its columns, since u8 holds 4-bit weights");
 }
 
-void check_scale_type(const char* name, const Operands& op) {
-  if (!is_fp4(op.format)) {
-    Argument(name, "scale", op.scale).has_type({op.x.dtype(), DType::f32});
-  } else if (op.scale.dtype() != DType::e8m0 && op.scale.dtype() != DType::fp8) {
-    fail("{}: scale has type {}; fp4 weights need e8m0 (MXFP4) or fp8 (NVFP4, whose f32 scale is channel_scale)", name,
-         to_string(op.scale.dtype()));
-  }
-}
-
-void check_group_size(const char* name, const Operands& op) {
-  const int size = op.group_size;
-  const char* needed = nullptr;
-  if (op.format == Format::mxfp4) {
-    if (size != 32) needed = "32 for MXFP4, whose scale is e8m0";
-  } else if (op.format == Format::nvfp4) {
-    if (size != 16) needed = "16 for NVFP4, whose scale is fp8";
-  } else if (op.format == Format::fp8) {
-    if (size != 0 && size != gemm::scale_block) needed = "128 for fp8 weights, or 0 for one scale a row";
-  } else if (size != 0 && size != 32 && size != 64 && size != 128) {
-    needed = "32, 64 or 128, or 0 for one scale a row";
-  }
-  if (needed != nullptr) fail("{}: group_size is {}; it must be {}", name, size, needed);
-}
-
-void check_scales(const char* name, const Operands& op) {
-  check_scale_type(name, op);
-  check_group_size(name, op);
-  const Argument w(name, "w", op.w);
-  const Argument scale(name, "scale", op.scale);
-  if (op.group_size == 0) {
-    scale.has_shape({op.n()}, w, "one scale for each row, unless group_size is given");
-  } else if (const i64 groups = ceil_div<i64>(op.k(), op.group_size); op.format == Format::fp8) {
-    scale.has_shape({ceil_div<i64>(op.n(), gemm::scale_block), groups}, w,
-                    "one scale for each 128 x 128 block, partial ones included; or [N], one for each row");
-  } else {
-    scale.has_shape({op.n(), groups}, w, "one scale for each group_size weights of a row, partial groups included");
-  }
-  if (!op.zero.present()) return;
-  if (!is_integer(op.format)) fail("{}: zero is for integer weights, and w has type {}", name, to_string(op.w.dtype()));
-  Argument(name, "zero", op.zero).has_type({op.w.dtype()}).has_shape(op.scale.shape(), scale, "one for each scale");
-}
-
 void check_inputs(const char* name, const Operands& op) {
   check_operands(name, op);
-  check_scales(name, op);
+  check_scales({name}, op);
   check_channels({name}, op, {op.x.dtype(), DType::f32});
   if (!op.perm.present()) return;
   Argument(name, "perm", op.perm)

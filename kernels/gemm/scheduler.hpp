@@ -7,8 +7,9 @@
 namespace anywarp::gemm {
 
 /// `contiguous`: an index for each row names its matrix. `masked`: each matrix has a batch of rows, and an index counts
-/// the live ones.
-enum class RowMap { dense, contiguous, masked };
+/// the live ones. `ragged`: the indices are each matrix's first row and then the end, as the library itself sorted
+/// them.
+enum class RowMap { dense, contiguous, masked, ragged };
 
 /// Rows [first, end) of a batch, which all use one matrix of weights.
 struct Segment {
@@ -24,7 +25,7 @@ struct Scheduler {
   int batches, matrices, m;
 
   AW_SHARED_CODE int index_count() const {
-    return row_map == RowMap::dense ? 0 : row_map == RowMap::masked ? +batches : +m;
+    return row_map == RowMap::contiguous ? +m : row_map == RowMap::masked ? +batches : 0;
   }
   AW_SHARED_CODE bool is_bad_count(int rows) const { return rows < 0 || rows > m; }
 
@@ -71,6 +72,17 @@ struct Scheduler {
       first = change;
     }
     return {batch, 0, end, end};
+  }
+
+  /// The same for ragged rows.
+  template <class Memory>
+  AW_SHARED_CODE Segment next_ragged(int first, int end) const {
+    int low = 0;
+    for (int high = matrices + 1; high - low > 1;) {
+      const int middle = (low + high) / 2;
+      (indices.at<Memory>(middle) <= first ? low : high) = middle;
+    }
+    return {0, low, first, low < matrices ? lesser(end, indices.at<Memory>(low + 1)) : first};
   }
 
   /// Calls `function(segment)` for the live rows among `count` from `first`.

@@ -51,6 +51,15 @@ def quant_gemm_topk(x: Array, top_k: int) -> Arrays:
     return empty(x, shape, "float32"), empty(x, shape, "int32")
 
 
+def moe_route(logits: Array, top_k: int) -> Arrays:
+    shape = (*shape_of(logits)[:-1], min(max(top_k, 0), 32))
+    return empty(logits, shape, "int32"), empty(logits, shape, "float32")
+
+
+def moe(x: Array) -> Arrays:
+    return (empty(x),)
+
+
 def quantize_fp8(x: Array, block_rows: int) -> Arrays:
     shape = shape_of(x)
     blocks = tuple(-(-size // block) for size, block in zip(shape[::-1], (128, max(block_rows, 1))))

@@ -63,6 +63,15 @@ def products():
         x.float() @ steps.float().T,
     )
 
+    logits, up, down = normal(5, 4, dtype=torch.float32), normal(4, 32, 256) / 16, normal(4, 256, 16)
+    weights, ids = logits.softmax(-1).topk(2)
+    yield lambda: anywarp.moe_route(logits, top_k=2, normalize=False)[1], weights
+    hidden = swiglu(torch.einsum("th,tjfh->tjf", x.float(), up[ids].float()).flatten(0, 1)).view(5, 2, 16)
+    yield (
+        lambda: anywarp.moe(x, up, down, *anywarp.moe_route(logits, top_k=2, normalize=False)),
+        torch.einsum("tj,tjf,tjhf->th", weights, hidden, down[ids].float()),
+    )
+
     if hasattr(torch, "float4_e2m1fn_x2"):
         yield from fp4_products(x, bias)
         coarse = (steps * 64 % 5 - 2) * 3 / 128  # Exact in both fp4 formats.

@@ -124,9 +124,16 @@ struct GenericOperands {
 
   template <class Function>
   AW_SHARED_CODE void for_each_segment(int batch, int first, int count, Function function) const {
-    p.scheduler.for_each_segment<PlainMemory>(batch, first, count, generic::OneLane{}, [&](const Segment& segment) {
+    const Scheduler& rows = p.scheduler;
+    const int end = first + lesser(count, rows.live_rows<PlainMemory>(batch) - first);
+    while (true) {
+      const Segment segment = rows.row_map == RowMap::ragged
+                                  ? rows.next_ragged<PlainMemory>(first, end)
+                                  : rows.next_segment<PlainMemory>(batch, first, end, generic::OneLane{});
+      if (segment.first >= segment.end) return;
       function(GenericSegment<X, Codes>{p, segment}, segment.first, segment.end);
-    });
+      first = segment.end;
+    }
   }
 };
 

@@ -331,7 +331,7 @@ class NibbleDecode : NibbleDecodeShape {
         const Curve& curve = p_.epilogue.curve;
         pairs[i] = {curve(affines[0](factor * sums[i / 2][i % 2])), curve(affines[1](factor * sums[i / 2][i % 2 + 2]))};
       }
-      store_column_pair<T>(p_, a_.output, pairs, 0, first_row(step) + row);
+      store_column_pair<T>(p_, a_.output, pairs, 0, {0, 0, 0, p_.m()}, first_row(step) + row);
     }
   }
 

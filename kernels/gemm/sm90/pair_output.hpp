@@ -57,7 +57,7 @@ AW_DEVICE void join_summaries(const Summary (&own)[count], int lane, int first, 
 /// an MMA deals them.
 template <class T, int count>
 AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatPair (&pairs)[count], int first_token,
-                                 int n) {
+                                 const Segment& live, int n) {
   const Epilogue& epilogue = p.epilogue;
   const int lane = sm90::lane_here();
   const bool has_pair = n + 1 < p.n;
@@ -66,7 +66,8 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
   const auto for_each_token = [&](int size, auto function) {
     AW_UNROLL
     for (int i = 0; i < count; ++i) {
-      if (token_of(i) < p.m()) function(epilogue.out.at(0, token_of(i)) + i64{n} * size, pairs[i]);
+      if (token_of(i) >= live.first && token_of(i) < live.end)
+        function(epilogue.out.at(0, token_of(i)) + i64{n} * size, pairs[i]);
     }
   };
   const auto store_each = [&](auto type) {
@@ -84,7 +85,7 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
                    .with(Summary::of(has_pair ? rank_of(pairs[i].second) : 0, n + 1));
     }
     join_summaries<4>(own, lane, 0, [&](int index, Summary summary) {
-      if (token_of(index) < p.m() && n - n % warp_rows < p.n)
+      if (token_of(index) < live.end && n - n % warp_rows < p.n)
         sm90::store_words(epilogue.maximum(token_of(index), n / warp_rows * Summary::words), summary.bits, policy);
     });
   } else if (hint.paired && has_pair) {

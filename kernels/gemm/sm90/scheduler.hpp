@@ -9,7 +9,8 @@
 
 namespace anywarp::gemm {
 
-/// Numbers the live tiles of masked batches, so that dead rows cost nothing. Each lane looks after one batch in 32.
+/// Numbers the live tiles of masked batches or of ragged rows' matrices, so that dead rows cost nothing. Each lane
+/// looks after one batch in 32.
 class LiveTiles {
  public:
   struct Tile {
@@ -24,7 +25,7 @@ class LiveTiles {
   AW_DEVICE void count_all() {
     read_batches();
     count_ = through(31);
-    for (int batch = 32; batch < scheduler_.batches; batch += 32)
+    for (int batch = 32; batch < batches(); batch += 32)
       count_ += tile::reduce_warp(tiles_of(rows_of(batch)), tile::Sum{});
   }
 
@@ -43,9 +44,12 @@ class LiveTiles {
   }
 
  private:
+  AW_DEVICE int batches() const { return scheduler_.matrices; }
   AW_DEVICE int rows_of(int first_batch) const {
     const int batch = first_batch + tile::lane_index();
-    return batch < scheduler_.batches ? scheduler_.live_rows<tile::GlobalMemory>(batch) : 0;
+    if (batch >= batches()) return 0;
+    if (scheduler_.row_map == RowMap::masked) return scheduler_.live_rows<tile::GlobalMemory>(batch);
+    return scheduler_.indices.at<tile::GlobalMemory>(batch + 1) - scheduler_.indices.at<tile::GlobalMemory>(batch);
   }
   AW_DEVICE int tiles_of(int rows) const { return ceil_div(rows, tile_rows_) * tiles_n_; }
   AW_DEVICE int through(int lane) const { return tile::Warp::of_lane(through_, lane); }
@@ -105,21 +109,25 @@ struct TileOrder {
   /// Calls `function(work)` for each of a block's passes over grouped rows.
   template <class Function>
   static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function) {
-    const bool masked = p.scheduler.row_map == RowMap::masked;
+    const bool is_counted = p.scheduler.row_map != RowMap::contiguous;
     LiveTiles tiles(p.scheduler, rows(grid), grid.tiles_n);
-    if (masked) tiles.count_all();
-    const Waves waves = masked ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
+    if (is_counted) tiles.count_all();
+    const Waves waves = is_counted ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
 
     AW_ROLLED
     for (int item = cluster(grid); item < waves.items; item += grid.clusters) {
       const Piece piece = piece_of(waves, item, grid.parts);
       const LiveTiles::Tile tile =
-          masked ? tiles.at(piece.tile, grid.band)
-                 : LiveTiles::Tile{0, p.m(), banded_tile(piece.tile, grid.tiles_m, grid.tiles_n, grid.band)};
+          is_counted ? tiles.at(piece.tile, grid.band)
+                     : LiveTiles::Tile{0, p.m(), banded_tile(piece.tile, grid.tiles_m, grid.tiles_n, grid.band)};
       const Work work = place(p, grid, piece, tile.index);
       if (work.parts == 0) continue;
-      for_each_pass(p, grid, tile, work.segment.first, [&](const Segment& segment, bool shares_weights) {
-        function(Work{segment, work.row, work.column, work.parts, shares_weights});
+      const bool is_ragged = p.scheduler.row_map == RowMap::ragged;
+      const int base = is_ragged ? p.scheduler.indices.at<tile::GlobalMemory>(tile.batch) : 0;
+      const int row = greater(lesser(base + work.segment.first, p.m() - grid.tokens), 0);
+      for_each_pass(p, grid, tile, work.segment.first, [&](const Segment& own, bool shares_weights) {
+        const Segment segment{is_ragged ? 0 : own.batch, own.matrix, base + own.first, base + own.end};
+        function(Work{segment, row, work.column, work.parts, shares_weights});
       });
     }
   }

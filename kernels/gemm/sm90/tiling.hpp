@@ -25,7 +25,7 @@ class Tiling {
         tiles_n_(ceil_div<i64>(op.columns(), tile.parts * part_columns_)) {}
 
   const char* reason_to_decline() const {
-    if (tiles_of(op_.batches(), op_.m()) > INT32_MAX / 16) return "it counts tiles in 27 bits";
+    if (most_tiles() > INT32_MAX / 16) return "it counts tiles in 27 bits";
     if (tile_.loop != Loop::block_fp8) return nullptr;
     if (tile_.parts > 1 && units_ < 2) return "its first and last blocks of K must differ";
     if (!tile_.is(WarpgroupGemm::fused)) return is_plain() ? nullptr : "it stores its accumulators as they are";
@@ -90,6 +90,12 @@ class Tiling {
 
   /// Of whole clusters, over `runs` runs of `rows`.
   i64 tiles_of(i64 runs, i64 rows) const { return runs * ceil_div<i64>(rows, pair_ * tile_.tokens) * tiles_n_; }
+  /// Each matrix that has ragged rows may end in a partial tile.
+  i64 most_tiles() const {
+    if (op_.row_map != RowMap::ragged) return tiles_of(op_.batches(), op_.m());
+    const i64 partial = lesser(op_.m(), op_.matrices());
+    return (partial + (op_.m() - partial) / (pair_ * tile_.tokens)) * tiles_n_;
+  }
 
   int resident(int splits, const DeviceInfo& device) const {
     return splits > 2 ? sm90::resident_clusters(op_.x.device(), splits)
@@ -154,7 +160,7 @@ class Tiling {
   }
 
   int clusters(int splits, const DeviceInfo& device) const {
-    const i64 tiles = tiles_of(op_.batches(), op_.m());
+    const i64 tiles = most_tiles();
     const i64 places = resident(1, device);
     if (splits > 1) return static_cast<int>(tiles);
     // Where the last wave would be nearly full, slightly fewer pairs make as many waves, and their tiles share more.

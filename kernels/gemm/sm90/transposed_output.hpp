@@ -26,11 +26,13 @@ class TransposedOutput {
       activate_and_gate<tokens / 4>(epilogue, [&](int i, int row) -> float& { return sums[of_token(i, row)]; });
 
     if constexpr (stages) {
-      if (a.staged_stores) return send(a, sums, work.row, column, room);
+      const bool is_whole =
+          work.segment.first == work.row && work.segment.end == lesser(work.row + tokens, a.problem.m());
+      if (a.staged_stores && is_whole) return send(a, sums, work.row, column, room);
     }
     if (stages || epilogue.gated) {
-      return epilogue.out_type == DType::f32 ? store_each<float>(a.problem, sums, work.row, column)
-                                             : store_each<T>(a.problem, sums, work.row, column);
+      return epilogue.out_type == DType::f32 ? store_each<float>(a.problem, sums, work, column)
+                                             : store_each<T>(a.problem, sums, work, column);
     }
     // Lanes swap a row with the next four, and then hold neighbours.
     const int lane = sm90::lane_here();
@@ -42,7 +44,7 @@ class TransposedOutput {
       const auto other = bit_cast<float>(simt::shuffle_xor(bit_cast<u32>(odd ? upper : lower), 4));
       pairs[i] = {odd ? other : upper, odd ? lower : other};
     }
-    store_column_pair<T>(a.problem, a.output, pairs, work.row, column + lane / 4 + (odd ? 7 : 0));
+    store_column_pair<T>(a.problem, a.output, pairs, work.row, work.segment, column + lane / 4 + (odd ? 7 : 0));
   }
 
   /// Before the block ends, and its shared memory goes.
@@ -88,18 +90,18 @@ class TransposedOutput {
   }
 
   template <class Out>
-  static AW_DEVICE void store_each(const Problem& p, const Accumulator& sums, int first_token, int first_column) {
+  static AW_DEVICE void store_each(const Problem& p, const Accumulator& sums, const Work& work, int first_column) {
     const int lane = sm90::lane_here();
     const int column = first_column + lane / 4;
-    const int token = first_token + lane % 4 * 2;
-    const int live_tokens = p.m() - token;
+    const int token = work.row + lane % 4 * 2;
+    const int first = work.segment.first - token, end = work.segment.end - token;
     const bool live[2] = {column < p.epilogue.columns, !p.epilogue.gated && column + 8 < p.epilogue.columns};
     char* out = p.epilogue.out.at(0, token) + column * i64{sizeof(Out)};
     AW_UNROLL
     for (int i = 0; i < tokens / 4; ++i) {
       AW_UNROLL
       for (int row = 0; row < 2; ++row) {
-        if (live[row] && i / 2 * 8 + i % 2 < live_tokens)
+        if (live[row] && i / 2 * 8 + i % 2 >= first && i / 2 * 8 + i % 2 < end)
           Memory::store(out + 8 * row * sizeof(Out), narrow<Out>(sums[of_token(i, row)]));
       }
       out += (i % 2 == 0 ? 1 : 7) * p.epilogue.out.row_pitch;

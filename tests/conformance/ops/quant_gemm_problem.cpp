@@ -27,21 +27,6 @@ void read_codes(const Array& w, i64 row, i64 k, double* values) {
   }
 }
 
-RowSource dequantised(const QuantGemmData& data) {
-  return {data.w.shape()[0], [&data, k = data.x.shape()[1]](i64 row, double* values) {
-            const WeightFormat& format = data.format;
-            read_codes(data.w, row, k, values);
-            const i64 size = format.group_size > 0 ? format.group_size : k;
-            for (i64 first = 0; first < k; first += size) {
-              const i64 at = row / format.block_rows() * format.groups(k) + first / size;
-              const double scale = scale_at(data.scale, at);
-              const double absent_zero = format.dtype == DType::u8 ? 8 : 0;
-              const double zero = data.zero.present() ? std::min(data.zero.get(at), 128.0) : absent_zero;
-              for (i64 i = first; i < std::min(first + size, k); ++i) values[i] = (values[i] - zero) * scale;
-            }
-          }};
-}
-
 bool is_column(double entry, const Array& perm) { return entry >= 0 && entry < static_cast<double>(perm.elements()); }
 
 RowSource gathered(const Array& x, const Array& perm) {
@@ -62,7 +47,7 @@ Expectations reference(const QuantGemmData& data) {
   const std::vector<i64> rows = sample_of(shape[0], data.sampled ? sampled_layer_rows : shape[0]);
   const std::vector<i64> columns = sample_of(shape[1], data.sampled ? sampled_layer_columns : shape[1]);
   Expectations expected;
-  Expected& out = expected["out"] = data.epilogue.reference(dequantised(data), 0, columns, [&](const RowSource& w) {
+  Expected& out = expected["out"] = data.epilogue.reference(data.dequantised(), 0, columns, [&](const RowSource& w) {
     Expected sums = reference_product(gathered(data.x, data.perm).picked(rows), w, k, allowance);
     if (data.one_sign) allow_for_one_sign(sums, k);
     return sums;
@@ -180,6 +165,20 @@ void QuantGemmData::draw_perm(DType type) {
   for (i64 i = 1; i < k; ++i) std::swap(columns[i], columns[dice.between(0, i)]);
   perm = Array(type, {k});
   perm.write(0, k, columns.data());
+}
+
+RowSource QuantGemmData::dequantised() const {
+  return {w.shape()[0], [this, k = x.shape()[1]](i64 row, double* values) {
+            read_codes(w, row, k, values);
+            const i64 size = format.group_size > 0 ? format.group_size : k;
+            for (i64 first = 0; first < k; first += size) {
+              const i64 at = row / format.block_rows() * format.groups(k) + first / size;
+              const double factor = scale_at(scale, at);
+              const double absent_zero = format.dtype == DType::u8 ? 8 : 0;
+              const double offset = zero.present() ? std::min(zero.get(at), 128.0) : absent_zero;
+              for (i64 i = first; i < std::min(first + size, k); ++i) values[i] = (values[i] - offset) * factor;
+            }
+          }};
 }
 
 Problem QuantGemmData::problem() const {

@@ -49,6 +49,8 @@ struct QuantGemmData {
   /// Sets scale [row, group] to `value(row, group)`, or as near as its type allows.
   void set_scales(DType type, const std::function<double(i64, i64)>& value);
 
+  /// It refers to this.
+  RowSource dequantised() const;
   Dims out_shape() const { return {x.shape()[0], epilogue.columns(w.shape()[0])}; }
   Problem problem() const;
 };

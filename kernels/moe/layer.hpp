@@ -1,0 +1,177 @@
+#pragma once
+
+// The layer's launches and its workspace, in any tier: sort, gather, two GEMMs over ragged rows, and the weighted sum.
+
+#include <anywarp/moe.hpp>
+
+#include "kernels/gemm/weight_arguments.hpp"
+#include "kernels/moe/rows.hpp"
+
+namespace anywarp::moe {
+
+/// Of any arguments: the checks come after it.
+inline gemm::Operands weights_of(const Moe& op, bool is_up) {
+  gemm::Operands own;
+  own.w = is_up ? op.up : op.down;
+  own.scale = is_up ? op.up_scale : op.down_scale;
+  own.zero = is_up ? op.up_zero : op.down_zero;
+  own.channel_scale = is_up ? op.up_channel_scale : op.down_channel_scale;
+  own.bias = is_up ? op.up_bias : op.down_bias;
+  if (size_of(own.w.dtype()) == 1) gemm::set_quantised_format(own, op.group_size);
+  return own;
+}
+
+/// The tokens go in passes, which bounds the workspace.
+class Layer {
+ public:
+  explicit Layer(const Moe& op)
+      : op_(op),
+        experts_(op.up.shape(0)),
+        top_k_(op.expert_ids.shape(1)),
+        hidden_(op.x.shape(1)),
+        width_(op.up.shape(1) / 2),
+        is_clamped_(op.activation == ExpertActivation::swiglu_oai) {
+    const i64 row_bytes = 4 + 2 * padded(hidden_) + (is_clamped_ ? 10 : 2) * padded(width_);
+    pass_tokens_ = lesser(op.x.shape(0), greater<i64>(most_bytes / (greater<i64>(top_k_, 1) * row_bytes), 1));
+    const i64 rows = pass_tokens_ * top_k_;
+    places_at_ = 4 * padded(experts_ + 1);
+    sorted_at_ = places_at_ + 4 * padded(rows);
+    h_at_ = sorted_at_ + 2 * rows * padded(hidden_);
+    product_at_ = h_at_ + 2 * rows * padded(width_);
+    bytes_ = product_at_ + (is_clamped_ ? 8 * rows * padded(width_) : 0);
+  }
+
+  /// A smaller T never needs more.
+  std::size_t workspace_bytes() const { return bytes_; }
+
+  /// One of a whole pass's two GEMMs.
+  gemm::Operands product(bool is_up) const { return product(is_up, pass_tokens_ * top_k_, nullptr); }
+
+  /// A Tier has `sort(stream, Sort)`, `each(stream, items)` and `multiply(operands, context)`.
+  template <class Tier>
+  void launch(const LaunchContext& context) const {
+    char* workspace = static_cast<char*>(context.workspace.data);
+    const LaunchContext products{context.stream, context.device, {}};
+    const auto size = [](i64 value) { return static_cast<int>(value); };
+    auto* offsets = reinterpret_cast<int*>(workspace);
+    auto* sorted = reinterpret_cast<Chunk*>(workspace + sorted_at_);
+    const int row_chunks = size(padded(hidden_) / 8);
+    for (i64 first = 0; first < op_.x.shape(0); first += pass_tokens_) {
+      const i64 tokens = lesser(pass_tokens_, op_.x.shape(0) - first);
+      const auto own = [&](const Tensor& all) { return all.present() ? all.slice(0, first, first + tokens) : all; };
+      const Pairs pairs{IndexVector::of(own(op_.expert_ids)),
+                        op_.expert_ids.stride(0),
+                        size(top_k_),
+                        size(tokens * top_k_),
+                        op_.first_expert,
+                        size(experts_),
+                        reinterpret_cast<int*>(workspace + places_at_)};
+      if (pairs.count > 0 && experts_ > 0) {
+        const gemm::Operands up = product(true, pairs.count, workspace), down = product(false, pairs.count, workspace);
+        Tier::sort(context.stream, Sort{pairs, offsets});
+        Tier::each(context.stream, Gather{pairs, GlobalRows::of(own(op_.x)), size(hidden_), row_chunks, sorted});
+        if (width_ > 0) Tier::multiply(up, products);
+        if (is_clamped_) {
+          Tier::each(context.stream, ClampedGate{MatrixStack::of(up.out), MatrixStack::of(down.x), offsets + experts_,
+                                                 pairs.count, size(width_), op_.x.dtype(), op_.limit});
+        }
+        Tier::multiply(down, products);
+      }
+      with_half_type(op_.x.dtype(), [&](auto half) {
+        const Tensor weights = own(op_.expert_weights);
+        Tier::each(context.stream,
+                   Combine<decltype(half)>{pairs,
+                                           {weights.data(), 1, weights.dtype()},
+                                           weights.stride(0),
+                                           sorted,
+                                           op_.shared.present() ? GlobalRows::of(own(op_.shared)) : GlobalRows{},
+                                           FloatVector::of(own(op_.shared_gate)),
+                                           MatrixStack::of(own(op_.out)),
+                                           size(tokens),
+                                           size(hidden_),
+                                           row_chunks});
+      });
+    }
+  }
+
+ private:
+  static constexpr i64 most_bytes = i64{1536} * MiB;
+
+  static i64 padded(i64 elements) { return ceil_div<i64>(elements, 8) * 8; }
+
+  /// The experts' results take the place of their tokens.
+  gemm::Operands product(bool is_up, i64 rows, char* workspace) const {
+    const auto matrix = [&](i64 at, DType dtype, i64 columns, i64 stride) {
+      return Tensor(workspace != nullptr ? workspace + at : nullptr, dtype, {rows, columns}, {stride, 1},
+                    op_.x.device());
+    };
+    const Tensor sorted = matrix(sorted_at_, op_.x.dtype(), hidden_, padded(hidden_));
+    const Tensor h = matrix(h_at_, op_.x.dtype(), width_, padded(width_));
+    gemm::Operands own = weights_of(op_, is_up);
+    own.row_map = gemm::RowMap::ragged;
+    own.indices = Tensor(workspace, DType::i32, {experts_ + 1}, op_.x.device());
+    own.expected_rows = ceil_div(rows, greater<i64>(experts_, 1));
+    own.x = is_up ? sorted : h;
+    own.out = !is_up ? sorted : is_clamped_ ? matrix(product_at_, DType::f32, 2 * width_, 2 * padded(width_)) : h;
+    own.gated = is_up && !is_clamped_;
+    if (own.gated) {
+      own.activation = op_.activation == ExpertActivation::silu   ? Activation::silu
+                       : op_.activation == ExpertActivation::gelu ? Activation::gelu
+                                                                  : Activation::gelu_tanh;
+    }
+    if (const Tensor& zero = own.zero; zero.rank() == 2)
+      own.zero = Tensor(zero.data(), zero.dtype(), {experts_, zero.shape(1), 1}, {zero.stride(0), zero.stride(1), 0},
+                        zero.device());
+    return own;
+  }
+
+  const Moe& op_;
+  i64 experts_, top_k_, hidden_, width_;
+  bool is_clamped_;
+  i64 pass_tokens_ = 0, places_at_ = 0, sorted_at_ = 0, h_at_ = 0, product_at_ = 0, bytes_ = 0;
+};
+
+template <class Tier>
+Variant layer_variant(Variant variant) {
+  variant.workspace_bytes = [](const Moe& op) { return Layer(op).workspace_bytes(); };
+  variant.launch = [](const Moe& op, const LaunchContext& context) { Layer(op).launch<Tier>(context); };
+  return variant;
+}
+
+/// For a tier whose dense GEMMs take ragged rows too.
+class BorrowedGemms {
+ public:
+  BorrowedGemms(std::vector<Variant> halves, std::vector<Variant> quantised)
+      : halves_(std::move(halves)), quantised_(std::move(quantised)) {}
+
+  std::size_t shared_bytes() const { return halves_.front().shared_bytes; }
+
+  /// Null unless every variant declines.
+  const char* declines(const gemm::Operands& op) const {
+    const char* reason = nullptr;
+    for (const Variant& variant : family(op)) {
+      reason = variant.declines ? variant.declines(OpRef{&op}) : nullptr;
+      if (reason == nullptr) break;
+    }
+    return reason;
+  }
+
+  void launch(const gemm::Operands& op, const LaunchContext& context) const {
+    const Variant* chosen = nullptr;
+    for (const Variant& variant : family(op)) {
+      if (variant.declines && variant.declines(OpRef{&op}) != nullptr) continue;
+      chosen = &variant;
+      if (!variant.suits || variant.suits(OpRef{&op}, context.device)) break;
+    }
+    if (chosen != nullptr) chosen->launch(OpRef{&op}, context);
+  }
+
+ private:
+  const std::vector<Variant>& family(const gemm::Operands& op) const {
+    return op.format == gemm::Format::half ? halves_ : quantised_;
+  }
+
+  std::vector<Variant> halves_, quantised_;
+};
+
+}  // namespace anywarp::moe

@@ -1,0 +1,139 @@
+#pragma once
+
+// What moves rows to and from the order of the experts. A *pair* is one of a token's choices, and a live one has a
+// *place* among the sorted rows.
+
+#include "backends/divisor.hpp"
+#include "backends/sigmoid.hpp"
+#include "backends/views.hpp"
+
+namespace anywarp::moe {
+
+struct Pairs {
+  IndexVector ids;
+  i64 row_stride;
+  Divisor top_k;
+  int count, first_expert, experts;
+  int* places;
+
+  /// Negative for a pair that adds nothing.
+  template <class Memory>
+  AW_SHARED_CODE int expert(int pair) const {
+    const i64 index = pair / top_k * row_stride + pair % top_k;
+    const i64 id =
+        ids.wide ? Memory::template load<i64>(static_cast<const i64*>(ids.data) + index) : ids.at<Memory>(index);
+    return id >= first_expert && id < i64{first_expert} + experts ? static_cast<int>(id - first_expert) : -1;
+  }
+};
+
+/// A counting sort with no atomics, so that a pair has the same place on every run. A group of threads takes one
+/// expert: it has a `size`, a `rank()`, and `first_place(lower, own)`, which is the sum of all `lower` and of earlier
+/// ranks' `own`.
+struct Sort {
+  Pairs pairs;
+  int* offsets;  // Each expert's first place, and then the end.
+
+  template <class Memory, class Group>
+  AW_SHARED_CODE void place(int expert, Group group) const {
+    int lower = 0, own = 0;
+    for (int pair = group.rank(); pair < pairs.count; pair += Group::size) {
+      const int other = pairs.expert<Memory>(pair);
+      lower += other >= 0 && other < expert ? 1 : 0;
+      own += other == expert ? 1 : 0;
+    }
+    int next = group.first_place(lower, own);
+    if (group.rank() == 0) Memory::store(offsets + expert, next);
+    const int end = next + own;
+    if (group.rank() == Group::size - 1 && expert == pairs.experts - 1) Memory::store(offsets + pairs.experts, end);
+    for (int pair = group.rank(); next < end; pair += Group::size) {
+      if (pairs.expert<Memory>(pair) == expert) Memory::store(pairs.places + pair, next++);
+    }
+  }
+};
+
+/// An item is 16 bytes of one pair's token.
+struct Gather {
+  Pairs pairs;
+  GlobalRows x;
+  int hidden, row_chunks;
+  Chunk* sorted;
+
+  AW_SHARED_CODE i64 count() const { return i64{pairs.count} * row_chunks; }
+
+  template <class Memory>
+  AW_SHARED_CODE void apply(i64 item) const {
+    const int pair = static_cast<int>(item) / row_chunks, chunk = static_cast<int>(item) % row_chunks;
+    if (pairs.expert<Memory>(pair) < 0) return;
+    Memory::store(sorted + i64{Memory::template load<int>(pairs.places + pair)} * row_chunks + chunk,
+                  load_ragged<2, Memory>(x.row(pair / pairs.top_k), i64{16} * chunk, i64{2} * hidden));
+  }
+};
+
+/// gpt-oss's gate, from the f32 results of the first GEMM. An item is one element of h.
+struct ClampedGate {
+  MatrixStack product, h;
+  const int* live_rows;
+  int rows, width;
+  DType dtype;
+  float limit;
+
+  AW_SHARED_CODE i64 count() const { return i64{rows} * width; }
+
+  template <class Memory>
+  AW_SHARED_CODE void apply(i64 item) const {
+    const int row = static_cast<int>(item) / width, column = static_cast<int>(item) % width;
+    if (row >= Memory::template load<int>(live_rows)) return;
+    // Spelled so, a NaN stays.
+    const auto below = [](float value, float top) { return value > top ? top : value; };
+    const float gate = below(Memory::template load<float>(product.at(0, row, column)), limit);
+    const float partner =
+        -below(-below(Memory::template load<float>(product.at(0, row, width + column)), limit), limit);
+    store_as<Memory>(dtype, h.at(0, row, column), (partner + 1) * gate * sigmoid(1.702F * gate));
+  }
+};
+
+/// The weighted sum. An item is 16 bytes of one token's result.
+template <class T>
+struct Combine {
+  Pairs pairs;
+  FloatVector weights;
+  i64 weight_row_stride;
+  const Chunk* sorted;
+  GlobalRows shared;
+  FloatVector shared_gate;
+  MatrixStack out;
+  int tokens, hidden, row_chunks;
+
+  AW_SHARED_CODE i64 count() const { return i64{tokens} * row_chunks; }
+
+  template <class Memory>
+  AW_SHARED_CODE void apply(i64 item) const {
+    const int token = static_cast<int>(item) / row_chunks, chunk = static_cast<int>(item) % row_chunks;
+    float sums[8] = {};
+    const auto add = [&](float weight, const Chunk& values) {
+      AW_UNROLL
+      for (int i = 0; i < 8; ++i) sums[i] += weight * element<T>(values, i);
+    };
+    for (int choice = 0; choice < pairs.top_k; ++choice) {
+      const int pair = token * pairs.top_k + choice;
+      if (pairs.expert<Memory>(pair) < 0) continue;
+      const Chunk* row = sorted + i64{Memory::template load<int>(pairs.places + pair)} * row_chunks;
+      add(weights.at<Memory>(token * weight_row_stride + choice), Memory::template load<Chunk>(row + chunk));
+    }
+    if (shared.data != nullptr) {
+      add(shared_gate.data != nullptr ? sigmoid(shared_gate.at<Memory>(token)) : 1,
+          load_ragged<2, Memory>(shared.row(token), i64{16} * chunk, i64{2} * hidden));
+    }
+    char* first = out.at(0, token, 8 * chunk);
+    if (8 * chunk + 8 <= hidden && reinterpret_cast<std::uintptr_t>(first) % 16 == 0) {
+      return Memory::store(first, Chunk{{narrow_pair<T>(sums[0], sums[1]), narrow_pair<T>(sums[2], sums[3]),
+                                         narrow_pair<T>(sums[4], sums[5]), narrow_pair<T>(sums[6], sums[7])}});
+    }
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      if (8 * chunk + i < hidden) Memory::store(first + 2 * i, narrow<T>(sums[i]));
+    }
+  }
+};
+
+}  // namespace anywarp::moe

@@ -1,0 +1,155 @@
+#include "backends/tile/each.hpp"
+#include "kernels/gemm/tile/grouped.hpp"
+#include "kernels/gemm/tile/half.hpp"
+#include "kernels/gemm/tile/kernel.hpp"
+#include "kernels/moe/tile_rows.hpp"
+#include "presets.hpp"
+
+namespace anywarp {
+namespace moe {
+namespace tiled = gemm::tiled;
+
+/// The sum over the lower lanes. `value` becomes that over all of them.
+AW_DEVICE int scan_warp(int& value) {
+  int before = 0;
+  AW_UNROLL
+  for (int bit = 1; bit < tile::lanes; bit *= 2) {
+    const auto other = static_cast<int>(simt::shuffle_xor(static_cast<u32>(value), bit));
+    before += (tile::lane_index() & bit) != 0 ? other : 0;
+    value += other;
+  }
+  return before;
+}
+
+/// A block to each expert.
+struct SortKernel {
+  static constexpr int threads = 256, size = threads, warps = threads / tile::lanes, blocks_per_multiprocessor = 4;
+  static constexpr int shared_bytes = 8 * warps;
+
+  static AW_DEVICE int rank() { return simt::thread_index(); }
+
+  static AW_DEVICE int first_place(int lower, int own) {
+    int first = scan_warp(own);
+    lower = tile::Warp::total(lower);
+    if (tile::lane_index() == 0) {
+      simt::store_shared(8 * tile::warp_index(), lower);
+      simt::store_shared(8 * tile::warp_index() + 4, own);
+    }
+    simt::barrier();
+    AW_UNROLL
+    for (int warp = 0; warp < warps; ++warp)
+      first +=
+          simt::load_shared<int>(8 * warp) + (warp < tile::warp_index() ? simt::load_shared<int>(8 * warp + 4) : 0);
+    return first;
+  }
+
+  static AW_DEVICE void run(const Sort& sort) { sort.place<tile::GlobalMemory>(simt::block_index(), SortKernel{}); }
+};
+
+/// A tile has rows of one expert alone. Tiles are numbered expert by expert, and those past the last do nothing.
+struct ExpertRows {
+  template <int bm, int threads, class Function>
+  static AW_DEVICE void for_each_segment(const tiled::Launch& p, const gemm::Segment& all, Function function) {
+    const int experts = p.scheduler.matrices;
+    const int share = ceil_div(experts, +tile::lanes), first = tile::lane_index() * share;
+    const auto offset = [&](int expert) { return p.scheduler.indices.at<tile::GlobalMemory>(lesser(expert, experts)); };
+    int tiles = 0;
+    for (int expert = first; expert < first + share; ++expert)
+      tiles += ceil_div(offset(expert + 1) - offset(expert), bm);
+    int left = all.first / bm - scan_warp(tiles);
+    if (all.first / bm >= tiles) return;
+    int matrix = 0, row = 0;  // One lane finds them.
+    for (int expert = first; expert < first + share; ++expert) {
+      const int own = ceil_div(offset(expert + 1) - offset(expert), bm);
+      if (left >= 0 && left < own) {
+        matrix = expert;
+        row = offset(expert) + left * bm;
+      }
+      left -= own;
+    }
+    matrix = tile::Warp::total(matrix);
+    row = tile::Warp::total(row);
+    function(gemm::Segment{0, matrix, row, lesser(row + bm, offset(matrix + 1))});
+  }
+};
+
+/// The first of a GEMM's presets whose tokens are nearest to these.
+template <std::size_t count>
+constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
+  const auto ratio = [&](const GemmTile& tile) { return greater(tile.block.m, tokens) / lesser(tile.block.m, tokens); };
+  GemmTile best = all[0];
+  for (const GemmTile& tile : all) best = ratio(tile) < ratio(best) ? tile : best;
+  return best;
+}
+
+/// One tile for experts with a few rows, and one for those with many.
+template <const auto& all>
+struct ExpertFamily {
+  using Rows = ExpertRows;
+  static constexpr struct { GemmTile tiles[2]; } tiles{{nearest(all, 16), nearest(all, 64)}};
+};
+
+template <int index>
+struct TileTier : TileRows {
+  using Halves = tiled::Layout<ExpertFamily<presets::linear>, index>;
+  using Quantised = tiled::Layout<ExpertFamily<presets::quant_gemm_grouped>, index>;
+
+  /// Calls `function(kernel, tokens)`.
+  template <class Function>
+  static void with_kernel(const gemm::Operands& op, Function function) {
+    with_half_type(op.x.dtype(), [&](auto half) {
+      using T = decltype(half);
+      if (op.format == gemm::Format::half) return function(tiled::Kernel<tiled::HalfLoop<T, Halves>>{}, Halves::bm);
+      bits_of(op.format) == 8 ? function(tiled::Kernel<tiled::GroupedLoop<T, 8, Quantised>>{}, Quantised::bm)
+                              : function(tiled::Kernel<tiled::GroupedLoop<T, 4, Quantised>>{}, Quantised::bm);
+    });
+  }
+
+  /// The kernel's M only counts its tiles. Each expert that has any rows may end in a partial one.
+  static void multiply(gemm::Operands op, const LaunchContext& context) {
+    with_kernel(op, [&](auto kernel, int tokens) {
+      const i64 partial = lesser(op.m(), op.matrices());
+      const i64 tiles = partial + (op.m() - partial) / tokens;
+      op.x = Tensor(op.x.data(), op.x.dtype(), {tiles * tokens, op.k()}, op.x.strides(), op.x.device());
+      decltype(kernel)::launch(context.stream, op, {/*whole=*/0, /*parts=*/1}, nullptr);
+    });
+  }
+
+  static Variant variant(const char* name) {
+    Variant made;
+    made.name = name;
+    made.shared_bytes_for = [](const Moe& op) {
+      int bytes = 0;
+      for (const bool is_up : {true, false})
+        with_kernel(Layer(op).product(is_up),
+                    [&](auto kernel, int /*tokens*/) { bytes = greater(bytes, +kernel.shared_bytes); });
+      return static_cast<std::size_t>(bytes);
+    };
+    made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
+      return index == 1 || Layer(op).product(true).expected_rows <= 16;
+    };
+    return layer_variant<TileTier>(made);
+  }
+};
+
+template <class Items>
+void TileRows::each(const Stream& stream, const Items& items) {
+  tile::launch_each(stream, items);
+}
+template void TileRows::each(const Stream&, const Gather&);
+template void TileRows::each(const Stream&, const ClampedGate&);
+template void TileRows::each(const Stream&, const Combine<F16>&);
+template void TileRows::each(const Stream&, const Combine<BF16>&);
+
+void TileRows::sort(const Stream& stream, const Sort& sort) {
+  simt::launch<SortKernel>(stream, sort.pairs.experts, sort);
+}
+
+}  // namespace moe
+
+template <>
+std::vector<Variant> tile_variants<Moe>() {
+  return {moe::TileTier<0>::variant("tile.few_rows"), moe::TileTier<1>::variant("tile.many_rows")};
+}
+
+}  // namespace anywarp

@@ -1,0 +1,156 @@
+#include <anywarp/moe.hpp>
+#include <set>
+
+#include "core/fail.hpp"
+#include "tests/conformance/ops/moe_problem.hpp"
+#include "tests/conformance/pairwise.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+using Sizes = MoeData::Sizes;
+using Format = std::optional<WeightFormat>;
+constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
+constexpr Sizes small{3, 4, 3, 32, 16};
+
+Case named(std::string name, const std::function<MoeData()>& make, Drill drill = {}, Suite suite = Suite::quick) {
+  return {std::move(name), &Moe::operation(), [=] { return make().problem(); }, suite, std::move(drill)};
+}
+
+MoeData with_ids(const std::vector<double>& ids, i64 first_expert = 0, DType type = DType::i32) {
+  MoeData data = MoeData::random(bf16, small);
+  data.ids = Array::generate(type, data.ids.shape(), [&](i64 i) { return ids[i % ids.size()]; });
+  data.first_expert = first_expert;
+  for (i64 i = 0; i < data.ids.elements(); ++i) {
+    const double expert = data.ids.get(i) - static_cast<double>(first_expert);
+    if (expert < 0 || expert >= small.experts) data.weights.set(i, NAN);
+  }
+  return data;
+}
+
+MoeData with_nan_token() {
+  const MoeData data = MoeData::random(bf16, small);
+  data.x.set(small.hidden + 5, NAN);
+  return data;
+}
+
+/// Every format at every kind of size, with the other arguments varied pairwise.
+Case mixed(Pairwise& choices, const Format& format, Sizes sizes, Suite suite) {
+  const DType half = choices.pick({bf16, f16}), index = choices.pick({DType::i32, DType::i64});
+  const std::string activation = choices.pick({"silu", "swiglu_oai", "gelu", "gelu_tanh"});
+  const bool biases = choices.flip(), zeros = choices.flip(), channel_scales = choices.flip(),
+             half_weights = choices.flip();
+  const int shared = choices.choose(3), first_expert = choices.pick({0, 1});
+  const auto make = [=] {
+    MoeData data = MoeData::random(half, sizes, format);
+    data.for_each_matrix([&](QuantGemmData& matrix, std::uint64_t seed) {
+      const Dims rows{matrix.w.shape()[0]};
+      if (biases) matrix.epilogue.bias = normal_array(half_weights ? half : f32, rows, seed, 1);
+      if (format && channel_scales) matrix.epilogue.channel_scale = normal_array(f32, rows, seed + 1000, 1);
+      if (!format || !zeros || !format->is_integer()) return;
+      matrix.draw_zeros();
+      matrix.zero.set(static_cast<i64>(seed) % matrix.zero.elements(), 5);
+    });
+    data.ids = Array::generate(index, data.ids.shape(), [ids = data.ids](i64 i) { return ids.get(i); });
+    if (half_weights) data.weights = normal_array(half, data.weights.shape(), 2, 0.25);
+    if (shared > 0) data.shared = normal_array(half, data.x.shape(), 3, 4);
+    if (shared > 1) data.shared_gate = normal_array(half_weights ? half : f32, {sizes.tokens}, 4, 2);
+    data.activation = activation;
+    data.limit = 1.5;
+    data.first_expert = first_expert;
+    Dice dice(sizes.tokens + sizes.hidden);
+    data.x_place = random_placement(dice, data.x.shape(), sizes.hidden % 8 == 0 ? 8 : 1);
+    data.out_place = random_placement(dice, data.x.shape(), sizes.hidden % 8 == 0 ? 8 : 1);
+    data.ids_place = random_placement(dice, data.ids.shape(), 1);
+    return data;
+  };
+  Case made = named(fmt::format("mixed.{}.t{}.e{}.hidden{}.width{}.{}.{}", format ? format->name() : "half",
+                                sizes.tokens, sizes.experts, sizes.hidden, sizes.width, to_string(half), activation),
+                    make, {}, suite);
+  made.large = sizes.tokens * sizes.top_k * sizes.hidden * sizes.width > 1 << 24;
+  return made;
+}
+
+Case benchmark(Sizes sizes, Suite suite) {
+  Case timed = named(
+      fmt::format("moe.bf16.t{}.e{}.top{}.hidden{}.width{}", sizes.tokens, sizes.experts, sizes.top_k, sizes.hidden,
+                  sizes.width),
+      [=] { return MoeData::random(bf16, sizes); }, {}, suite);
+  timed.shape = {{"t", sizes.tokens},
+                 {"e", sizes.experts},
+                 {"top_k", sizes.top_k},
+                 {"hidden", sizes.hidden},
+                 {"width", sizes.width}};
+  const Array ids = MoeData::random(bf16, {sizes.tokens, sizes.experts, sizes.top_k, 0, 0}).ids;
+  std::set<double> chosen;
+  for (i64 i = 0; i < ids.elements(); ++i) chosen.insert(ids.get(i));
+  const auto weights = static_cast<double>(3 * sizes.hidden * sizes.width);
+  timed.work = {2 * weights * static_cast<double>(chosen.size()) + static_cast<double>(4 * sizes.tokens * sizes.hidden),
+                2 * weights * static_cast<double>(ids.elements())};
+  timed.large = suite == Suite::full;
+  timed.audited = false;
+  return timed;
+}
+
+}  // namespace
+
+Family moe_family() {
+  const auto sized = [](Sizes sizes) { return [=] { return MoeData::random(bf16, sizes); }; };
+  Family family;
+  family.cases = {
+      named("absent_experts",
+            [] {
+              return with_ids({-1, 2, 0}, 2);
+            }),
+      named("no_live_expert",
+            [] {
+              return with_ids({-1, 4, INT32_MAX, INT32_MIN});
+            }),
+      named("ids_past_32_bits",
+            [] {
+              return with_ids({0x1p32 + 1, 3, -0x1p32, 0x1p31}, 0, DType::i64);
+            }),
+      named("repeated_ids", [] { return with_ids({1}); }),
+      named("graph_replays_with_new_ids", sized(small),
+            {0, 0, true,
+             [] {
+               return with_ids({3, -1, 3, 0}).problem();
+             }}),
+      named("nan_stays_in_its_token", sized(small), {0, 0, false, [] { return with_nan_token().problem(); }}),
+      named("threads_and_streams", sized({1, 2, 1, 16, 8}), {8, 1}),
+      named("no_tokens", sized({0, 2, 1, 16, 8})),
+      named("no_choices", sized({2, 2, 0, 16, 8})),
+      named("no_width", sized({2, 2, 1, 16, 0})),
+      named("many_experts", sized({3, 70, 2, 16, 8})),
+      benchmark({8, 4, 2, 64, 32}, Suite::quick),
+      benchmark({128, 64, 8, 2048, 512}, Suite::full),
+  };
+  family.cases.emplace_back(named("70000_tokens", sized({70000, 3, 2, 8, 8}), {}, Suite::full)).large = true;
+  const Format formats[] = {{},
+                            WeightFormat{DType::u8, 32},
+                            WeightFormat{DType::fp8, 128},
+                            mxfp4,
+                            WeightFormat{DType::i8, 0},
+                            nvfp4,
+                            WeightFormat{DType::i8, 64},
+                            WeightFormat{DType::fp8, 0},
+                            WeightFormat{DType::u8, 0}};
+  // Few rows an expert; several tiles of them; sizes that fit nothing; a K that is split; and two layers'.
+  const Sizes sizes[] = {{2, 5, 2, 160, 96},  {90, 2, 2, 64, 32},      {5, 3, 2, 38, 10},
+                         {1, 4, 2, 1056, 64}, {300, 24, 4, 1024, 384}, {2100, 6, 2, 1024, 256}};
+  Pairwise choices;
+  for (int format = 0; format < static_cast<int>(std::size(formats)); ++format) {
+    for (int size = 0; size < static_cast<int>(std::size(sizes)); ++size) {
+      choices.begin({format, size});
+      const bool is_quick = size < 3 && (format == 0 || size == format % 3);
+      family.cases.push_back(mixed(choices, formats[format], sizes[size], is_quick ? Suite::quick : Suite::full));
+    }
+  }
+  family.shape_keys = {"t", "e", "top_k", "hidden", "width"};
+  family.benchmark = [](const auto& size) {
+    return benchmark({size.at("t"), size.at("e"), size.at("top_k"), size.at("hidden"), size.at("width")}, Suite::full);
+  };
+  return family;
+}
+
+}  // namespace anywarp::conformance

@@ -1,0 +1,168 @@
+#include "tests/conformance/ops/moe_problem.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace anywarp::conformance {
+namespace {
+
+RowSource rows_of(const std::vector<double>& values, i64 columns, i64 rows) {
+  return {rows,
+          [&values, columns](i64 row, double* own) { std::copy_n(values.begin() + row * columns, columns, own); }};
+}
+
+/// Of `rows` that are known only to within `slack`.
+Expected product(const QuantGemmData& matrix, const Epilogue& epilogue, const RowSource& rows, const RowSource* slack) {
+  const DType half = matrix.x.dtype();
+  const i64 k = matrix.x.shape()[1];
+  const bool rounded = matrix.format.group_size > 0 && !matrix.exact_weights;
+  const double tolerance = rounded ? rounded_operand_tolerance(half) : f32_sum_tolerance;
+  const RowSource weights = matrix.scale.present() ? matrix.dequantised() : RowSource::of(matrix.w);
+  return epilogue.reference(weights, 0, sample_of(epilogue.columns(weights.rows)), [&](const RowSource& w) {
+    Expected sums = reference_product(rows, w, k, half_allowance(half, tolerance));
+    if (slack == nullptr) return sums;
+    const Expected carried = reference_product(*slack, w, k, [=](double own) { return own * (1 + tolerance); });
+    for (std::size_t i = 0; i < sums.slack.size(); ++i) sums.slack[i] += carried.slack[i];
+    return sums;
+  });
+}
+
+/// A clamp adds no error, and the gate's curve is no steeper than 1.13.
+Expected clamped_gate(const Expected& both, i64 width, double limit) {
+  Expected h;
+  for (std::size_t first = 0; first < both.value.size(); first += 2 * width) {
+    for (std::size_t i = first; i < first + width; ++i) {
+      const double gate = std::min(both.value[i], limit);
+      const double curved = gate / (1 + std::exp(-1.702 * gate));
+      const double partner = std::clamp(both.value[i + width], -limit, limit) + 1;
+      const double slack = 1.13 * both.slack[i];
+      h.value.push_back(partner * curved);
+      h.slack.push_back(
+          static_cast<float>(slack * std::abs(partner) + (std::abs(curved) + slack) * both.slack[i + width]));
+    }
+  }
+  return h;
+}
+
+std::vector<double> slack_as_half(const Expected& values, DType half) {
+  std::vector<double> slack(values.value.size());
+  for (std::size_t i = 0; i < values.value.size(); ++i)
+    slack[i] = values.slack[i] + rounding_error(half, std::abs(values.value[i]) + values.slack[i]);
+  return slack;
+}
+
+Expected expert_result(const MoeData& data, i64 expert, const std::vector<i64>& tokens) {
+  const QuantGemmData &up = data.up[expert], &down = data.down[expert];
+  const i64 width = up.w.shape()[0] / 2;
+  Epilogue first = up.epilogue;
+  first.gated = data.activation != "swiglu_oai";
+  if (first.gated) first.activation = data.activation;
+  Expected h = product(up, first, RowSource::of(data.x).picked(tokens), nullptr);
+  if (!first.gated) h = clamped_gate(h, width, data.limit);
+  const std::vector<double> slack = slack_as_half(h, data.x.dtype());
+  const auto count = static_cast<i64>(tokens.size());
+  const RowSource slack_rows = rows_of(slack, width, count);
+  return product(down, down.epilogue, rows_of(h.value, width, count), &slack_rows);
+}
+
+Expectations reference(const MoeData& data) {
+  const i64 hidden = data.x.shape()[1], top_k = data.ids.shape()[1];
+  Expected out{std::vector<double>(data.x.elements()), std::vector<float>(data.x.elements())};
+  const auto add = [&](i64 index, double weight, double value, double slack) {
+    out.value[index] += weight * value;
+    out.slack[index] += static_cast<float>(std::abs(weight) * (slack + f32_sum_tolerance * std::abs(value)));
+  };
+  for (i64 expert = 0; expert < static_cast<i64>(data.up.size()); ++expert) {
+    std::vector<i64> pairs, tokens;
+    for (i64 pair = 0; pair < data.ids.elements(); ++pair) {
+      if (data.ids.get(pair) != static_cast<double>(data.first_expert + expert)) continue;
+      pairs.push_back(pair);
+      tokens.push_back(pair / top_k);
+    }
+    if (pairs.empty()) continue;
+    const Expected result = expert_result(data, expert, tokens);
+    const std::vector<double> slack = slack_as_half(result, data.x.dtype());
+    for (i64 i = 0; i < static_cast<i64>(slack.size()); ++i)
+      add(tokens[i / hidden] * hidden + i % hidden, data.weights.get(pairs[i / hidden]), result.value[i], slack[i]);
+  }
+  for (i64 i = 0; data.shared.present() && i < data.shared.elements(); ++i)
+    add(i, data.shared_gate.present() ? 1 / (1 + std::exp(-data.shared_gate.get(i / hidden))) : 1, data.shared.get(i),
+        0);
+  return {{"out", out}};
+}
+
+void add_stack(Problem& problem, const std::string& name, const Experts& experts,
+               const std::function<Array(const QuantGemmData&)>& part) {
+  const Array first = part(experts.front());
+  if (!first.present()) return;
+  const auto count = static_cast<i64>(experts.size());
+  const Dims& own = first.shape();
+  const Array all(first.dtype(), own.rank() == 2 ? Dims{count, own[0], own[1]} : Dims{count, own[0]});
+  for (i64 expert = 0; expert < count; ++expert)
+    std::copy_n(part(experts[expert]).data(), first.bytes(), all.data() + expert * first.bytes());
+  problem.operands.push_back(Operand::input(name, all));
+}
+
+QuantGemmData random_matrix(DType half, i64 n, i64 k, std::uint64_t seed, std::optional<WeightFormat> format) {
+  if (!format) return {{half}, Array(half, {0, k}), normal_array(half, {n, k}, seed, 1)};
+  QuantGemmData data = QuantGemmData::random(half, 0, n, k, seed, *format);
+  data.draw_exact_scales(half);
+  // Those are the same for every seed, and a kernel that took another expert's should fail.
+  const Array usual = data.scale.clone();
+  for (i64 i = 0; i < usual.elements(); ++i)
+    data.scale.set(i, usual.get((i + static_cast<i64>(seed)) % usual.elements()));
+  return data;
+}
+
+}  // namespace
+
+MoeData MoeData::random(DType half, Sizes sizes, std::optional<WeightFormat> format) {
+  MoeData data;
+  data.x = normal_array(half, {sizes.tokens, sizes.hidden}, 1, 2 / std::sqrt(sizes.hidden + 1));
+  data.weights = normal_array(DType::f32, {sizes.tokens, sizes.top_k}, 2, 0.25);
+  data.ids = Array::generate(DType::i32, data.weights.shape(), [=](i64 pair) {
+    Dice dice(pair / sizes.top_k);
+    const i64 first = std::min(dice.between(0, sizes.experts - 1), dice.between(0, sizes.experts - 1));
+    return static_cast<double>((first + pair % sizes.top_k * std::max<i64>(sizes.experts / sizes.top_k, 1)) %
+                               sizes.experts);
+  });
+  for (i64 expert = 0; expert < sizes.experts; ++expert) {
+    data.up.push_back(random_matrix(half, 2 * sizes.width, sizes.hidden, 2 * expert + 3, format));
+    data.down.push_back(random_matrix(half, sizes.hidden, sizes.width, 2 * expert + 4, format));
+  }
+  return data;
+}
+
+void MoeData::for_each_matrix(const std::function<void(QuantGemmData&, std::uint64_t)>& function) {
+  std::uint64_t seed = 0;
+  for (Experts* experts : {&up, &down}) {
+    for (QuantGemmData& matrix : *experts) function(matrix, ++seed);
+  }
+}
+
+Problem MoeData::problem() const {
+  Problem made;
+  made.operands = {Operand::input("x", x, x_place), Operand::input("expert_ids", ids, ids_place),
+                   Operand::input("expert_weights", weights, ids_place),
+                   Operand::output("out", x.dtype(), x.shape(), out_place)};
+  for (const std::string name : {"up", "down"}) {
+    const Experts& experts = name == "up" ? up : down;
+    add_stack(made, name, experts, [](const QuantGemmData& own) { return own.w; });
+    add_stack(made, name + "_scale", experts, [](const QuantGemmData& own) { return own.scale; });
+    add_stack(made, name + "_zero", experts, [](const QuantGemmData& own) { return own.zero; });
+    add_stack(made, name + "_channel_scale", experts,
+              [](const QuantGemmData& own) { return own.epilogue.channel_scale; });
+    add_stack(made, name + "_bias", experts, [](const QuantGemmData& own) { return own.epilogue.bias; });
+  }
+  if (shared.present()) made.operands.push_back(Operand::input("shared", shared, x_place));
+  if (shared_gate.present()) made.operands.push_back(Operand::input("shared_gate", shared_gate));
+  made.attributes = {{"activation", activation},
+                     {"limit", fmt::format("{}", limit)},
+                     {"group_size", std::to_string(up.front().format.group_size)},
+                     {"first_expert", std::to_string(first_expert)}};
+  made.reference = [data = *this] { return reference(data); };
+  return made;
+}
+
+}  // namespace anywarp::conformance

@@ -1,0 +1,34 @@
+#pragma once
+
+// moe's data and its reference.
+
+#include <optional>
+
+#include "tests/conformance/ops/quant_gemm_problem.hpp"
+
+namespace anywarp::conformance {
+
+/// One of the layer's two GEMMs, as each expert's own data. Weights in half have no `scale`.
+using Experts = std::vector<QuantGemmData>;
+
+struct MoeData {
+  Array x, ids, weights, shared, shared_gate;
+  Experts up, down;
+  std::string activation = "silu";
+  double limit = 7;
+  i64 first_expert = 0;
+  Placement x_place, ids_place, out_place;
+
+  struct Sizes {
+    i64 tokens, experts, top_k, hidden, width;
+  };
+  /// Each token has distinct experts, and the sums lie where the activations bend. Group scales are powers of two.
+  static MoeData random(DType half, Sizes sizes, std::optional<WeightFormat> format = {});
+
+  /// Calls `function(data, seed)` for each expert's two matrices.
+  void for_each_matrix(const std::function<void(QuantGemmData&, std::uint64_t)>& function);
+
+  Problem problem() const;
+};
+
+}  // namespace anywarp::conformance
