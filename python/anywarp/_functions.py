@@ -7,7 +7,7 @@ from ._operation import Operation
 
 __all__ = ['quant_gemm', 'quant_gemm_topk', 'quantize_weight', 'quantize_fp8', 'fp8_gemm', 'fp8_gemm_contiguous',
     'fp8_gemm_masked', 'fp8_to_fnuz', 'paged_attention', 'encoder_attention', 'kv_append', 'linear', 'gated_linear',
-    'add_norm', 'rope', 'rope_append', 'causal_conv', 'gated_delta', 'sample']
+    'add_norm', 'rope', 'rope_append', 'causal_conv', 'gated_delta', 'sample', 'moe_route', 'moe']
 
 _quant_gemm = Operation('quant_gemm', 'x w scale zero? bias? channel_scale? perm? out!', 'int group_size',
     'bool constant_weights', 'str activation', 'bool gated', outputs=1, later={'channel_scale': None, 'perm': None,
@@ -184,3 +184,27 @@ def sample(logits: Array, uniform: Array, *, temperature: Optional[Array] = None
         top_p: Optional[Array] = None, min_p: Optional[Array] = None, variant: str = '') -> Array:
     """Draws one token from each row of logits, after temperature, top-k, top-p and min-p."""
     return _sample.call((logits, uniform, temperature, top_k, top_p, min_p, None), (), variant)[-1]
+
+_moe_route = Operation('moe_route', 'logits bias? expert_ids! expert_weights!', 'int top_k', 'str score', 'int groups',
+    'int top_groups', 'bool normalize', 'float scale', outputs=2)
+def moe_route(logits: Array, bias: Optional[Array] = None, *, top_k: int = 1, score: Literal['softmax',
+        'sigmoid'] = 'softmax', groups: int = 0, top_groups: int = 0, normalize: bool = True, scale: float = 1.0,
+        variant: str = '') -> tuple[Array, Array]:
+    """Chooses each token's experts and their weights from a router's logits."""
+    tensors = _moe_route.call((logits, bias, None, None), (top_k, score, groups, top_groups, normalize, scale), variant)
+    return tensors[-2], tensors[-1]
+
+_moe = Operation('moe',
+    'x up down expert_ids expert_weights up_scale? up_zero? up_channel_scale? up_bias? down_scale? down_zero? down_channel_scale? down_bias? shared? shared_gate? out!',
+    'str activation', 'float limit', 'int group_size', 'int first_expert', 'bool fp8_activations', outputs=1)
+def moe(x: Array, up: Array, down: Array, expert_ids: Array, expert_weights: Array, *, up_scale: Optional[Array] = None,
+        up_zero: Optional[Array] = None, up_channel_scale: Optional[Array] = None, up_bias: Optional[Array] = None,
+        down_scale: Optional[Array] = None, down_zero: Optional[Array] = None,
+        down_channel_scale: Optional[Array] = None, down_bias: Optional[Array] = None, shared: Optional[Array] = None,
+        shared_gate: Optional[Array] = None, out: Optional[Array] = None, activation: Literal['silu', 'gelu',
+        'gelu_tanh', 'swiglu_oai'] = 'silu', limit: float = 7.0, group_size: int = 0, first_expert: int = 0,
+        fp8_activations: bool = False, variant: str = '') -> Array:
+    """A mixture-of-experts layer, from each token's experts and their weights to its result."""
+    return _moe.call((x, up, down, expert_ids, expert_weights, up_scale, up_zero, up_channel_scale, up_bias, down_scale,
+        down_zero, down_channel_scale, down_bias, shared, shared_gate, out), (activation, limit, group_size,
+        first_expert, fp8_activations), variant)[15]
