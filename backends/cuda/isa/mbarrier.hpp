@@ -28,15 +28,6 @@ AW_DEVICE T load_at(u32 address) {
 
 AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
 
-/// One half of a pair, twice. Spelled so, it becomes part of the instruction that uses it.
-AW_DEVICE u32 both_halves(u32 pair, int half) {
-  u32 low, high;
-  asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h}; }"
-      : "=r"(low), "=r"(high)
-      : "r"(pair));
-  return half == 0 ? low : high;
-}
-
 /// NaN if either is.
 AW_DEVICE float greater_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -45,13 +36,6 @@ AW_DEVICE float greater_or_nan(float a, float b) {
 
 AW_DEVICE u32 least_of_pairs(u32 a, u32 b) { return __vminu2(a, b); }
 AW_DEVICE u32 greatest_of_pairs(u32 a, u32 b) { return __vmaxu2(a, b); }
-
-/// As `ptx::prmt`, but a nibble with its top bit set gives the sign of its byte in all eight bits.
-AW_DEVICE u32 look_up(u32 low, u32 high, u32 selector) {
-  u32 result;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
-  return result;
-}
 
 AW_DEVICE int rank_in_cluster() {
   int rank;

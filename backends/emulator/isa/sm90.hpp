@@ -64,18 +64,9 @@ inline u32 greatest_of_warp(u32 value) {
   for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
   return value;
 }
-inline u32 both_halves(u32 pair, int half) { return (pair >> 16 * half & 0xffffU) * 0x10001U; }
 inline float greater_or_nan(float a, float b) { return a >= b || __builtin_isnan(a) ? a : b; }
 inline u32 least_of_pairs(u32 a, u32 b) { return lesser(a & 0xffffU, b & 0xffffU) | lesser(a >> 16, b >> 16) << 16; }
 inline u32 greatest_of_pairs(u32 a, u32 b) { return a ^ b ^ least_of_pairs(a, b); }
-inline u32 look_up(u32 low, u32 high, u32 selector) {
-  u32 result = ptx::prmt(low, high, selector);
-  for (int i = 0; i < 4; ++i) {
-    const u32 byte = 0xffU << 8 * i;
-    if ((selector >> 4 * i & 8) != 0) result = (result >> 8 * i & 0x80) != 0 ? result | byte : result & ~byte;
-  }
-  return result;
-}
 inline int rank_in_cluster() { return emulator::block_rank(); }
 inline u32 address_in_block(u32 address, int rank) { return emulator::ordered_memory::in_block(address, rank); }
 inline void cluster_barrier() { emulator::barrier(); }

@@ -89,8 +89,8 @@ struct Int8 : SmallIntegers<T> {
   static AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) {
     const u32 bytes = ptx::prmt(codes.pairs[step][row][upper], 0, 0x4140) ^ 0x00800080U;
     if (!has_groups) return ptx::fma_pair<T>(bytes, Int8::factor, for_half<T>(0xb400b400U, 0xc000c000U));
-    return multiply_pair<T>(ptx::fma_pair<T>(bytes, Int8::factor, sm90::both_halves(scales.second, row)),
-                            sm90::both_halves(scales.first, row));
+    return multiply_pair<T>(ptx::fma_pair<T>(bytes, Int8::factor, ptx::both_halves(scales.second, row)),
+                            ptx::both_halves(scales.first, row));
   }
 };
 
@@ -101,10 +101,10 @@ struct Int4 : SmallIntegers<T> {
 
   /// The upper half's nibble stays where it is, and meets a factor that is 16 times smaller.
   static AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) {
-    const u32 nibbles = sm90::look_up(codes.rows[row].word[2 * step + upper], 0, codes.t * 0x1111) & 0x00f0000fU;
+    const u32 nibbles = ptx::prmt_signed(codes.rows[row].word[2 * step + upper], 0, codes.t * 0x1111) & 0x00f0000fU;
     const u32 values =
-        ptx::fma_pair<T>(nibbles, for_half<T>(0x68007800U, 0x7d007f00U), sm90::both_halves(scales.second, row));
-    return multiply_pair<T>(values, sm90::both_halves(scales.first, row));
+        ptx::fma_pair<T>(nibbles, for_half<T>(0x68007800U, 0x7d007f00U), ptx::both_halves(scales.second, row));
+    return multiply_pair<T>(values, ptx::both_halves(scales.first, row));
   }
 };
 
@@ -116,7 +116,7 @@ struct Fp8Weights {
 
   static AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) {
     const u32 values = fp8_pair<T>(codes.pairs[step][row][upper]);
-    return has_groups ? multiply_pair<T>(values, sm90::both_halves(scales.first, row)) : values;
+    return has_groups ? multiply_pair<T>(values, ptx::both_halves(scales.first, row)) : values;
   }
 };
 
@@ -135,14 +135,14 @@ struct Fp4 {
 
   AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) const {
     const u32* words = codes.rows[row].word + 2 * step;
-    const u32 nibbles = sm90::look_up(words[0], words[1], codes.t * 0x11 + 0x40);
+    const u32 nibbles = ptx::prmt_signed(words[0], words[1], codes.t * 0x11 + 0x40);
     const u32 bytes =
-        sm90::look_up(tables[0], 0x70605850U, nibbles) + sm90::look_up(tables[1], 0x10202830U, nibbles ^ 0x8888U);
+        ptx::prmt_signed(tables[0], 0x70605850U, nibbles) + ptx::prmt_signed(tables[1], 0x10202830U, nibbles ^ 0x8888U);
     // 32 + byte / 32 in f16, and 0.5 + byte / 256 in bf16.
     const u32 halves = ptx::prmt(for_half<T>(0x50, 0x3f), bytes, upper == 0 ? 0x0504 : 0x0706);
     const u32 scale = step == 0 ? scales.first : scales.second;
     const u32 offset = multiply_pair<T>(scale, for_half<T>(0xd040d040U, 0xbf40bf40U));
-    return ptx::fma_pair<T>(halves, sm90::both_halves(scale, row), sm90::both_halves(offset, row));
+    return ptx::fma_pair<T>(halves, ptx::both_halves(scale, row), ptx::both_halves(offset, row));
   }
 };
 

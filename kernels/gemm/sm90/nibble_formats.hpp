@@ -70,7 +70,7 @@ struct Int4Span : SmallIntegers<T> {
     const int group = slice / together;
     return ptx::fma_pair<T>(word >> i / 2 * 8 & 0x000f000fU << i % 2 * 4,
                             i % 2 == 0 ? SmallIntegers<T>::factor : for_half<T>(0x68006800U, 0x7d007d00U),
-                            sm90::both_halves(offsets[row][group / 2], group % 2));
+                            ptx::both_halves(offsets[row][group / 2], group % 2));
   }
 };
 
@@ -132,14 +132,14 @@ struct Nvfp4Span {
       const auto run = StoredRun<Fp8, 16>::at(stored.scales[row], stored.span);
       AW_UNROLL
       for (int i = 0; i < 4; ++i) {
-        own[row][i] = multiply_pair<T>(fp8_pair<T>(sm90::look_up(run.word[i], 0, selector)),
+        own[row][i] = multiply_pair<T>(fp8_pair<T>(ptx::prmt_signed(run.word[i], 0, selector)),
                                        for_half<T>(0x54005400U, 0x7a807a80U));
       }
     }
   }
 
   AW_DEVICE u32 pair(u32 word, int i, int slice, int row) const {
-    return multiply_pair<T>(fp4_as_halves<T>(word, i), sm90::both_halves(own[row][slice / 2], slice % 2));
+    return multiply_pair<T>(fp4_as_halves<T>(word, i), ptx::both_halves(own[row][slice / 2], slice % 2));
   }
 };
 
