@@ -14,7 +14,7 @@ set(ANYWARP_TARGET hardware CACHE STRING "What runs the kernels: hardware, proxy
 set(ANYWARP_OPS "" CACHE STRING "The operations to build; empty for all")
 set(ANYWARP_GENERIC AUTO CACHE STRING "Build the Kokkos tier: ON, OFF, or AUTO for wherever Kokkos is found")
 option(ANYWARP_TOOLS "Build the anywarp command, the tests and the examples" ${top_level})
-option(ANYWARP_MARCH_NATIVE "In cpu and emulated builds, use every instruction of the processor that builds it" ON)
+option(ANYWARP_MARCH_NATIVE "In emulated builds, use every instruction of the processor that builds it" ON)
 option(ANYWARP_SANITIZE "Build the library and its kernels with ASan and UBSan" OFF)
 option(ANYWARP_RACECHECK "On hopper, signal barriers in the slower way that compute-sanitizer's racecheck follows" OFF)
 option(ANYWARP_WERROR "Treat warnings as errors" OFF)

@@ -12,6 +12,7 @@ elseif(ANYWARP_TOOLCHAIN STREQUAL "emulator")
   target_include_directories(anywarp_emulator PRIVATE emulator)
   target_link_libraries(anywarp_emulator PRIVATE Boost::context)
   target_compile_options(anywarp_emulator PRIVATE -fno-semantic-interposition) # Lets GCC inline within a file.
+  target_compile_options(anywarp_emulator PRIVATE ${ANYWARP_EMULATOR_FLAGS})
   target_include_directories(anywarp_runtime PRIVATE emulator)
   target_link_libraries(anywarp_runtime PRIVATE Boost::context)
   set_source_files_properties(emulator/counters.cpp PROPERTIES

@@ -32,16 +32,6 @@ target_link_libraries(anywarp_settings INTERFACE fmt::fmt Threads::Threads)
 target_compile_options(anywarp_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;$<$<BOOL:${ANYWARP_WERROR}>:-Werror>>")
 
-if(ANYWARP_TOOLCHAIN MATCHES "^(none|emulator)$" AND ANYWARP_MARCH_NATIVE)
-  # For every file, since Eigen's alignment must agree across a program. The emulators then share the CPU's host code.
-  target_compile_options(anywarp_settings INTERFACE -march=native)
-  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-    target_compile_options(anywarp_settings INTERFACE -mprefer-vector-width=512)
-    # GCC 12 warns of its own AVX-512 headers.
-    target_compile_options(anywarp_settings INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  endif()
-endif()
-
 # For the library's own code. The references are left fast.
 add_library(anywarp_sanitizers INTERFACE)
 if(ANYWARP_SANITIZE)
