@@ -32,7 +32,10 @@ struct GenericTier {
   static void each(const Stream& stream, const Items& items) {
     generic::launch_each(stream, items);
   }
-  static void sort(const Stream& stream, const Sort& sort) { each(stream, SortedExperts{sort}); }
+  static void sort(const Stream& stream, const Sort& sort, const Gather& gather) {
+    each(stream, SortedExperts{sort});
+    each(stream, gather);
+  }
   static void multiply(const gemm::Operands& op, const LaunchContext& context) { gemms().launch(op, context); }
 };
 

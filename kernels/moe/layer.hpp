@@ -47,7 +47,7 @@ class Layer {
   /// One of a whole pass's two GEMMs.
   gemm::Operands product(bool is_up) const { return product(is_up, pass_tokens_ * top_k_, nullptr); }
 
-  /// A Tier has `sort(stream, Sort)`, `each(stream, items)` and `multiply(operands, context)`.
+  /// A Tier has `sort(stream, Sort, Gather)`, `each(stream, items)` and `multiply(operands, context)`.
   template <class Tier>
   void launch(const LaunchContext& context) const {
     char* workspace = static_cast<char*>(context.workspace.data);
@@ -68,8 +68,8 @@ class Layer {
                         reinterpret_cast<int*>(workspace + places_at_)};
       if (pairs.count > 0 && experts_ > 0) {
         const gemm::Operands up = product(true, pairs.count, workspace), down = product(false, pairs.count, workspace);
-        Tier::sort(context.stream, Sort{pairs, offsets});
-        Tier::each(context.stream, Gather{pairs, GlobalRows::of(own(op_.x)), size(hidden_), row_chunks, sorted});
+        Tier::sort(context.stream, Sort{pairs, offsets},
+                   Gather{pairs, GlobalRows::of(own(op_.x)), size(hidden_), row_chunks, sorted});
         if (width_ > 0) Tier::multiply(up, products);
         if (is_clamped_) {
           Tier::each(context.stream, ClampedGate{MatrixStack::of(up.out), MatrixStack::of(down.x), offsets + experts_,

@@ -24,6 +24,21 @@ struct Pairs {
         ids.wide ? Memory::template load<i64>(static_cast<const i64*>(ids.data) + index) : ids.at<Memory>(index);
     return id >= first_expert && id < i64{first_expert} + experts ? static_cast<int>(id - first_expert) : -1;
   }
+
+  /// Calls `function(pair, expert)` for a thread's share of the pairs, with several loads in flight.
+  template <class Memory, class Group, class Function>
+  AW_SHARED_CODE void for_each(Group group, Function function) const {
+    constexpr int together = 8;
+    for (int first = group.rank(); first < count; first += together * Group::size) {
+      int found[together];
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) found[i] = expert<Memory>(lesser(first + i * Group::size, count - 1));
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) {
+        if (first + i * Group::size < count) function(first + i * Group::size, found[i]);
+      }
+    }
+  }
 };
 
 /// A counting sort with no atomics, so that a pair has the same place on every run. A group of threads takes one
@@ -36,18 +51,18 @@ struct Sort {
   template <class Memory, class Group>
   AW_SHARED_CODE void place(int expert, Group group) const {
     int lower = 0, own = 0;
-    for (int pair = group.rank(); pair < pairs.count; pair += Group::size) {
-      const int other = pairs.expert<Memory>(pair);
+    pairs.for_each<Memory>(group, [&](int /*pair*/, int other) {
       lower += other >= 0 && other < expert ? 1 : 0;
       own += other == expert ? 1 : 0;
-    }
+    });
     int next = group.first_place(lower, own);
     if (group.rank() == 0) Memory::store(offsets + expert, next);
-    const int end = next + own;
-    if (group.rank() == Group::size - 1 && expert == pairs.experts - 1) Memory::store(offsets + pairs.experts, end);
-    for (int pair = group.rank(); next < end; pair += Group::size) {
-      if (pairs.expert<Memory>(pair) == expert) Memory::store(pairs.places + pair, next++);
-    }
+    if (group.rank() == Group::size - 1 && expert == pairs.experts - 1)
+      Memory::store(offsets + pairs.experts, next + own);
+    if (own == 0) return;
+    pairs.for_each<Memory>(group, [&](int pair, int other) {
+      if (other == expert) Memory::store(pairs.places + pair, next++);
+    });
   }
 };
 
@@ -63,8 +78,12 @@ struct Gather {
   template <class Memory>
   AW_SHARED_CODE void apply(i64 item) const {
     const int pair = static_cast<int>(item) / row_chunks, chunk = static_cast<int>(item) % row_chunks;
-    if (pairs.expert<Memory>(pair) < 0) return;
-    Memory::store(sorted + i64{Memory::template load<int>(pairs.places + pair)} * row_chunks + chunk,
+    if (pairs.expert<Memory>(pair) >= 0) copy<Memory>(pair, Memory::template load<int>(pairs.places + pair), chunk);
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE void copy(int pair, int place, int chunk) const {
+    Memory::store(sorted + i64{place} * row_chunks + chunk,
                   load_ragged<2, Memory>(x.row(pair / pairs.top_k), i64{16} * chunk, i64{2} * hidden));
   }
 };
@@ -114,11 +133,26 @@ struct Combine {
       AW_UNROLL
       for (int i = 0; i < 8; ++i) sums[i] += weight * element<T>(values, i);
     };
-    for (int choice = 0; choice < pairs.top_k; ++choice) {
-      const int pair = token * pairs.top_k + choice;
-      if (pairs.expert<Memory>(pair) < 0) continue;
-      const Chunk* row = sorted + i64{Memory::template load<int>(pairs.places + pair)} * row_chunks;
-      add(weights.at<Memory>(token * weight_row_stride + choice), Memory::template load<Chunk>(row + chunk));
+    // A row's load waits for its place's, so several choices go together.
+    constexpr int together = 4;
+    for (int first = 0; first < pairs.top_k; first += together) {
+      int places[together];
+      float factors[together] = {};
+      Chunk rows[together] = {};
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) {
+        const int pair = token * pairs.top_k + lesser(first + i, pairs.top_k - 1);
+        const int place = Memory::template load<int>(pairs.places + pair);
+        places[i] = pairs.expert<Memory>(pair) >= 0 && first + i < pairs.top_k ? place : -1;
+      }
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) {
+        if (places[i] < 0) continue;
+        factors[i] = weights.at<Memory>(token * weight_row_stride + first + i);
+        rows[i] = Memory::template load<Chunk>(sorted + i64{places[i]} * row_chunks + chunk);
+      }
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) add(factors[i], rows[i]);
     }
     if (shared.data != nullptr) {
       add(shared_gate.data != nullptr ? sigmoid(shared_gate.at<Memory>(token)) : 1,

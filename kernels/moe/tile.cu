@@ -46,6 +46,42 @@ struct SortKernel {
   static AW_DEVICE void run(const Sort& sort) { sort.place<tile::GlobalMemory>(simt::block_index(), SortKernel{}); }
 };
 
+/// For few pairs, in one launch. A pair's block counts the pairs before it and copies its row; further blocks count
+/// those before each expert.
+struct RankKernel : SortKernel {
+  /// Every block reads all the ids, and up to here a thread has them in flight at once.
+  static constexpr int most_pairs = 8 * threads;
+
+  struct Arguments {
+    Gather gather;
+    int* offsets;
+  };
+
+  template <class Function>
+  static AW_DEVICE void name_inputs(const Arguments& a, Function function) {
+    const Gather& gather = a.gather;
+    if (simt::block_index() < gather.pairs.count && 64 * rank() < gather.hidden)
+      function(gather.x.row(simt::block_index() / gather.pairs.top_k) + 128 * rank());
+  }
+
+  static AW_DEVICE void run(const Arguments& a) {
+    using Memory = tile::GlobalMemory;
+    const Pairs& pairs = a.gather.pairs;
+    const bool is_pair = simt::block_index() < pairs.count;
+    const int own = is_pair ? simt::block_index() : 0;
+    const int expert = is_pair ? pairs.expert<Memory>(own) : simt::block_index() - pairs.count;
+    int before = 0;
+    pairs.for_each<Memory>(SortKernel{}, [&](int pair, int other) {
+      before += other >= 0 && (other < expert || (other == expert && pair < own)) ? 1 : 0;
+    });
+    const int place = first_place(before, 0);
+    if (expert < 0) return;
+    if (rank() == 0) Memory::store(is_pair ? pairs.places + own : a.offsets + expert, place);
+    for (int chunk = rank(); is_pair && chunk < a.gather.row_chunks; chunk += threads)
+      a.gather.copy<Memory>(own, place, chunk);
+  }
+};
+
 /// A tile has rows of one expert alone. Tiles are numbered expert by expert, and those past the last do nothing.
 struct ExpertRows {
   template <int bm, int threads, class Function>
@@ -136,13 +172,17 @@ template <class Items>
 void TileRows::each(const Stream& stream, const Items& items) {
   tile::launch_each(stream, items);
 }
-template void TileRows::each(const Stream&, const Gather&);
 template void TileRows::each(const Stream&, const ClampedGate&);
 template void TileRows::each(const Stream&, const Combine<F16>&);
 template void TileRows::each(const Stream&, const Combine<BF16>&);
 
-void TileRows::sort(const Stream& stream, const Sort& sort) {
-  simt::launch<SortKernel>(stream, sort.pairs.experts, sort);
+void TileRows::sort(const Stream& stream, const Sort& sort, const Gather& gather) {
+  const Pairs& pairs = sort.pairs;
+  if (pairs.count <= RankKernel::most_pairs)
+    return simt::launch<RankKernel>(stream, pairs.count + pairs.experts + 1,
+                                    RankKernel::Arguments{gather, sort.offsets});
+  simt::launch<SortKernel>(stream, pairs.experts, sort);
+  each(stream, gather);
 }
 
 }  // namespace moe

@@ -10,7 +10,7 @@ namespace anywarp::moe {
 struct TileRows {
   template <class Items>
   static void each(const Stream& stream, const Items& items);
-  static void sort(const Stream& stream, const Sort& sort);
+  static void sort(const Stream& stream, const Sort& sort, const Gather& gather);
 };
 
 }  // namespace anywarp::moe
