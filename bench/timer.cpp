@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "bench/probes/probes.hpp"
@@ -135,6 +136,21 @@ void ColdCall::rotate(const TensorParameter& parameter, std::size_t copies) {
     for (std::size_t turn = copy; turn < calls_.size(); turn += copies)
       calls_[turn].tensor(parameter) = Tensor(data, original.dtype(), original.shape(), original.strides(), device);
   }
+}
+
+void ColdCall::take_turns(const std::vector<conformance::Operand>& turns) {
+  if (turns.empty()) return;
+  const std::size_t own_calls = calls_.size();
+  while (calls_.size() % turns.size() != 0 || calls_.size() % input_copies_ != 0)
+    calls_.push_back(calls_[calls_.size() - own_calls]);
+  for (std::size_t turn = 0; turn < turns.size(); ++turn) {
+    const conformance::Array& values = turns[turn].values;
+    Buffer& buffer = buffers_.emplace_back(stream_.device(), values.bytes());
+    buffer.upload(values.data(), values.bytes());
+    for (std::size_t call = turn; call < calls_.size(); call += turns.size())
+      calls_[call].tensor(turns[turn].name) = Tensor(buffer.data(), values.dtype(), values.shape(), stream_.device());
+  }
+  input_copies_ = std::lcm(input_copies_, static_cast<int>(turns.size()));
 }
 
 Time ColdCall::time(const std::string& variant, Repeats repeats) const {

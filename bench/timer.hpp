@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "core/call.hpp"
+#include "tests/conformance/case.hpp"
 
 namespace anywarp::bench {
 
@@ -36,6 +37,8 @@ class ColdCall {
  public:
   ColdCall(const Call& call, Stream stream);
 
+  /// Gives the inputs that these name each of their values in turn.
+  void take_turns(const std::vector<conformance::Operand>& turns);
   Time time(const std::string& variant, Repeats repeats = {}) const;
   const std::vector<Call>& copies() const { return calls_; }
 

@@ -64,7 +64,8 @@ void time_case(const Case& timed, const BenchOptions& options, bench::Results& r
         {timed.operation->name, timed.name, variant->name, trial.check(*variant, variant->name == selected)});
     if (results.checks.back().verdict.status == conformance::Status::passed) passed.push_back(results.checks.back());
   }
-  const bench::ColdCall cold(instance().call(), instance().stream());
+  bench::ColdCall cold(instance().call(), instance().stream());
+  cold.take_turns(instance().turns());
   bench::Repeats repeats;
   if (is_long(timed.suite)) repeats.rest_ms = short_rest_ms;
   for (const bench::Check& check : passed) {

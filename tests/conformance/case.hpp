@@ -66,6 +66,8 @@ struct Problem {
   std::function<Measures(const Outputs&, const Expectations&)> measures;
   /// If it has bad indices: words with which `validate`, and a run on the host, must name the first.
   std::string bad_index;
+  /// Values that a dense input takes in turn when it is timed, so that the weights which it selects are cold.
+  std::vector<Operand> turns;
 };
 
 /// What a case does to a variant beyond running it twice.

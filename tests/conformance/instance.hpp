@@ -14,6 +14,7 @@ class Instance {
 
   const Call& call() const { return call_; }
   const Stream& stream() const { return stream_; }
+  const std::vector<Operand>& turns() const { return problem_.turns; }
 
   /// Other values for the same tensors.
   void load(Problem problem);

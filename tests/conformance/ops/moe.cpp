@@ -1,5 +1,4 @@
 #include <anywarp/moe.hpp>
-#include <set>
 
 #include "core/fail.hpp"
 #include "tests/conformance/ops/moe_problem.hpp"
@@ -71,27 +70,6 @@ Case mixed(Pairwise& choices, const Format& format, Sizes sizes, Suite suite) {
   return made;
 }
 
-Case benchmark(Sizes sizes, Suite suite) {
-  Case timed = named(
-      fmt::format("moe.bf16.t{}.e{}.top{}.hidden{}.width{}", sizes.tokens, sizes.experts, sizes.top_k, sizes.hidden,
-                  sizes.width),
-      [=] { return MoeData::random(bf16, sizes); }, {}, suite);
-  timed.shape = {{"t", sizes.tokens},
-                 {"e", sizes.experts},
-                 {"top_k", sizes.top_k},
-                 {"hidden", sizes.hidden},
-                 {"width", sizes.width}};
-  const Array ids = MoeData::random(bf16, {sizes.tokens, sizes.experts, sizes.top_k, 0, 0}).ids;
-  std::set<double> chosen;
-  for (i64 i = 0; i < ids.elements(); ++i) chosen.insert(ids.get(i));
-  const auto weights = static_cast<double>(3 * sizes.hidden * sizes.width);
-  timed.work = {2 * weights * static_cast<double>(chosen.size()) + static_cast<double>(4 * sizes.tokens * sizes.hidden),
-                2 * weights * static_cast<double>(ids.elements())};
-  timed.large = suite == Suite::full;
-  timed.audited = false;
-  return timed;
-}
-
 }  // namespace
 
 Family moe_family() {
@@ -122,8 +100,8 @@ Family moe_family() {
       named("no_choices", sized({2, 2, 0, 16, 8})),
       named("no_width", sized({2, 2, 1, 16, 0})),
       named("many_experts", sized({3, 70, 2, 16, 8})),
-      benchmark({8, 4, 2, 64, 32}, Suite::quick),
-      benchmark({128, 64, 8, 2048, 512}, Suite::full),
+      named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
+      moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
   };
   family.cases.emplace_back(named("70000_tokens", sized({70000, 3, 2, 8, 8}), {}, Suite::full)).large = true;
   const Format formats[] = {{},
@@ -146,9 +124,13 @@ Family moe_family() {
       family.cases.push_back(mixed(choices, formats[format], sizes[size], is_quick ? Suite::quick : Suite::full));
     }
   }
+  for (Case& layer : moe_layers()) family.cases.push_back(std::move(layer));
+  family.optional_shape_keys = {"bits", "group_size", "float", "crowded"};
   family.shape_keys = {"t", "e", "top_k", "hidden", "width"};
   family.benchmark = [](const auto& size) {
-    return benchmark({size.at("t"), size.at("e"), size.at("top_k"), size.at("hidden"), size.at("width")}, Suite::full);
+    const Format format = size_or(size, "bits", 16) == 16 ? Format{} : format_of_shape(size);
+    return moe_benchmark({size.at("t"), size.at("e"), size.at("top_k"), size.at("hidden"), size.at("width")}, format,
+                         size_or(size, "crowded", 0) != 0, Suite::full);
   };
   return family;
 }

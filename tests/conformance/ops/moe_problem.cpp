@@ -7,6 +7,10 @@
 namespace anywarp::conformance {
 namespace {
 
+constexpr i64 sampled_tokens = 5;
+/// Later experts repeat these, which spares drawing gigabytes. It is prime, so that no usual stride meets a twin.
+constexpr i64 distinct_experts = 37;
+
 RowSource rows_of(const std::vector<double>& values, i64 columns, i64 rows) {
   return {rows,
           [&values, columns](i64 row, double* own) { std::copy_n(values.begin() + row * columns, columns, own); }};
@@ -68,46 +72,55 @@ Expected expert_result(const MoeData& data, i64 expert, const std::vector<i64>& 
 
 Expectations reference(const MoeData& data) {
   const i64 hidden = data.x.shape()[1], top_k = data.ids.shape()[1];
-  Expected out{std::vector<double>(data.x.elements()), std::vector<float>(data.x.elements())};
+  const std::vector<i64> rows = sample_of(data.x.shape()[0], data.sampled ? sampled_tokens : INT64_MAX);
+  const auto count = static_cast<i64>(rows.size());
+  Expected out{std::vector<double>(count * hidden), std::vector<float>(count * hidden)};
   const auto add = [&](i64 index, double weight, double value, double slack) {
     out.value[index] += weight * value;
     out.slack[index] += static_cast<float>(std::abs(weight) * (slack + f32_sum_tolerance * std::abs(value)));
   };
   for (i64 expert = 0; expert < static_cast<i64>(data.up.size()); ++expert) {
-    std::vector<i64> pairs, tokens;
-    for (i64 pair = 0; pair < data.ids.elements(); ++pair) {
+    std::vector<i64> pairs, tokens, places;
+    for (i64 own = 0; own < count * top_k; ++own) {
+      const i64 pair = rows[own / top_k] * top_k + own % top_k;
       if (data.ids.get(pair) != static_cast<double>(data.first_expert + expert)) continue;
       pairs.push_back(pair);
       tokens.push_back(pair / top_k);
+      places.push_back(own / top_k);
     }
     if (pairs.empty()) continue;
     const Expected result = expert_result(data, expert, tokens);
     const std::vector<double> slack = slack_as_half(result, data.x.dtype());
     for (i64 i = 0; i < static_cast<i64>(slack.size()); ++i)
-      add(tokens[i / hidden] * hidden + i % hidden, data.weights.get(pairs[i / hidden]), result.value[i], slack[i]);
+      add(places[i / hidden] * hidden + i % hidden, data.weights.get(pairs[i / hidden]), result.value[i], slack[i]);
   }
-  for (i64 i = 0; data.shared.present() && i < data.shared.elements(); ++i)
-    add(i, data.shared_gate.present() ? 1 / (1 + std::exp(-data.shared_gate.get(i / hidden))) : 1, data.shared.get(i),
-        0);
+  for (i64 i = 0; data.shared.present() && i < count * hidden; ++i) {
+    const i64 token = rows[i / hidden];
+    const double gate = data.shared_gate.present() ? 1 / (1 + std::exp(-data.shared_gate.get(token))) : 1;
+    add(i, gate, data.shared.get(token * hidden + i % hidden), 0);
+  }
+  if (data.sampled) mark_sampled(out, rows, sample_of(hidden), hidden);
   return {{"out", out}};
 }
 
-void add_stack(Problem& problem, const std::string& name, const Experts& experts,
+void add_stack(std::vector<Operand>& stacks, const std::string& name, const Experts& experts,
                const std::function<Array(const QuantGemmData&)>& part) {
   const Array first = part(experts.front());
   if (!first.present()) return;
   const auto count = static_cast<i64>(experts.size());
   const Dims& own = first.shape();
   const Array all(first.dtype(), own.rank() == 2 ? Dims{count, own[0], own[1]} : Dims{count, own[0]});
-  for (i64 expert = 0; expert < count; ++expert)
-    std::copy_n(part(experts[expert]).data(), first.bytes(), all.data() + expert * first.bytes());
-  problem.operands.push_back(Operand::input(name, all));
+  parallel_ranges(count, 16, [&](i64 begin, i64 end) {
+    for (i64 expert = begin; expert < end; ++expert)
+      std::copy_n(part(experts[expert]).data(), first.bytes(), all.data() + expert * first.bytes());
+  });
+  stacks.push_back(Operand::input(name, all));
 }
 
 QuantGemmData random_matrix(DType half, i64 n, i64 k, std::uint64_t seed, std::optional<WeightFormat> format) {
   if (!format) return {{half}, Array(half, {0, k}), normal_array(half, {n, k}, seed, 1)};
   QuantGemmData data = QuantGemmData::random(half, 0, n, k, seed, *format);
-  data.draw_exact_scales(half);
+  data.draw_exact_scales(format->block_rows() > 1 ? DType::f32 : half);
   // Those are the same for every seed, and a kernel that took another expert's should fail.
   const Array usual = data.scale.clone();
   for (i64 i = 0; i < usual.elements(); ++i)
@@ -119,19 +132,26 @@ QuantGemmData random_matrix(DType half, i64 n, i64 k, std::uint64_t seed, std::o
 
 MoeData MoeData::random(DType half, Sizes sizes, std::optional<WeightFormat> format) {
   MoeData data;
-  data.x = normal_array(half, {sizes.tokens, sizes.hidden}, 1, 2 / std::sqrt(sizes.hidden + 1));
-  data.weights = normal_array(DType::f32, {sizes.tokens, sizes.top_k}, 2, 0.25);
-  data.ids = Array::generate(DType::i32, data.weights.shape(), [=](i64 pair) {
+  for (i64 expert = 0; expert < sizes.experts; ++expert) {
+    const i64 twin = expert - distinct_experts;
+    data.up.push_back(twin >= 0 ? data.up[twin]
+                                : random_matrix(half, 2 * sizes.width, sizes.hidden, 2 * expert + 3, format));
+    data.down.push_back(twin >= 0 ? data.down[twin]
+                                  : random_matrix(half, sizes.hidden, sizes.width, 2 * expert + 4, format));
+  }
+  data.draw_tokens(sizes);
+  return data;
+}
+
+void MoeData::draw_tokens(const Sizes& sizes) {
+  x = normal_array(up.front().x.dtype(), {sizes.tokens, sizes.hidden}, 1, 2 / std::sqrt(sizes.hidden + 1));
+  weights = normal_array(DType::f32, {sizes.tokens, sizes.top_k}, 2, 0.25);
+  ids = Array::generate(DType::i32, weights.shape(), [=](i64 pair) {
     Dice dice(pair / sizes.top_k);
     const i64 first = std::min(dice.between(0, sizes.experts - 1), dice.between(0, sizes.experts - 1));
     return static_cast<double>((first + pair % sizes.top_k * std::max<i64>(sizes.experts / sizes.top_k, 1)) %
                                sizes.experts);
   });
-  for (i64 expert = 0; expert < sizes.experts; ++expert) {
-    data.up.push_back(random_matrix(half, 2 * sizes.width, sizes.hidden, 2 * expert + 3, format));
-    data.down.push_back(random_matrix(half, sizes.hidden, sizes.width, 2 * expert + 4, format));
-  }
-  return data;
 }
 
 void MoeData::for_each_matrix(const std::function<void(QuantGemmData&, std::uint64_t)>& function) {
@@ -141,11 +161,8 @@ void MoeData::for_each_matrix(const std::function<void(QuantGemmData&, std::uint
   }
 }
 
-Problem MoeData::problem() const {
-  Problem made;
-  made.operands = {Operand::input("x", x, x_place), Operand::input("expert_ids", ids, ids_place),
-                   Operand::input("expert_weights", weights, ids_place),
-                   Operand::output("out", x.dtype(), x.shape(), out_place)};
+std::vector<Operand> MoeData::stacked() const {
+  std::vector<Operand> made;
   for (const std::string name : {"up", "down"}) {
     const Experts& experts = name == "up" ? up : down;
     add_stack(made, name, experts, [](const QuantGemmData& own) { return own.w; });
@@ -155,12 +172,22 @@ Problem MoeData::problem() const {
               [](const QuantGemmData& own) { return own.epilogue.channel_scale; });
     add_stack(made, name + "_bias", experts, [](const QuantGemmData& own) { return own.epilogue.bias; });
   }
+  return made;
+}
+
+Problem MoeData::problem() const {
+  Problem made;
+  made.operands = {Operand::input("x", x, x_place), Operand::input("expert_ids", ids, ids_place),
+                   Operand::input("expert_weights", weights, ids_place),
+                   Operand::output("out", x.dtype(), x.shape(), out_place)};
+  for (const Operand& stack : stacks.empty() ? stacked() : stacks) made.operands.push_back(stack);
   if (shared.present()) made.operands.push_back(Operand::input("shared", shared, x_place));
   if (shared_gate.present()) made.operands.push_back(Operand::input("shared_gate", shared_gate));
   made.attributes = {{"activation", activation},
                      {"limit", fmt::format("{}", limit)},
                      {"group_size", std::to_string(up.front().format.group_size)},
-                     {"first_expert", std::to_string(first_expert)}};
+                     {"first_expert", std::to_string(first_expert)},
+                     {"fp8_activations", fp8_activations ? "true" : "false"}};
   made.reference = [data = *this] { return reference(data); };
   return made;
 }

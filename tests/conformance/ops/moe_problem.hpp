@@ -17,6 +17,9 @@ struct MoeData {
   std::string activation = "silu";
   double limit = 7;
   i64 first_expert = 0;
+  bool fp8_activations = false;
+  bool sampled = false;         // Whether the reference covers only some tokens.
+  std::vector<Operand> stacks;  // What `stacked` gave, if it is kept.
   Placement x_place, ids_place, out_place;
 
   struct Sizes {
@@ -25,10 +28,18 @@ struct MoeData {
   /// Each token has distinct experts, and the sums lie where the activations bend. Group scales are powers of two.
   static MoeData random(DType half, Sizes sizes, std::optional<WeightFormat> format = {});
 
+  /// x, the ids and their weights.
+  void draw_tokens(const Sizes& sizes);
   /// Calls `function(data, seed)` for each expert's two matrices.
   void for_each_matrix(const std::function<void(QuantGemmData&, std::uint64_t)>& function);
 
+  /// The experts' tensors.
+  std::vector<Operand> stacked() const;
   Problem problem() const;
 };
+
+/// A `crowded` batch sends all its tokens to the same experts.
+Case moe_benchmark(MoeData::Sizes sizes, std::optional<WeightFormat> format, bool crowded, Suite suite);
+std::vector<Case> moe_layers();
 
 }  // namespace anywarp::conformance

@@ -201,17 +201,10 @@ Family quant_gemm_family() {
   family.shape_keys = {"m", "n", "k"};
   family.optional_shape_keys = {"bits", "group_size", "float"};
   family.benchmark = [](const auto& size) {
-    const i64 bits = size_or(size, "bits", 8);
-    if (bits != 4 && bits != 8) fail("shape: bits is {}; it must be 4 or 8", bits);
-    if (size.count("group_size") + size.count("float") > 0) {
-      const bool is_float = size_or(size, "float", 0) != 0;
-      const DType dtype = bits == 4 ? (is_float ? DType::fp4 : DType::u8) : (is_float ? DType::fp8 : DType::i8);
-      const i64 group_size = size_or(size, "group_size", dtype == DType::fp4 ? 32 : bits == 4 ? 128 : 0);
-      if (dtype == DType::fp4 && group_size != 32 && group_size != 16)
-        fail("shape: group_size is {}; for fp4 it must be 32 (MXFP4) or 16 (NVFP4)", group_size);
-      return format_benchmark({dtype, group_size}, size.at("m"), size.at("n"), size.at("k"));
-    }
-    const auto make = bits == 4 ? nibble_benchmark : benchmark;
+    const WeightFormat format = format_of_shape(size);
+    if (size.count("group_size") + size.count("float") > 0)
+      return format_benchmark(format, size.at("m"), size.at("n"), size.at("k"));
+    const auto make = format.bits() == 4 ? nibble_benchmark : benchmark;
     return make(size.at("m"), size.at("n"), size.at("k"), Suite::full);
   };
   return family;

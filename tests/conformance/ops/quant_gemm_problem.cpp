@@ -115,6 +115,17 @@ std::string WeightFormat::name() const {
   return group_size > 0 ? fmt::format("{}g{}", type, group_size) : type;
 }
 
+WeightFormat format_of_shape(const std::map<std::string, i64>& size) {
+  const i64 bits = size_or(size, "bits", 8);
+  if (bits != 4 && bits != 8) fail("shape: bits is {}; it must be 4 or 8", bits);
+  const bool is_float = size_or(size, "float", 0) != 0;
+  const DType dtype = bits == 4 ? (is_float ? DType::fp4 : DType::u8) : (is_float ? DType::fp8 : DType::i8);
+  const i64 group_size = size_or(size, "group_size", dtype == DType::fp4 ? 32 : bits == 4 ? 128 : 0);
+  if (dtype == DType::fp4 && group_size != 32 && group_size != 16)
+    fail("shape: group_size is {}; for fp4 it must be 32 (MXFP4) or 16 (NVFP4)", group_size);
+  return {dtype, group_size};
+}
+
 QuantGemmData QuantGemmData::random(DType half, i64 m, i64 n, i64 k, std::uint64_t seed, WeightFormat format) {
   QuantGemmData data{format};
   data.x = normal_array(half, {m, k}, 4 * seed, 1);

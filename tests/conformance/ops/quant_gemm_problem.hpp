@@ -24,6 +24,9 @@ struct WeightFormat {
 
 inline constexpr WeightFormat mxfp4{DType::fp4, 32}, nvfp4{DType::fp4, 16};
 
+/// From a shape's `bits`, `group_size` and `float`.
+WeightFormat format_of_shape(const std::map<std::string, i64>& size);
+
 struct QuantGemmData {
   WeightFormat format;
   Array x, w, scale, zero, perm;
