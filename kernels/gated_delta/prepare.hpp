@@ -4,6 +4,7 @@
 
 #include "backends/tile/products.hpp"
 #include "kernels/gated_delta/chunks.hpp"
+#include "platform.hpp"
 
 namespace anywarp::gated_delta {
 
@@ -21,7 +22,8 @@ class PrepareKernel {
   static constexpr int squares_base = Vectors::bytes, inverses_base = squares_base + 4 * vectors;
 
  public:
-  static constexpr int threads = 64, blocks_per_multiprocessor = Atom::has_matrix_loads ? 8 : 6,
+  // Eight blocks cost a few bytes of spills, which only Hopper has been timed with.
+  static constexpr int threads = 64, blocks_per_multiprocessor = platform.overlaps_launches ? 8 : 6,
                        shared_bytes = inverses_base + 4 * vectors;
 
   static AW_DEVICE void run(const Slab& slab) {

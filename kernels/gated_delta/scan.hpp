@@ -3,6 +3,7 @@
 // The second launch of the chunked form, on warp MMAs: see chunks.hpp and state_rows.hpp.
 
 #include "kernels/gated_delta/state_rows.hpp"
+#include "platform.hpp"
 
 namespace anywarp::gated_delta {
 
@@ -140,9 +141,10 @@ class ScanKernel {
 
  public:
   static constexpr int shared_bytes = stages * stage_bytes + (Atom::has_matrix_loads ? 0 : KeyColumns::bytes);
-  static constexpr int blocks_per_multiprocessor = is_asynchronous && depth <= 128 && !Lifted::is_needed ? 3
-                                                   : tile::lanes > 32                                    ? 1
-                                                                                                         : 2;
+  static constexpr int blocks_per_multiprocessor =
+      is_asynchronous && !Lifted::is_needed && 3 * shared_bytes <= platform.max_shared_bytes ? 3
+      : tile::lanes > 32                                                                     ? 1
+                                                                                             : 2;
 
   static AW_DEVICE void run(const Slab& slab) {
     const Problem& p = slab.p;
@@ -211,14 +213,23 @@ class ScanKernel {
         sums, a, [&](int j) { return tile::load_b<Atom, Half>(tile::lane_index(), tile, j * Atom::cols, chunk); });
   }
 
-  /// sums += rows · (A⁻¹ or P)ᵀ, whose pieces start at `first`.
-  template <class Factor>
-  static AW_DEVICE void multiply_matrix(Columns& sums, const Columns& rows, Factor factor, Stage stage, int first) {
+  /// As `for_each_sum` of rows · (A⁻¹ or P)ᵀ, whose pieces start at `first`. An atom at a time takes few registers.
+  template <class Factor, class Function>
+  static AW_DEVICE void multiply_matrix(const Columns& rows, Factor factor, Stage stage, int first, Function function) {
+    tile::Operand<F16> a[token_steps][Atom::a_rows];
     AW_UNROLL
-    for (int step = 0; step < token_steps; ++step) {
-      tile::Operand<F16> a[1][Atom::a_rows];
-      carry(rows, step, factor, a[0]);
-      multiply(sums, a, stage.matrices(), first + step * Atom::k_groups);
+    for (int step = 0; step < token_steps; ++step) carry(rows, step, factor, a[step]);
+    AW_UNROLL
+    for (int j = 0; j < Columns::col_atoms; ++j) {
+      float sums[Atom::values] = {};
+      AW_UNROLL
+      for (int step = 0; step < token_steps; ++step) {
+        const int chunk = first + step * Atom::k_groups;
+        Atom::multiply(sums, a[step],
+                       tile::load_b<Atom, F16>(tile::lane_index(), stage.matrices(), j * Atom::cols, chunk));
+      }
+      AW_UNROLL
+      for (int v = 0; v < Atom::values; ++v) function(Atom::c_slot(v), j, v, sums[v]);
     }
   }
 
@@ -242,14 +253,15 @@ class ScanKernel {
     const auto lift = Lift<F16>::of(errors);
     Columns updates;
     multiply_matrix(
-        updates, errors, [&](int slot) { return lift.up(slot); }, stage, 0);
-    Columns within;
+        errors, [&](int slot) { return lift.up(slot); }, stage, 0,
+        [&](int /*slot*/, int j, int v, float sum) { updates.atom[0][j][v] = sum; });
     multiply_matrix(
-        within, updates, [](int /*slot*/) { return 1.0F; }, stage, matrix_pieces / 2);
-    for_each_sum(outputs, [&](int slot, int j, int v, float& sum) {
-      const ColumnFactors factors = stage.column(j, v);
-      sum = factors.out * (factors.queried * sum * state_lift.down(slot) + lift.down(slot) * within.atom[0][j][v]);
-    });
+        updates, [](int /*slot*/) { return 1.0F; }, stage, matrix_pieces / 2,
+        [&](int slot, int j, int v, float within) {
+          const ColumnFactors factors = stage.column(j, v);
+          float& sum = outputs.atom[0][j][v];
+          sum = factors.out * (factors.queried * sum * state_lift.down(slot) + lift.down(slot) * within);
+        });
     for_each_sum(outputs, [&](int slot, int j, int v, float sum) {
       simt::store_shared(stage.value_at(slot, j, v), narrow<T>(sum));
     });
