@@ -18,6 +18,7 @@ option(ANYWARP_MARCH_NATIVE "In emulated builds, use every instruction of the pr
 option(ANYWARP_SANITIZE "Build the library and its kernels with ASan and UBSan" OFF)
 option(ANYWARP_RACECHECK "On hopper, signal barriers in the slower way that compute-sanitizer's racecheck follows" OFF)
 option(ANYWARP_WERROR "Treat warnings as errors" OFF)
+option(ANYWARP_COMPILE_ONLY "Leave out the operations that those of ANYWARP_OPS need only to link" OFF)
 
 # These choose the compilers, so they come before the project.
 include(cmake/platform.cmake)
@@ -28,6 +29,7 @@ include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/device_code.cmake)
 include(cmake/kokkos.cmake)
+include(cmake/host_code.cmake)
 include(cmake/operations.cmake)
 include(cmake/tuning.cmake)
 

@@ -1,11 +1,11 @@
-add_library(anywarp_bench STATIC results.cpp results_file.cpp sweep.cpp timer.cpp peers/eigen.cpp
+add_library(anywarp_bench STATIC results.cpp results_file.cpp sweep.cpp timer.cpp peers/openblas.cpp
             probes/ceilings.cpp report/changes.cpp report/charts.cpp report/correctness.cpp
             report/datasheets.cpp report/formats.cpp report/page.cpp report/speed.cpp report/speed_ups.cpp report/sweep.cpp
             report/table.cpp)
-target_link_libraries(anywarp_bench PUBLIC anywarp_conformance anywarp_json PRIVATE Eigen3::Eigen)
-# Only a peer needs speed, and this halves the time to compile the rest.
+target_link_libraries(anywarp_bench PUBLIC anywarp_conformance anywarp_json PRIVATE ${CMAKE_DL_LIBS})
+# Only the timer needs speed, and this halves the time to compile the rest.
 target_compile_options(anywarp_bench PRIVATE -O1)
-set_source_files_properties(peers/eigen.cpp timer.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(timer.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 file(GLOB platforms RELATIVE "${ANYWARP_ROOT}/platforms" "${ANYWARP_ROOT}/platforms/*/platform.cmake")
 string(REGEX REPLACE "/platform.cmake;?" " " platforms "${platforms}")

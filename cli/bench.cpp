@@ -1,6 +1,6 @@
 #include <optional>
 
-#include "bench/peers/eigen.hpp"
+#include "bench/peers/openblas.hpp"
 #include "bench/probes/probes.hpp"
 #include "bench/report/report.hpp"
 #include "bench/timer.hpp"
@@ -102,8 +102,8 @@ int bench(const BenchOptions& options) {
       // So that a run that is cut short keeps what it measured.
       if (!results.timings.empty()) save_results(results, options);
       if (default_device().is_gpu()) continue;
-      progress.show(fmt::format("timing {} with Eigen", timed.name));
-      if (const std::optional<bench::Timing> peer = bench::time_eigen_peer(timed)) results.timings.push_back(*peer);
+      progress.show(fmt::format("timing {} with OpenBLAS", timed.name));
+      if (const std::optional<bench::Timing> peer = bench::time_openblas_peer(timed)) results.timings.push_back(*peer);
     }
   }
   fmt::print("{}\n", bench::timing_table(results).text());

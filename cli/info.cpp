@@ -1,12 +1,12 @@
 #include <optional>
 
+#include "backends/host/threads.hpp"
 #include "bench/report/table.hpp"
 #include "bench/results.hpp"
 #include "cli/commands.hpp"
 #include "cli/outputs.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
-#include "core/runtime.hpp"
 #include "kernels/registry.hpp"
 
 namespace anywarp::cli {
@@ -24,7 +24,7 @@ bench::Table limits(const DeviceInfo& found) {
     add("multiprocessors", found.multiprocessors, declared.multiprocessors);
   } else {
     add("cores", found.multiprocessors, 0);
-    add("threads of Kokkos", runtime::generic_host_threads(), 0);
+    add("threads", host::threads(), 0);
   }
   add("last-level cache, KiB", found.cache_bytes / KiB, declared.cache_bytes / KiB);
   add("memory, MiB", found.memory_bytes / MiB, 0);

@@ -8,7 +8,7 @@
 namespace anywarp {
 
 /// A thread that holds one may take only those listed after it.
-enum class Lock { rules, generic_start, host_launch, devices };
+enum class Lock { rules, generic_start, devices };
 
 [[nodiscard]] std::unique_lock<std::mutex> take(Lock lock);
 

@@ -54,10 +54,7 @@ class DeviceScope {
   int restore_ = -1;
 };
 
-/// The generic tier's execution space on `stream`; null in a build without that tier.
+/// The generic tier's execution space on `stream`; null unless that tier runs on a GPU.
 std::shared_ptr<void> make_generic_instance(Device device, void* stream);
-
-/// How many host threads the generic tier uses; 0 if it is absent or runs on the GPU.
-int generic_host_threads();
 
 }  // namespace anywarp::runtime

@@ -1,10 +1,9 @@
-// For builds with ANYWARP_GENERIC=OFF.
+// For builds with no generic tier on the GPU.
 
 #include "core/runtime.hpp"
 
 namespace anywarp::runtime {
 
 std::shared_ptr<void> make_generic_instance(Device /*device*/, void* /*stream*/) { return nullptr; }
-int generic_host_threads() { return 0; }
 
 }  // namespace anywarp::runtime

@@ -6,7 +6,8 @@
 #include <mutex>
 #include <type_traits>
 
-#include "backends/numeric.hpp"
+#include "backends/host/threads.hpp"
+#include "backends/one_lane.hpp"
 #include "core/operation.hpp"
 
 namespace anywarp::generic {
@@ -26,17 +27,14 @@ inline constexpr int lanes = 1;
 inline constexpr bool on_gpu = lanes > 1;
 using Team = Kokkos::TeamPolicy<Space>::member_type;
 
-/// Starts Kokkos, on `device` if that is a GPU, unless it is running already. Throws if it has been finalised.
+/// Starts Kokkos on a GPU, unless it is running already. Throws if it has been finalised.
 void start(Device device);
 
 /// The instance that `stream` owns. Throws if Kokkos does not run on the stream's device.
 const Space& space_of(const Stream& stream);
 
-/// Kokkos's host backends keep their scratch memory in the one instance, so launches take turns.
-std::unique_lock<std::mutex> lock_host();
-
 /// The `T` that a team's threads share, uninitialised. On a GPU it is in scratch memory. A host team is one thread,
-/// which keeps it on its stack: the host's scratch holds only 32 KiB, alignment included.
+/// which keeps it on its stack.
 template <class T>
 class TeamShared {
  public:
@@ -56,19 +54,32 @@ class TeamShared {
 
 /// A Kernel is a functor with `team_size`, `vector_length` and `scratch_bytes`.
 template <class Kernel>
-void launch(const Space& space, i64 teams, const Kernel& kernel) {
+void launch_in(const Space& space, int teams, const Kernel& kernel) {
   static_assert(Kernel::team_size * Kernel::vector_length <= 1024, "no GPU starts a larger team");
-  static_assert(on_gpu || Kernel::team_size == 1, "a host team is one thread, as TeamShared assumes");
-  // Kokkos throws past these: on the host since 5.1, and on CUDA where its own share leaves this much of 48 KiB.
-  static_assert(Kernel::scratch_bytes <= (on_gpu ? 39 : 32) * KiB, "too much level-0 scratch; see TeamShared");
-  if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
-  const auto turn = lock_host();
+  // Kokkos throws past this on CUDA, where its own share leaves this much of 48 KiB.
+  static_assert(Kernel::scratch_bytes <= 39 * KiB, "too much level-0 scratch");
   Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<Kernel::team_size * Kernel::vector_length>> policy(
-      space, static_cast<int>(teams), Kernel::team_size, Kernel::vector_length);
+      space, teams, Kernel::team_size, Kernel::vector_length);
   policy.set_scratch_size(0, Kokkos::PerTeam(Kernel::scratch_bytes));
   // Without the hint a large functor goes through constant memory, which graph capture does not allow.
   Kokkos::parallel_for(Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight),
                        kernel);
+}
+
+template <class Kernel>
+void launch(const Stream& stream, i64 teams, const Kernel& kernel) {
+  if (teams > INT32_MAX) throw Error("this problem needs " + std::to_string(teams) + " teams; split it");
+  if constexpr (on_gpu) {
+    launch_in(space_of(stream), static_cast<int>(teams), kernel);
+  } else {
+    // The host's threads take the teams, since no launch by Kokkos would do: Debian's is serial, and its OpenMP back
+    // end neither survives a fork nor, in 3.4, takes a launch from a second thread.
+    static_assert(Kernel::team_size == 1, "a host team is one thread, as TeamShared assumes");
+    host::for_each_range(teams, /*item_ns=*/2000, [&](i64 begin, i64 end) {
+      Kokkos::Impl::HostThreadTeamData alone;
+      for (i64 rank = begin; rank < end; ++rank) kernel(Team(alone, static_cast<int>(rank), static_cast<int>(teams)));
+    });
+  }
 }
 
 template <class Tag>
@@ -84,23 +95,15 @@ Variant make_variant(const char* name) {
   Variant variant;
   variant.name = name;
   variant.runs_on = on_gpu ? Device::Kind::gpu : Device::Kind::host;
-  variant.prepare = [](Device device) {
-    start(device);
-    static std::once_flag once;
-    if (on_gpu) std::call_once(once, [] { launch(Space(), 1, WarmUp<Tag>{}); });
-  };
+  if constexpr (on_gpu) {
+    variant.prepare = [](Device device) {
+      start(device);
+      static std::once_flag once;
+      std::call_once(once, [] { launch_in(Space(), 1, WarmUp<Tag>{}); });
+    };
+  }
   return variant;
 }
-
-/// For searches that the tile tier makes with a whole warp.
-struct OneLane {
-  static constexpr int lanes = 1;
-
-  static AW_SHARED_CODE int lane() { return 0; }
-  static AW_SHARED_CODE int least(int value) { return value; }
-  static AW_SHARED_CODE int total(int value) { return value; }
-  static AW_SHARED_CODE int of_lane(int value, int /*lane*/) { return value; }
-};
 
 /// `count` floats that a vector reduction adds up together.
 template <int count>

@@ -86,7 +86,7 @@ struct StreamedProduct {
 template <int tokens, class Operands>
 void launch_streamed_product(const Stream& stream, const Operands& operands) {
   const StreamedProduct<Operands, tokens> kernel{operands};
-  launch(space_of(stream), kernel.teams(), kernel);
+  launch(stream, kernel.teams(), kernel);
 }
 
 }  // namespace anywarp::generic

@@ -124,7 +124,7 @@ struct TiledProduct {
 template <class Operands>
 void launch_tiled_product(const Stream& stream, const Operands& operands) {
   const TiledProduct<Operands> kernel{operands};
-  launch(space_of(stream), kernel.teams(), kernel);
+  launch(stream, kernel.teams(), kernel);
 }
 
 }  // namespace anywarp::generic

@@ -54,7 +54,7 @@ def main() -> int:
     import torch
 
     if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU; on the CPU, `anywarp bench` times Eigen by itself")
+        parser.error("PyTorch finds no GPU; on the CPU, `anywarp bench` times OpenBLAS by itself")
 
     def is_wanted(name: str) -> bool:
         return (not options.only or name in options.only) and not any(part in name for part in options.without)

@@ -52,7 +52,7 @@ std::vector<Variant> generic_variants<AddNorm>() {
   variant.launch = [](const AddNorm& op, const LaunchContext& context) {
     with_half_type(add_norm::half_type(op), [&](auto half) {
       using Kernel = add_norm::GenericKernel<decltype(half)>;
-      generic::launch(generic::space_of(context.stream), ceil_div<i64>(add_norm::rows_of(op), Kernel::team_size),
+      generic::launch(context.stream, ceil_div<i64>(add_norm::rows_of(op), Kernel::team_size),
                       Kernel{add_norm::Problem::of(op)});
     });
   };

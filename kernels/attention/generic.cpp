@@ -35,7 +35,7 @@ struct GenericKernel {
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
     const Problem& p = a.problem;
-    const Unit unit = only_unit<PlainMemory, generic::OneLane>(a, block_of(team));
+    const Unit unit = only_unit<PlainMemory, OneLane>(a, team.league_rank());
     if (unit.sequence.is_bad()) mark_bad_lengths<PlainMemory>(p, unit.sequence, unit.head, team.team_rank(), team_size);
     if (unit.rows == 0) return;
     generic::TeamShared<Scratch> shared;
@@ -44,16 +44,6 @@ struct GenericKernel {
   }
 
  private:
-  /// The host's threads each take a run of teams, so there the workers' first units are spread among the others.
-  KOKKOS_INLINE_FUNCTION int block_of(const Team& team) const {
-    const int rank = team.league_rank();
-    const int workers = a.schedule.workers;
-    if (on_gpu || workers == 0) return rank;
-    const int apart = a.schedule.blocks / workers;
-    const int before = lesser(ceil_div(rank, apart), workers);
-    return rank % apart == 0 && before < workers ? before : workers + rank - before;
-  }
-
   /// For as many columns of the output as the accumulator holds, from `column` on.
   KOKKOS_INLINE_FUNCTION void attend(const Team& team, Scratch& scratch, const Unit& unit, int column) const {
     const Problem& p = a.problem;
@@ -250,7 +240,7 @@ struct GenericMerge {
   Arguments a;
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
-    Merge::run<PlainMemory, generic::OneLane>(a, team.league_rank(), team.team_rank(), team_size);
+    Merge::run<PlainMemory, OneLane>(a, team.league_rank(), team.team_rank(), team_size);
   }
 };
 
@@ -264,11 +254,13 @@ std::vector<Variant> generic_variants<attention::Problem>() {
   variant.launch = [](const Problem& p, const LaunchContext& context) {
     if (p.sequences == 0) return;
     constexpr int side = GenericKernel<F16>::side;
-    const Arguments a{p, Schedule::of(p, {side, side, 2 * context.device.multiprocessors}, context.workspace.data)};
-    const generic::Space& space = generic::space_of(context.stream);
-    with_half_type(p.half,
-                   [&](auto half) { generic::launch(space, a.schedule.blocks, GenericKernel<decltype(half)>{a}); });
-    if (a.schedule.needs_merge()) generic::launch(space, Merge::blocks(a), GenericMerge{a});
+    // On the host it is a constant, so that the bits do not depend on the threads.
+    const int resident = on_gpu ? 2 * context.device.multiprocessors : 32;
+    const Arguments a{p, Schedule::of(p, {side, side, resident}, context.workspace.data)};
+    with_half_type(p.half, [&](auto half) {
+      generic::launch(context.stream, a.schedule.blocks, GenericKernel<decltype(half)>{a});
+    });
+    if (a.schedule.needs_merge()) generic::launch(context.stream, Merge::blocks(a), GenericMerge{a});
   };
   return {variant};
 }

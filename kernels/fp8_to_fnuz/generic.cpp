@@ -26,8 +26,7 @@ std::vector<Variant> generic_variants<Fp8ToFnuz>() {
   Variant variant = generic::make_variant<Fp8ToFnuz>("generic.thread_rows");
   variant.launch = [](const Fp8ToFnuz& op, const LaunchContext& context) {
     const fp8_to_fnuz::GenericKernel kernel{fp8_to_fnuz::Problem::of(op)};
-    generic::launch(generic::space_of(context.stream),
-                    ceil_div<i64>(kernel.p.rows, fp8_to_fnuz::GenericKernel::team_size), kernel);
+    generic::launch(context.stream, ceil_div<i64>(kernel.p.rows, fp8_to_fnuz::GenericKernel::team_size), kernel);
   };
   return {variant};
 }

@@ -7,7 +7,7 @@ namespace moe {
 
 /// An item is a token.
 struct RoutedTokens {
-  struct Alone : generic::OneLane {
+  struct Alone : OneLane {
     template <class T, class Combine>
     static AW_SHARED_CODE T reduce(T value, Combine /*combine*/) {
       return value;

@@ -49,7 +49,7 @@ std::vector<Variant> generic_variants<QuantizeFp8>() {
     with_float_type(op.x.dtype(), [&](auto type) {
       using Kernel = quantize_fp8::GenericKernel<decltype(type)>;
       const Kernel kernel{decltype(Kernel::p)::of(op)};
-      generic::launch(generic::space_of(context.stream), ceil_div<i64>(kernel.blocks(), Kernel::team_size), kernel);
+      generic::launch(context.stream, ceil_div<i64>(kernel.blocks(), Kernel::team_size), kernel);
     });
   };
   return {variant};

@@ -84,12 +84,12 @@ struct TensorScaleStep {
 };
 
 struct GenericTier {
-  const generic::Space& space;
+  const Stream& stream;
   Problem p;
 
   template <class Step>
   void over(int rows) const {
-    generic::launch(space, ceil_div(rows, +GenericKernel<Step>::team_size), GenericKernel<Step>{p, rows});
+    generic::launch(stream, ceil_div(rows, +GenericKernel<Step>::team_size), GenericKernel<Step>{p, rows});
   }
 
   template <class T>
@@ -114,7 +114,7 @@ std::vector<Variant> generic_variants<QuantizeWeight>() {
   using namespace quantize_weight;
   Variant variant = generic::make_variant<QuantizeWeight>("generic.thread_rows");
   variant.launch = [](const QuantizeWeight& op, const LaunchContext& context) {
-    launch(op, GenericTier{generic::space_of(context.stream), Problem::of(op)});
+    launch(op, GenericTier{context.stream, Problem::of(op)});
   };
   return {variant};
 }

@@ -64,8 +64,7 @@ template <>
 std::vector<Variant> generic_variants<Sample>() {
   Variant variant = generic::make_variant<Sample>("generic.team_rows");
   variant.launch = [](const Sample& op, const LaunchContext& context) {
-    generic::launch(generic::space_of(context.stream), op.logits.shape(0),
-                    sample::GenericKernel{sample::Problem::of(op)});
+    generic::launch(context.stream, op.logits.shape(0), sample::GenericKernel{sample::Problem::of(op)});
   };
   return {variant};
 }

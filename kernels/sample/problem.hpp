@@ -14,6 +14,13 @@ struct Settings {
   float top_k, top_p, min_p;
 
   AW_SHARED_CODE bool needs_whole_mass() const { return top_p < 1 && top_k == 0; }
+
+  /// Within the range of the logits that weigh anything.
+  AW_SHARED_CODE float logit_weighing(float weight, float largest) const {
+    if (weight >= 1 || largest > -lowest_float) return largest;
+    const float exponent = weight > 0x1p-126F ? log2_e * natural_log(weight) : -126;
+    return greater(largest + exponent / rate, lowest_float);
+  }
 };
 
 struct Problem {

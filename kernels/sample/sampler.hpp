@@ -90,12 +90,7 @@ class Sampler {
     return power_of_two(logit >= threshold ? exponent : minus_infinity());
   }
 
-  /// Within the range of the logits that weigh anything.
-  AW_SHARED_CODE float logit_weighing(float weight) const {
-    if (weight >= 1 || largest_ > -lowest_float) return largest_;
-    const float exponent = weight > 0x1p-126F ? log2_e * natural_log(weight) : -126;
-    return greater(largest_ + exponent / settings_.rate, lowest_float);
-  }
+  AW_SHARED_CODE float logit_weighing(float weight) const { return settings_.logit_weighing(weight, largest_); }
 
   /// This thread's batches start at these places, `batch_places` apart.
   AW_SHARED_CODE int first_place() const {

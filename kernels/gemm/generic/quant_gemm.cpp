@@ -78,9 +78,8 @@ std::vector<Variant> products() {
 }
 
 void select(const Stream& stream, const Selection& selection, DType half) {
-  with_half_type(half, [&](auto type) {
-    generic::launch(generic::space_of(stream), selection.m(), GenericCandidates<decltype(type)>{selection});
-  });
+  with_half_type(
+      half, [&](auto type) { generic::launch(stream, selection.m(), GenericCandidates<decltype(type)>{selection}); });
   generic::launch_each(stream, selection);
 }
 

@@ -129,7 +129,7 @@ struct GenericOperands {
     while (true) {
       const Segment segment = rows.row_map == RowMap::ragged
                                   ? rows.next_ragged<PlainMemory>(first, end)
-                                  : rows.next_segment<PlainMemory>(batch, first, end, generic::OneLane{});
+                                  : rows.next_segment<PlainMemory>(batch, first, end, OneLane{});
       if (segment.first >= segment.end) return;
       function(GenericSegment<X, Codes>{p, segment}, segment.first, segment.end);
       first = segment.end;

@@ -1,0 +1,67 @@
+#pragma once
+
+// What the compilers' vector types cannot say, in AVX-512. docs/architecture.md has the interface.
+
+#include <immintrin.h>
+
+#include "backends/cpu/isa.hpp"
+#include "backends/numeric.hpp"
+
+#define AW_ISA avx512
+#define AW_BEGIN_ISA AW_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2")
+
+AW_BEGIN_ISA
+namespace anywarp::cpu {
+inline namespace avx512 {
+
+inline constexpr int lanes = 16, registers = 32;
+using Floats = float __attribute__((vector_size(64)));
+using Ints = int __attribute__((vector_size(64)));
+
+AW_INLINE __m128i load_128(const void* address) { return _mm_loadu_si128(static_cast<const __m128i*>(address)); }
+AW_INLINE __m256i load_256(const void* address) { return _mm256_loadu_si256(static_cast<const __m256i*>(address)); }
+
+AW_INLINE Ints load_i8(const void* address) { return Ints(_mm512_cvtepi8_epi32(load_128(address))); }
+AW_INLINE Ints load_u8(const void* address) { return Ints(_mm512_cvtepu8_epi32(load_128(address))); }
+AW_INLINE Ints load_u16(const void* address) { return Ints(_mm512_cvtepu16_epi32(load_256(address))); }
+AW_INLINE Floats load_f16(const void* address) { return _mm512_cvtph_ps(load_256(address)); }
+
+AW_INLINE Floats load_small_fp8(const void* address) {
+  // The sign fills f16's top two bits. Only NaN carries into the second, which becomes whether it did.
+  const __m256i bits = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_128(address)), 7);
+  const __m256i carried = _mm256_add_epi16(bits, _mm256_set1_epi16(0x80));
+  return _mm512_cvtph_ps(_mm256_ternarylogic_epi32(bits, carried, _mm256_set1_epi16(0x4000), 0x78));
+}
+
+AW_INLINE void store_u8(void* address, Ints values) {
+  _mm_storeu_si128(static_cast<__m128i*>(address), _mm512_cvtepi32_epi8(__m512i(values)));
+}
+AW_INLINE void store_u16(void* address, Ints values) {
+  _mm256_storeu_si256(static_cast<__m256i*>(address), _mm512_cvtepi32_epi16(__m512i(values)));
+}
+AW_INLINE void store_f16(void* address, Floats values) {
+  _mm256_storeu_si256(static_cast<__m256i*>(address), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+AW_INLINE Ints load_bytes(const void* address, int count) {
+  return Ints(_mm512_maskz_loadu_epi8(_bzhi_u64(~0ULL, count), address));
+}
+AW_INLINE void store_bytes(void* address, Ints bytes, int count) {
+  _mm512_mask_storeu_epi8(address, _bzhi_u64(~0ULL, count), __m512i(bytes));
+}
+
+AW_INLINE Floats permute(Floats values, Ints indices) { return _mm512_permutexvar_ps(__m512i(indices), values); }
+AW_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(b, a); }
+AW_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(b, a); }
+AW_INLINE bool any_above(Floats values, Floats limits) { return _mm512_cmp_ps_mask(values, limits, _CMP_GT_OQ) != 0; }
+
+AW_INLINE Floats int4_values(Ints codes) {
+  return permute(Floats{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}, codes);
+}
+AW_INLINE Floats fp4_values(Ints codes) {
+  return permute(Floats{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6}, codes);
+}
+
+}  // namespace avx512
+}  // namespace anywarp::cpu
+AW_END_ISA

@@ -1,0 +1,136 @@
+#pragma once
+
+// Elements of any type in memory, a vector of floats at a time. Each conversion gives what numeric.hpp's does.
+
+#include "backends/cpu/vectors.hpp"
+#include "backends/views.hpp"
+
+AW_BEGIN_ISA
+namespace anywarp::cpu {
+inline namespace AW_ISA {
+
+AW_INLINE Floats load_bf16(const void* address) { return Floats(shift_left(load_u16(address), 16)); }
+
+AW_INLINE void store_bf16(void* address, Floats values) {
+  const auto bits = Words(values);
+  const auto rounded = Ints((bits + 0x7fffU + (bits >> 16 & 1U)) >> 16);
+  store_u16(address, magnitude_bits(values) > 0x7f800000 ? Ints{} + 0x7fff : rounded);
+}
+
+/// e4m3fn's, saturating at ±448. `largest` is the highest code that is not NaN.
+AW_INLINE Ints fp8_codes(Floats values, int largest = 0x7e) {
+  const Ints size = magnitude_bits(values);
+  const Ints normal = minimum((size - 0x3bf80001 + (size >> 20 & 1)) >> 20, Ints{} + largest);
+  // Adding 2^14 lines the smallest subnormal up with the last bit, and the addition rounds.
+  const Ints small = Ints(Floats(size) + 0x1p14F) - 0x46800000;
+  return (size > 0x7f800000 ? Ints{} + 0x7f : size < 0x3c800000 ? small : normal) | (Ints(values) >> 24 & 0x80);
+}
+
+/// e4m3fnuz codes a value as e4m3fn does its double. It has one more step at the top, and -0's code is its NaN.
+AW_INLINE Ints fnuz_codes(Floats values) {
+  const Ints codes = fp8_codes(2 * values, 0x7f);
+  return magnitude_bits(values) > 0x7f800000 ? Ints{} + 0x80 : codes == 0x80 ? Ints{} : codes;
+}
+
+inline Floats load_fnuz(const void* address) {
+  const Ints codes = load_u8(address);
+  const Floats top = codes < 0x80 ? splat(240) : splat(-240);
+  return codes == 0x80 ? splat(not_a_number()) : (codes & 0x7f) == 0x7f ? top : 128 * load_small_fp8(address);
+}
+
+inline Floats load_e8m0(const void* address) {
+  const Ints codes = load_u8(address);
+  return Floats(codes << 23 | (((codes + 1) & 0xfe) == 0 ? Ints{} + 0x00400000 : Ints{}));
+}
+
+/// A row of a tensor. Its type stays a run-time value: the branches are predicted, and spare an instantiation for every
+/// mix of types.
+class Elements {
+ public:
+  Elements() = default;
+  AW_INLINE Elements(const void* data, DType dtype) : Elements(data, dtype, size_of(dtype)) {}
+  /// `pitch` is in bytes.
+  AW_INLINE Elements(const void* data, DType dtype, i64 pitch)
+      : data_(static_cast<char*>(const_cast<void*>(data))), dtype_(dtype), size_(size_of(dtype)), pitch_(pitch) {}
+
+  static AW_INLINE Elements of(const FloatVector& vector) {
+    return {vector.data, vector.dtype, vector.stride * size_of(vector.dtype)};
+  }
+
+  AW_INLINE bool present() const { return data_ != nullptr; }
+  AW_INLINE char* at(i64 index) const { return data_ + index * pitch_; }
+
+  /// Only the first `live` are read, if that is fewer than a vector. The other lanes get what zero bytes mean.
+  AW_INLINE Floats load(i64 first, int live = lanes) const {
+    if (__builtin_expect(live >= lanes && pitch_ == size_, 1) != 0) return widen(at(first));
+    const Ints bytes = pitch_ == size_ ? load_bytes(at(first), live * size_) : gather(at(first), pitch_, size_, live);
+    return widen(&bytes);
+  }
+
+  AW_INLINE void store(i64 first, Floats values, int live = lanes) const {
+    if (__builtin_expect(live >= lanes && pitch_ == size_, 1) != 0) return narrow(at(first), values);
+    Ints bytes{};
+    narrow(&bytes, values);
+    pitch_ == size_ ? store_bytes(at(first), bytes, live * size_) : scatter(at(first), pitch_, size_, live, bytes);
+  }
+
+  /// Their low bytes, to a row of bytes.
+  AW_INLINE void store_integers(i64 first, Ints values, int live = lanes) const {
+    if (__builtin_expect(live >= lanes && pitch_ == 1, 1) != 0) return store_u8(at(first), values);
+    Ints bytes{};
+    store_u8(&bytes, values);
+    scatter(at(first), pitch_, 1, live, bytes);
+  }
+
+  /// It fills the last vector of `floats`.
+  AW_INLINE void read(i64 first, int count, float* floats) const {
+    for (int i = 0; i < count; i += lanes) cpu::store(floats + i, load(first + i, count - i));
+  }
+  AW_INLINE void write(i64 first, int count, const float* floats) const {
+    for (int i = 0; i < count; i += lanes) store(first + i, cpu::load(floats + i), count - i);
+  }
+
+ private:
+  AW_INLINE Floats widen(const void* address) const {
+    if (dtype_ == DType::bf16) return load_bf16(address);
+    if (dtype_ == DType::f16) return load_f16(address);
+    if (dtype_ == DType::f32) return cpu::load(address);
+    if (dtype_ == DType::fp8) return 256 * load_small_fp8(address);
+    if (dtype_ == DType::e8m0) return load_e8m0(address);
+    if (dtype_ == DType::fp8_fnuz) return load_fnuz(address);
+    return as_floats(dtype_ == DType::i8 ? load_i8(address) : load_u8(address));
+  }
+
+  /// To a type of floats.
+  AW_INLINE void narrow(void* address, Floats values) const {
+    if (dtype_ == DType::bf16) return store_bf16(address, values);
+    if (dtype_ == DType::f16) return store_f16(address, values);
+    if (dtype_ == DType::f32) return cpu::store(address, values);
+    store_u8(address, dtype_ == DType::fp8 ? fp8_codes(values) : fnuz_codes(values));
+  }
+
+  static AW_INLINE void copy_element(char* to, const char* from, int size) {
+    size == 4 ? std::memcpy(to, from, 4) : size == 2 ? std::memcpy(to, from, 2) : std::memcpy(to, from, 1);
+  }
+
+  __attribute__((noinline)) static Ints gather(const char* first, i64 pitch, int size, int live) {
+    Ints bytes{};
+    for (int i = 0; i < lesser(live, lanes); ++i)
+      copy_element(reinterpret_cast<char*>(&bytes) + i * size, first + i * pitch, size);
+    return bytes;
+  }
+
+  __attribute__((noinline)) static void scatter(char* first, i64 pitch, int size, int live, Ints bytes) {
+    for (int i = 0; i < lesser(live, lanes); ++i)
+      copy_element(first + i * pitch, reinterpret_cast<const char*>(&bytes) + i * size, size);
+  }
+
+  char* data_ = nullptr;
+  DType dtype_ = DType::f32;
+  int size_ = 4;
+  i64 pitch_ = 4;
+};
+
+}  // namespace AW_ISA
+}  // namespace anywarp::cpu
+AW_END_ISA
