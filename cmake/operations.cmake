@@ -9,7 +9,7 @@ set(ANYWARP_ALL_OPERATIONS ${known}) # Also those that ANYWARP_OPS leaves out.
 if(ANYWARP_OPS)
   string(REPLACE "," ";" ANYWARP_OPERATIONS "${ANYWARP_OPS}")
   if("moe" IN_LIST ANYWARP_OPERATIONS AND NOT ANYWARP_COMPILE_ONLY)
-    list(APPEND ANYWARP_OPERATIONS linear quant_gemm) # It launches their kernels.
+    list(APPEND ANYWARP_OPERATIONS linear quant_gemm fp8_gemm) # It launches their kernels.
   endif()
   list(REMOVE_DUPLICATES ANYWARP_OPERATIONS)
 else()

@@ -8,6 +8,8 @@ namespace anywarp::cpu {
 namespace {
 
 struct Tier {
+  static constexpr bool quantises = false;
+
   static const moe::BorrowedGemms& gemms() {
     static const moe::BorrowedGemms all({kernel<gemm::Halves, isa>()}, {kernel<gemm::Quantised, isa>()});
     return all;

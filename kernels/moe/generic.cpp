@@ -23,6 +23,8 @@ struct SortedExperts {
 };
 
 struct GenericTier {
+  static constexpr bool quantises = false;
+
   static const BorrowedGemms& gemms() {
     static const BorrowedGemms all(generic_variants<gemm::Halves>(), generic_variants<gemm::Quantised>());
     return all;

@@ -1,30 +1,78 @@
+#include "backends/tile/global.hpp"
+#include "backends/tile/warp.hpp"
 #include "kernels/moe/tile_rows.hpp"
 #include "kernels/tiers.hpp"
 
 namespace anywarp {
 namespace moe {
 
+/// A thread has 8 elements of a row, so half a warp has a block of one scale.
+struct QuantizeKernel {
+  static constexpr int threads = 256, blocks_per_multiprocessor = 4, shared_bytes = 0;
+  using Memory = tile::GlobalMemory;
+
+  static AW_DEVICE void run(const Quantize& q) {
+    const int item = simt::block_index() * threads + simt::thread_index();
+    const int row = item / q.row_chunks, chunk = item % q.row_chunks;
+    const bool is_live = row < (q.live_rows != nullptr ? Memory::load<int>(q.live_rows) : q.x.live);
+    const Chunk halves = is_live ? load_ragged<2, Memory>(q.x.row(row), 16 * chunk, 16 * q.row_chunks) : Chunk{};
+    float values[8];
+    u32 largest = 0;
+    AW_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      values[i] = q.half == DType::f16 ? element<F16>(halves, i) : element<BF16>(halves, i);
+      largest = greater(largest, bit_cast<u32>(magnitude(values[i])));
+    }
+    const float range = greater(bit_cast<float>(tile::reduce_lanes<15>(largest, tile::Max{})), 1e-4F);
+    if (!is_live) return;
+    const float factor = 448 / range;
+    AW_UNROLL
+    for (float& value : values) value *= factor;
+    const std::uint64_t codes = narrow_to_fp8_word(values) | std::uint64_t{narrow_to_fp8_word(values + 4)} << 32;
+    const auto put = [&](int place) {
+      Memory::store(q.codes.at(0, place, 8 * chunk), codes);
+      if (chunk % 16 == 0) Memory::store(q.scales.at(0, place, chunk / 16), range / 448);
+    };
+    q.live_rows != nullptr ? put(row)
+                           : q.pairs.for_each_place<Memory>(row, [&](int /*choice*/, int place) { put(place); });
+  }
+};
+
+template <bool quantising>
 struct HopperTier : TileRows {
+  static constexpr bool quantises = quantising;
+
   static const BorrowedGemms& gemms() {
-    static const BorrowedGemms all(native_variants<gemm::Halves>(), native_variants<gemm::Quantised>());
+    static const BorrowedGemms all(native_variants<gemm::Halves>(),
+                                   quantises ? native_variants<gemm::BlockFp8>() : native_variants<gemm::Quantised>());
     return all;
   }
   static void multiply(const gemm::Operands& op, const LaunchContext& context) { gemms().launch(op, context); }
+  static void quantize(const Stream& stream, const Quantize& q) {
+    simt::launch<QuantizeKernel>(stream, ceil_div<i64>(i64{q.x.live} * q.row_chunks, QuantizeKernel::threads), q);
+  }
+
+  static Variant variant(const char* name) {
+    Variant made;
+    made.name = name;
+    made.shared_bytes = gemms().shared_bytes();
+    made.declines = [](const Moe& op) {
+      if (quantises && !Layer::may_quantise(op))
+        return "it needs fp8_activations, fp8 weights with f32 scales in blocks, and an H and an F that are multiples "
+               "of 128";
+      const Layer layer(op, quantises);
+      const char* reason = gemms().declines(layer.product(true));
+      return reason != nullptr ? reason : gemms().declines(layer.product(false));
+    };
+    return layer_variant<HopperTier>(made);
+  }
 };
 
 }  // namespace moe
 
 template <>
 std::vector<Variant> native_variants<Moe>() {
-  Variant variant;
-  variant.name = "native.sorted";
-  variant.shared_bytes = moe::HopperTier::gemms().shared_bytes();
-  variant.declines = [](const Moe& op) {
-    const moe::Layer layer(op);
-    const char* reason = moe::HopperTier::gemms().declines(layer.product(true));
-    return reason != nullptr ? reason : moe::HopperTier::gemms().declines(layer.product(false));
-  };
-  return {moe::layer_variant<moe::HopperTier>(variant)};
+  return {moe::HopperTier<true>::variant("native.fp8"), moe::HopperTier<false>::variant("native.sorted")};
 }
 
 }  // namespace anywarp

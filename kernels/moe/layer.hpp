@@ -24,21 +24,32 @@ inline gemm::Operands weights_of(const Moe& op, bool is_up) {
 /// The tokens go in passes, which bounds the workspace.
 class Layer {
  public:
-  explicit Layer(const Moe& op)
+  /// One that `quantises` rounds x and h to fp8.
+  explicit Layer(const Moe& op, bool quantises = false)
       : op_(op),
         experts_(op.up.shape(0)),
         top_k_(op.expert_ids.shape(1)),
         hidden_(op.x.shape(1)),
         width_(op.up.shape(1) / 2),
-        is_clamped_(op.activation == ExpertActivation::swiglu_oai) {
-    const i64 row_bytes = 4 + 2 * padded(hidden_) + (is_clamped_ ? 10 : 2) * padded(width_);
+        is_clamped_(op.activation == ExpertActivation::swiglu_oai),
+        quantises_(quantises) {
+    const i64 row_bytes = 4 + 2 * padded(hidden_) + ((is_clamped_ ? 10 : 2) + (quantises ? 2 : 0)) * padded(width_);
     pass_tokens_ = lesser(op.x.shape(0), greater<i64>(most_bytes / (greater<i64>(top_k_, 1) * row_bytes), 1));
     const i64 rows = pass_tokens_ * top_k_;
     places_at_ = 4 * padded(experts_ + 1);
     sorted_at_ = places_at_ + 4 * padded(rows);
     h_at_ = sorted_at_ + 2 * rows * padded(hidden_);
-    product_at_ = h_at_ + 2 * rows * padded(width_);
+    h_codes_at_ = h_at_ + 2 * rows * padded(width_);
+    product_at_ = h_codes_at_ + (quantises ? 2 * rows * padded(width_) : 0);
     bytes_ = product_at_ + (is_clamped_ ? 8 * rows * padded(width_) : 0);
+  }
+
+  static bool may_quantise(const Moe& op) {
+    const auto is_block_fp8 = [](const Tensor& w, const Tensor& scale) {
+      return w.dtype() == DType::fp8 && scale.rank() == 3 && scale.dtype() == DType::f32 &&
+             w.shape(2) % gemm::scale_block == 0;
+    };
+    return op.fp8_activations && is_block_fp8(op.up, op.up_scale) && is_block_fp8(op.down, op.down_scale);
   }
 
   /// A smaller T never needs more.
@@ -47,7 +58,8 @@ class Layer {
   /// One of a whole pass's two GEMMs.
   gemm::Operands product(bool is_up) const { return product(is_up, pass_tokens_ * top_k_, nullptr); }
 
-  /// A Tier has `sort(stream, Sort, Gather)`, `each(stream, items)` and `multiply(operands, context)`.
+  /// A Tier has `sort(stream, Sort, Gather)`, `each(stream, items)` and `multiply(operands, context)`; and if it
+  /// `quantises`, `quantize(stream, Quantize)`.
   template <class Tier>
   void launch(const LaunchContext& context) const {
     char* workspace = static_cast<char*>(context.workspace.data);
@@ -68,13 +80,23 @@ class Layer {
                         reinterpret_cast<int*>(workspace + places_at_)};
       if (pairs.count > 0 && experts_ > 0) {
         const gemm::Operands up = product(true, pairs.count, workspace), down = product(false, pairs.count, workspace);
+        const Tensor h = halves(h_at_, pairs.count, width_, workspace);
+        const auto quantize = [&]([[maybe_unused]] const Tensor& rows, [[maybe_unused]] const int* live,
+                                  [[maybe_unused]] const gemm::Operands& to) {
+          if constexpr (Tier::quantises) {
+            Tier::quantize(context.stream, Quantize{pairs, GlobalRows::of(rows), live, size(rows.shape(1) / 8),
+                                                    rows.dtype(), MatrixStack::of(to.x), MatrixStack::of(to.x_scale)});
+          }
+        };
         Tier::sort(context.stream, Sort{pairs, offsets},
-                   Gather{pairs, GlobalRows::of(own(op_.x)), size(hidden_), row_chunks, sorted});
+                   Gather{pairs, GlobalRows::of(own(op_.x)), size(hidden_), quantises_ ? 0 : row_chunks, sorted});
+        quantize(own(op_.x), nullptr, up);
         if (width_ > 0) Tier::multiply(up, products);
         if (is_clamped_) {
-          Tier::each(context.stream, ClampedGate{MatrixStack::of(up.out), MatrixStack::of(down.x), offsets + experts_,
+          Tier::each(context.stream, ClampedGate{MatrixStack::of(up.out), MatrixStack::of(h), offsets + experts_,
                                                  pairs.count, size(width_), op_.x.dtype(), op_.limit});
         }
+        quantize(h, offsets + experts_, down);
         Tier::multiply(down, products);
       }
       with_half_type(op_.x.dtype(), [&](auto half) {
@@ -99,20 +121,31 @@ class Layer {
 
   static i64 padded(i64 elements) { return ceil_div<i64>(elements, 8) * 8; }
 
+  Tensor view(i64 at, DType dtype, const Dims& shape, const Dims& strides, char* workspace) const {
+    return {workspace != nullptr ? workspace + at : nullptr, dtype, shape, strides, op_.x.device()};
+  }
+  Tensor halves(i64 at, i64 rows, i64 columns, char* workspace) const {
+    return view(at, op_.x.dtype(), {rows, columns}, {padded(columns), 1}, workspace);
+  }
+
   /// The experts' results take the place of their tokens.
   gemm::Operands product(bool is_up, i64 rows, char* workspace) const {
-    const auto matrix = [&](i64 at, DType dtype, i64 columns, i64 stride) {
-      return Tensor(workspace != nullptr ? workspace + at : nullptr, dtype, {rows, columns}, {stride, 1},
-                    op_.x.device());
-    };
-    const Tensor sorted = matrix(sorted_at_, op_.x.dtype(), hidden_, padded(hidden_));
-    const Tensor h = matrix(h_at_, op_.x.dtype(), width_, padded(width_));
+    const Tensor sorted = halves(sorted_at_, rows, hidden_, workspace), h = halves(h_at_, rows, width_, workspace);
     gemm::Operands own = weights_of(op_, is_up);
     own.row_map = gemm::RowMap::ragged;
     own.indices = Tensor(workspace, DType::i32, {experts_ + 1}, op_.x.device());
     own.expected_rows = ceil_div(rows, greater<i64>(experts_, 1));
     own.x = is_up ? sorted : h;
-    own.out = !is_up ? sorted : is_clamped_ ? matrix(product_at_, DType::f32, 2 * width_, 2 * padded(width_)) : h;
+    if (quantises_) {
+      // The codes take half of the room that halves would, and their scales follow, column by column.
+      const i64 at = is_up ? sorted_at_ : h_codes_at_, k = own.k();
+      own.format = gemm::Format::block_fp8;
+      own.x = view(at, DType::fp8, {rows, k}, {k, 1}, workspace);
+      own.x_scale = view(at + rows * k, DType::f32, {rows, k / gemm::scale_block}, {1, rows}, workspace);
+    }
+    own.out = is_up ? h : sorted;
+    if (is_up && is_clamped_)
+      own.out = view(product_at_, DType::f32, {rows, 2 * width_}, {2 * padded(width_), 1}, workspace);
     own.gated = is_up && !is_clamped_;
     if (own.gated) {
       own.activation = op_.activation == ExpertActivation::silu   ? Activation::silu
@@ -127,14 +160,16 @@ class Layer {
 
   const Moe& op_;
   i64 experts_, top_k_, hidden_, width_;
-  bool is_clamped_;
-  i64 pass_tokens_ = 0, places_at_ = 0, sorted_at_ = 0, h_at_ = 0, product_at_ = 0, bytes_ = 0;
+  bool is_clamped_, quantises_;
+  i64 pass_tokens_ = 0, places_at_ = 0, sorted_at_ = 0, h_at_ = 0, h_codes_at_ = 0, product_at_ = 0, bytes_ = 0;
 };
 
 template <class Tier>
 Variant layer_variant(Variant variant) {
-  variant.workspace_bytes = [](const Moe& op) { return Layer(op).workspace_bytes(); };
-  variant.launch = [](const Moe& op, const LaunchContext& context) { Layer(op).launch<Tier>(context); };
+  variant.workspace_bytes = [](const Moe& op) { return Layer(op, Tier::quantises).workspace_bytes(); };
+  variant.launch = [](const Moe& op, const LaunchContext& context) {
+    Layer(op, Tier::quantises).launch<Tier>(context);
+  };
   return variant;
 }
 

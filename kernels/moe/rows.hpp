@@ -1,7 +1,7 @@
 #pragma once
 
-// What moves rows to and from the order of the experts. A *pair* is one of a token's choices, and a live one has a
-// *place* among the sorted rows.
+// What moves rows to and from the order of the experts. A *pair* is one of a token's choices, and has a *place* among
+// the sorted rows, which is negative if it adds nothing.
 
 #include "backends/divisor.hpp"
 #include "backends/sigmoid.hpp"
@@ -23,6 +23,28 @@ struct Pairs {
     const i64 id =
         ids.wide ? Memory::template load<i64>(static_cast<const i64*>(ids.data) + index) : ids.at<Memory>(index);
     return id >= first_expert && id < i64{first_expert} + experts ? static_cast<int>(id - first_expert) : -1;
+  }
+
+  /// Calls `function(choice, place)` for a token's live pairs, in order, with several places' loads in flight.
+  template <class Memory, class Function>
+  AW_SHARED_CODE void for_each_place(int token, Function function) const {
+    constexpr int together = 8;
+    for (int first = 0; first < top_k; first += together) {
+      int found[together];
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) found[i] = place<Memory>(token, first + i);
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) {
+        if (found[i] >= 0) function(first + i, found[i]);
+      }
+    }
+  }
+
+  /// Negative for a pair that adds nothing, or a choice past the last.
+  template <class Memory>
+  AW_SHARED_CODE int place(int token, int choice) const {
+    const int own = Memory::template load<int>(places + token * top_k + lesser(choice, top_k - 1));
+    return choice < top_k ? own : -1;
   }
 
   /// Calls `function(pair, expert)` for a thread's share of the pairs, with several loads in flight.
@@ -59,33 +81,46 @@ struct Sort {
     if (group.rank() == 0) Memory::store(offsets + expert, next);
     if (group.rank() == Group::size - 1 && expert == pairs.experts - 1)
       Memory::store(offsets + pairs.experts, next + own);
-    if (own == 0) return;
+    if (own == 0 && expert > 0) return;
     pairs.for_each<Memory>(group, [&](int pair, int other) {
       if (other == expert) Memory::store(pairs.places + pair, next++);
+      if (other < 0 && expert == 0) Memory::store(pairs.places + pair, -1);
     });
   }
 };
 
-/// An item is 16 bytes of one pair's token.
+/// An item is 16 bytes of a token, which go to all its places. With no `row_chunks`, it moves nothing.
 struct Gather {
   Pairs pairs;
   GlobalRows x;
-  int hidden, row_chunks;
+  int hidden;
+  Divisor row_chunks;
   Chunk* sorted;
 
-  AW_SHARED_CODE i64 count() const { return i64{pairs.count} * row_chunks; }
+  AW_SHARED_CODE i64 count() const { return i64{x.live} * row_chunks; }
 
   template <class Memory>
   AW_SHARED_CODE void apply(i64 item) const {
-    const int pair = static_cast<int>(item) / row_chunks, chunk = static_cast<int>(item) % row_chunks;
-    if (pairs.expert<Memory>(pair) >= 0) copy<Memory>(pair, Memory::template load<int>(pairs.places + pair), chunk);
+    const int token = static_cast<int>(item) / row_chunks, chunk = static_cast<int>(item) % row_chunks;
+    const Chunk own = load<Memory>(token, chunk);
+    pairs.for_each_place<Memory>(token, [&](int /*choice*/, int place) { Memory::store(at(place, chunk), own); });
   }
 
   template <class Memory>
-  AW_SHARED_CODE void copy(int pair, int place, int chunk) const {
-    Memory::store(sorted + i64{place} * row_chunks + chunk,
-                  load_ragged<2, Memory>(x.row(pair / pairs.top_k), i64{16} * chunk, i64{2} * hidden));
+  AW_SHARED_CODE Chunk load(int token, int chunk) const {
+    return load_ragged<2, Memory>(x.row(token), i64{16} * chunk, i64{2} * hidden);
   }
+  AW_SHARED_CODE Chunk* at(int place, int chunk) const { return sorted + i64{place} * row_chunks + chunk; }
+};
+
+/// Rows of halves as `quantize_fp8` makes them: the tokens, each to all its places; or with `live_rows`, sorted rows.
+struct Quantize {
+  Pairs pairs;
+  GlobalRows x;
+  const int* live_rows;
+  Divisor row_chunks;
+  DType half;
+  MatrixStack codes, scales;
 };
 
 /// gpt-oss's gate, from the f32 results of the first GEMM. An item is one element of h.
@@ -134,17 +169,13 @@ struct Combine {
       for (int i = 0; i < 8; ++i) sums[i] += weight * element<T>(values, i);
     };
     // A row's load waits for its place's, so several choices go together.
-    constexpr int together = 4;
-    for (int first = 0; first < pairs.top_k; first += together) {
+    constexpr int together = 8;
+    for (int first = 0; pairs.experts > 0 && first < pairs.top_k; first += together) {
       int places[together];
       float factors[together] = {};
       Chunk rows[together] = {};
       AW_UNROLL
-      for (int i = 0; i < together; ++i) {
-        const int pair = token * pairs.top_k + lesser(first + i, pairs.top_k - 1);
-        const int place = Memory::template load<int>(pairs.places + pair);
-        places[i] = pairs.expert<Memory>(pair) >= 0 && first + i < pairs.top_k ? place : -1;
-      }
+      for (int i = 0; i < together; ++i) places[i] = pairs.place<Memory>(token, first + i);
       AW_UNROLL
       for (int i = 0; i < together; ++i) {
         if (places[i] < 0) continue;

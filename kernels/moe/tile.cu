@@ -75,10 +75,9 @@ struct RankKernel : SortKernel {
       before += other >= 0 && (other < expert || (other == expert && pair < own)) ? 1 : 0;
     });
     const int place = first_place(before, 0);
-    if (expert < 0) return;
-    if (rank() == 0) Memory::store(is_pair ? pairs.places + own : a.offsets + expert, place);
-    for (int chunk = rank(); is_pair && chunk < a.gather.row_chunks; chunk += threads)
-      a.gather.copy<Memory>(own, place, chunk);
+    if (rank() == 0) Memory::store(is_pair ? pairs.places + own : a.offsets + expert, expert >= 0 ? place : -1);
+    for (int chunk = rank(); is_pair && expert >= 0 && chunk < a.gather.row_chunks; chunk += threads)
+      Memory::store(a.gather.at(place, chunk), a.gather.load<Memory>(own / pairs.top_k, chunk));
   }
 };
 
@@ -86,35 +85,44 @@ struct RankKernel : SortKernel {
 struct ExpertRows {
   template <int bm, int threads, class Function>
   static AW_DEVICE void for_each_segment(const tiled::Launch& p, const gemm::Segment& all, Function function) {
+    // A lane takes this many experts in a round, whose loads are all in flight together.
+    constexpr int share = 256 / tile::lanes;
     const int experts = p.scheduler.matrices;
-    const int share = ceil_div(experts, +tile::lanes), first = tile::lane_index() * share;
-    const auto offset = [&](int expert) { return p.scheduler.indices.at<tile::GlobalMemory>(lesser(expert, experts)); };
-    int tiles = 0;
-    for (int expert = first; expert < first + share; ++expert)
-      tiles += ceil_div(offset(expert + 1) - offset(expert), bm);
-    int left = all.first / bm - scan_warp(tiles);
-    if (all.first / bm >= tiles) return;
-    int matrix = 0, row = 0;  // One lane finds them.
-    for (int expert = first; expert < first + share; ++expert) {
-      const int own = ceil_div(offset(expert + 1) - offset(expert), bm);
-      if (left >= 0 && left < own) {
-        matrix = expert;
-        row = offset(expert) + left * bm;
+    int left = all.first / bm, matrix = -1, row = 0, end = 0;
+    AW_ROLLED
+    for (int first = tile::lane_index() * share; left >= 0; first += share * tile::lanes) {
+      if (first - tile::lane_index() * share >= experts) return;
+      int offsets[share + 1], tiles = 0;
+      AW_UNROLL
+      for (int i = 0; i <= share; ++i)
+        offsets[i] =
+            simt::load_global<int>(static_cast<const int*>(p.scheduler.indices.data) + lesser(first + i, experts));
+      AW_UNROLL
+      for (int i = 0; i < share; ++i) tiles += ceil_div(offsets[i + 1] - offsets[i], bm);
+      int own = left - scan_warp(tiles);
+      left -= tiles;
+      AW_UNROLL
+      for (int i = 0; i < share; ++i) {
+        if (own >= 0 && offsets[i] + own * bm < offsets[i + 1]) {  // In one lane.
+          matrix = first + i;
+          row = offsets[i] + own * bm;
+          end = lesser(row + bm, offsets[i + 1]);
+        }
+        own -= ceil_div(offsets[i + 1] - offsets[i], bm);
       }
-      left -= own;
     }
-    matrix = tile::Warp::total(matrix);
-    row = tile::Warp::total(row);
-    function(gemm::Segment{0, matrix, row, lesser(row + bm, offset(matrix + 1))});
+    function(gemm::Segment{0, tile::reduce_warp(matrix, tile::Max{}), tile::Warp::total(row), tile::Warp::total(end)});
   }
 };
 
-/// The first of a GEMM's presets whose tokens are nearest to these.
+/// The widest of a GEMM's presets whose tokens are nearest to these: an expert's K is short, so a block's start counts.
 template <std::size_t count>
 constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
   const auto ratio = [&](const GemmTile& tile) { return greater(tile.block.m, tokens) / lesser(tile.block.m, tokens); };
   GemmTile best = all[0];
-  for (const GemmTile& tile : all) best = ratio(tile) < ratio(best) ? tile : best;
+  for (const GemmTile& tile : all) {
+    if (ratio(tile) < ratio(best) || (tile.block.m == best.block.m && tile.block.n > best.block.n)) best = tile;
+  }
   return best;
 }
 
@@ -122,11 +130,14 @@ constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
 template <const auto& all>
 struct ExpertFamily {
   using Rows = ExpertRows;
-  static constexpr struct { GemmTile tiles[2]; } tiles{{nearest(all, 16), nearest(all, 64)}};
+  static constexpr struct {
+    GemmTile tiles[4];
+  } tiles{{nearest(all, 16), nearest(all, 32), nearest(all, 64), nearest(all, 128)}};
 };
 
 template <int index>
 struct TileTier : TileRows {
+  static constexpr bool quantises = false;
   using Halves = tiled::Layout<ExpertFamily<presets::linear>, index>;
   using Quantised = tiled::Layout<ExpertFamily<presets::quant_gemm_grouped>, index>;
 
@@ -162,7 +173,7 @@ struct TileTier : TileRows {
       return static_cast<std::size_t>(bytes);
     };
     made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-      return index == 1 || Layer(op).product(true).expected_rows <= 16;
+      return index == 3 || Layer(op).product(true).expected_rows <= 16;
     };
     return layer_variant<TileTier>(made);
   }
@@ -189,7 +200,8 @@ void TileRows::sort(const Stream& stream, const Sort& sort, const Gather& gather
 
 template <>
 std::vector<Variant> tile_variants<Moe>() {
-  return {moe::TileTier<0>::variant("tile.few_rows"), moe::TileTier<1>::variant("tile.many_rows")};
+  return {moe::TileTier<0>::variant("tile.few_rows"), moe::TileTier<1>::variant("tile.32"),
+          moe::TileTier<2>::variant("tile.64"), moe::TileTier<3>::variant("tile.many_rows")};
 }
 
 }  // namespace anywarp

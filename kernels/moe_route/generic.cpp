@@ -12,6 +12,7 @@ struct RoutedTokens {
     static AW_SHARED_CODE T reduce(T value, Combine /*combine*/) {
       return value;
     }
+    static AW_SHARED_CODE Candidate best(Candidate own) { return own; }
   };
 
   Routing routing;

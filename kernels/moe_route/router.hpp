@@ -1,7 +1,8 @@
 #pragma once
 
-// One token's routing, by a team of lanes that keep its experts in registers. A Team has `lanes`, `lane()`, and
-// `reduce(value, combine)`, which gives every lane the combination of all their values of one or two words.
+// One token's routing, by a team of lanes that keep its experts in registers. A Team has `lanes`, `lane()`,
+// `reduce(value, combine)`, which gives every lane the combination of all their values of one or two words, and `best`,
+// which does so for Candidates.
 
 #include <anywarp/moe_route.hpp>
 
@@ -42,6 +43,16 @@ struct Routing {
   }
 };
 
+/// Rank 0 is below every value's, and marks what cannot be chosen.
+struct Candidate {
+  u32 rank;
+  int index;
+
+  static AW_SHARED_CODE Candidate better(Candidate a, Candidate b) {
+    return a.rank > b.rank || (a.rank == b.rank && a.index < b.index) ? a : b;
+  }
+};
+
 /// Lane l has experts l, l + lanes and so on, `count` of them at most.
 template <class Team, class Memory, int count>
 class Router {
@@ -56,7 +67,7 @@ class Router {
     for (int place = 0; place < r_.top_k; ++place) {
       Candidate best{};
       for_own([&](int i, int expert) { best = ranks_[i] > best.rank ? Candidate{ranks_[i], expert} : best; });
-      best = Team::reduce(best, Candidate::better);
+      best = Team::best(best);
       for_own([&](int i, int expert) {
         ranks_[i] = expert == best.index ? 0 : ranks_[i];
         places_[i] = expert == best.index ? place : places_[i];
@@ -71,16 +82,6 @@ class Router {
   }
 
  private:
-  /// Rank 0 is below every value's, and marks what cannot be chosen.
-  struct Candidate {
-    u32 rank;
-    int index;
-
-    static AW_SHARED_CODE Candidate better(Candidate a, Candidate b) {
-      return a.rank > b.rank || (a.rank == b.rank && a.index < b.index) ? a : b;
-    }
-  };
-
   struct TopTwo {
     float first, second;
 
@@ -174,7 +175,7 @@ class Router {
         const int group = (Team::lane() + i) % 32;
         if ((kept >> group & 1) == 0) best = Candidate::better(best, {group_ranks[i], group});
       }
-      kept |= 1U << Team::reduce(best, Candidate::better).index;
+      kept |= 1U << Team::best(best).index;
     }
     for_own([&](int i, int expert) { ranks_[i] = (kept >> (expert / r_.group_size) & 1) != 0 ? ranks_[i] : 0; });
   }

@@ -47,7 +47,7 @@ void compare_l2(const Array& given, const Expected& expected, Comparison& result
   std::vector<double> values(width);
   for (i64 row = 0; row < static_cast<i64>(expected.l2_group.size()); ++row) {
     Squares& group = groups[expected.l2_group[row]];
-    given.read(row * width, width, values.data());
+    given.read(expected.sampled.empty() ? row * width : expected.sampled[row * width], width, values.data());
     for (i64 j = 0; j < width; ++j) {
       const double value = expected.value[row * width + j];
       const double error = std::max(std::abs(values[j] - value) - least_rounding, 0.0);

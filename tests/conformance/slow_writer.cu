@@ -9,7 +9,7 @@ namespace {
 struct SlowWriter {
   // Few blocks, which leave the card to the next kernel.
   static constexpr int threads = 128, blocks = 4, blocks_per_multiprocessor = 1, shared_bytes = 0;
-  static constexpr int most_copies = 16;
+  static constexpr int most_copies = 24;
 
   struct Arguments {
     LateCopy copies[most_copies];
@@ -40,7 +40,7 @@ struct SlowWriter {
 }  // namespace
 
 void enqueue_slow_writer(const Stream& stream, const std::vector<LateCopy>& copies) {
-  if (copies.size() > SlowWriter::most_copies) throw Error("the slow writer takes at most 16 tensors");
+  if (copies.size() > SlowWriter::most_copies) throw Error("the slow writer takes at most 24 tensors");
   SlowWriter::Arguments arguments{{}, static_cast<int>(copies.size())};
   std::copy(copies.begin(), copies.end(), arguments.copies);
   simt::launch<SlowWriter>(stream, SlowWriter::blocks, arguments);

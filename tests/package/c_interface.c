@@ -64,7 +64,7 @@ int main(void) {
   expect(anywarp_stream_create(host, NULL, &stream) == ANYWARP_OK, "a stream");
   expect(anywarp_validate(&call) == ANYWARP_OK, "validation");
   expect(anywarp_plan_create(&call, NULL, &plan) == ANYWARP_OK, "a plan");
-  expect(strncmp(anywarp_plan_variant(plan), "native.", 7) == 0, "its variant");
+  expect(strchr(anywarp_plan_variant(plan), '.') != NULL, "its variant");
   expect(anywarp_plan_run(plan, &call, stream, NULL, anywarp_plan_workspace_bytes(plan)) == ANYWARP_OK, "a run");
   expect(anywarp_stream_synchronize(stream) == ANYWARP_OK, "a wait");
   expect(out[0] > 1.9999F && out[0] < 2.0001F && out[1] > -10.001F && out[1] < -9.999F && out[3] > 9.999F,

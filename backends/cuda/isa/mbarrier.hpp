@@ -26,6 +26,7 @@ AW_DEVICE T load_at(u32 address) {
   return *static_cast<const T*>(__cvta_shared_to_generic(address));
 }
 
+AW_DEVICE int total_of_warp(int value) { return __reduce_add_sync(~0U, value); }
 AW_DEVICE u32 greatest_of_warp(u32 value) { return __reduce_max_sync(~0U, value); }
 
 /// NaN if either is.

@@ -60,6 +60,10 @@ template <class T>
 T load_at(u32 address) {
   return simt::load_shared<T>(static_cast<int>(address));
 }
+inline int total_of_warp(int value) {
+  for (int mask = 1; mask < 32; mask *= 2) value += static_cast<int>(simt::shuffle_xor(static_cast<u32>(value), mask));
+  return value;
+}
 inline u32 greatest_of_warp(u32 value) {
   for (int mask = 1; mask < 32; mask *= 2) value = greater(value, simt::shuffle_xor(value, mask));
   return value;

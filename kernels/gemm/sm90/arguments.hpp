@@ -108,7 +108,8 @@ struct Grid {
   int band;        // See `banded_tile`.
   Divisor band_tiles, band_heights[2];  // For the same in dense rows: the last band may be shorter.
   int expected_rows;
-  bool moves_back;  // Whether the last tile of N may move back over its neighbour.
+  bool moves_back;    // Whether the last tile of N may move back over its neighbour.
+  Divisor tile_rows;  // Of a cluster.
 };
 
 /// How the weights of a stage arrive.

@@ -19,24 +19,29 @@ class LiveTiles {
     TileIndex index;
   };
 
-  AW_DEVICE LiveTiles(const Scheduler& rows, int tile_rows, int tiles_n)
+  AW_DEVICE LiveTiles(const Scheduler& rows, const Divisor& tile_rows, int tiles_n)
       : scheduler_(rows), tile_rows_(tile_rows), tiles_n_(tiles_n) {}
 
+  /// A block's first loads wait for this, so it has the counts of many batches in flight together.
   AW_DEVICE void count_all() {
-    read_batches();
-    count_ = through(31);
-    for (int batch = 32; batch < batches(); batch += 32)
-      count_ += tile::reduce_warp(tiles_of(rows_of(batch)), tile::Sum{});
+    constexpr int together = 8;
+    int tiles = 0;
+    AW_ROLLED
+    for (int first = 0; first < batches(); first += 32 * together) {
+      int rows[together];
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) rows[i] = rows_of(first + 32 * i);
+      AW_UNROLL
+      for (int i = 0; i < together; ++i) tiles += tiles_of(rows[i]);
+    }
+    count_ = sm90::total_of_warp(tiles);
   }
 
   AW_DEVICE int count() const { return count_; }
 
   /// `number` is below `count`, and no less than at the last call.
   AW_DEVICE Tile at(int number, int band) {
-    while (number >= through(31)) {
-      first_batch_ += 32;
-      read_batches();
-    }
+    if (number >= end_) move_to(number);
     const int lane = __popc(__ballot_sync(~0U, through_ <= number));
     const int rows = tile::Warp::of_lane(rows_, lane);
     const int within = number - (through(lane) - tiles_of(rows));
@@ -45,19 +50,30 @@ class LiveTiles {
 
  private:
   AW_DEVICE int batches() const { return scheduler_.matrices; }
+  /// A lane past the last batch loads that one's, so that no load is in a branch.
   AW_DEVICE int rows_of(int first_batch) const {
-    const int batch = first_batch + tile::lane_index();
-    if (batch >= batches()) return 0;
-    if (scheduler_.row_map == RowMap::masked) return scheduler_.live_rows<tile::GlobalMemory>(batch);
-    return scheduler_.indices.at<tile::GlobalMemory>(batch + 1) - scheduler_.indices.at<tile::GlobalMemory>(batch);
+    const int batch = first_batch + tile::lane_index(), own = lesser(batch, batches() - 1);
+    const bool is_ragged = scheduler_.row_map == RowMap::ragged, is_wide = scheduler_.indices.wide;
+    const int* words = static_cast<const int*>(scheduler_.indices.data) + (is_wide ? 2 * own : own);
+    const int first = simt::load_global<int>(words),
+              second = simt::load_global<int>(words + (is_ragged || is_wide ? 1 : 0));
+    const bool is_bad = !is_ragged && (scheduler_.is_bad_count(first) || (is_wide && second != 0));
+    return batch != own || is_bad ? 0 : is_ragged ? second - first : first;
   }
   AW_DEVICE int tiles_of(int rows) const { return ceil_div(rows, tile_rows_) * tiles_n_; }
   AW_DEVICE int through(int lane) const { return tile::Warp::of_lane(through_, lane); }
 
-  AW_DEVICE void read_batches() {
-    const int before = through(31);
-    rows_ = rows_of(first_batch_);
-    through_ = tiles_of(rows_);
+  /// To the 32 batches that hold this tile.
+  AW_DEVICE void move_to(int number) {
+    int before = 0;
+    AW_ROLLED
+    do {
+      before = end_;
+      first_batch_ += 32;
+      rows_ = rows_of(first_batch_);
+      through_ = tiles_of(rows_);
+      end_ += sm90::total_of_warp(through_);
+    } while (number >= end_);
     AW_UNROLL
     for (int step = 1; step < 32; step *= 2) {
       const int lower = __shfl_up_sync(~0U, through_, step);
@@ -67,10 +83,11 @@ class LiveTiles {
   }
 
   const Scheduler& scheduler_;
-  int tile_rows_;
+  const Divisor& tile_rows_;
   int tiles_n_;
   int count_ = 0;
-  int first_batch_ = 0;
+  int first_batch_ = -32;
+  int end_ = 0;  // Of the tiles of the lanes' batches.
   int rows_ = 0;
   int through_ = 0;  // The tiles of this lane's batch and of all before it.
 };
@@ -110,7 +127,7 @@ struct TileOrder {
   template <class Function>
   static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function) {
     const bool is_counted = p.scheduler.row_map != RowMap::contiguous;
-    LiveTiles tiles(p.scheduler, rows(grid), grid.tiles_n);
+    LiveTiles tiles(p.scheduler, grid.tile_rows, grid.tiles_n);
     if (is_counted) tiles.count_all();
     const Waves waves = is_counted ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
 

@@ -73,7 +73,7 @@ class Tiling {
             op_.x.dtype() == DType::bf16,
             op_.bias.present() || op_.channel_scale.present() || (op_.scale.present() && op_.group_size == 0),
             is_plain(),
-            tile_.loop == Loop::block_fp8 ? run_of(op_.x_scale, 2) : run_of(op_.scale, 1),
+            scale_run(),
             run_of(op_.zero, 1),
             OutputHint::of(op_, device, boxes.used_once),
             Problem::of(op_)};
@@ -156,7 +156,8 @@ class Tiling {
             lesser(band(), tiles_m) * tiles_n,
             {lesser(band(), tiles_m), (tiles_m - 1) % band() + 1},
             static_cast<int>(lesser(op_.group_rows(), op_.m())),
-            moves_back};
+            moves_back,
+            pair_ * tile_.tokens};
   }
 
   int clusters(int splits, const DeviceInfo& device) const {
@@ -190,6 +191,11 @@ class Tiling {
             stage_bytes / size_of(op_.w.dtype()),
             op_.group_rows() <= pair_ * tile_.tokens,
             prefetches ? layout.stages / 2 : 0};
+  }
+
+  int scale_run() const {
+    if (tile_.loop != Loop::block_fp8) return run_of(op_.scale, 1);
+    return op_.row_map == RowMap::ragged ? 1 : run_of(op_.x_scale, 2);  // A ragged tile starts on any row.
   }
 
   /// The largest power of two, up to 16, of elements along an axis that are always contiguous and aligned.

@@ -70,6 +70,23 @@ Case mixed(Pairwise& choices, const Format& format, Sizes sizes, Suite suite) {
   return made;
 }
 
+Case with_fp8_activations(DType half, Sizes sizes, const std::string& activation, Suite suite = Suite::quick) {
+  const auto make = [=] {
+    MoeData data = MoeData::random(half, sizes, WeightFormat{DType::fp8, 128});
+    data.for_each_matrix([&](QuantGemmData& matrix, std::uint64_t seed) {
+      if (half == f16) matrix.epilogue.bias = normal_array(f32, {matrix.w.shape()[0]}, seed, 1);
+    });
+    data.ids.set(1, -1);
+    data.activation = activation;
+    data.fp8_activations = true;
+    return data;
+  };
+  Case made =
+      named(fmt::format("fp8_activations.t{}.{}.{}", sizes.tokens, to_string(half), activation), make, {}, suite);
+  made.large = suite == Suite::full;
+  return made;
+}
+
 }  // namespace
 
 Family moe_family() {
@@ -99,7 +116,10 @@ Family moe_family() {
       named("no_tokens", sized({0, 2, 1, 16, 8})),
       named("no_choices", sized({2, 2, 0, 16, 8})),
       named("no_width", sized({2, 2, 1, 16, 0})),
-      named("many_experts", sized({3, 70, 2, 16, 8})),
+      with_fp8_activations(bf16, {3, 4, 3, 256, 128}, "silu"),
+      with_fp8_activations(f16, {45, 2, 2, 128, 128}, "swiglu_oai"),
+      with_fp8_activations(bf16, {1501, 9, 3, 1024, 384}, "gelu", Suite::full),
+      named("past_256_experts", sized({9, 300, 2, 16, 8})),
       named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
       moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
   };

@@ -1,6 +1,7 @@
 #include "tests/conformance/ops/moe_problem.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/fail.hpp"
 
@@ -56,16 +57,34 @@ std::vector<double> slack_as_half(const Expected& values, DType half) {
   return slack;
 }
 
+/// Adds what `quantize_fp8` may change each by: half a step of 3 bits, or of the subnormals under its block's largest.
+void allow_for_fp8(const std::vector<double>& values, i64 width, std::vector<double>& slack) {
+  for (std::size_t row = 0; row < values.size(); row += width) {
+    for (std::size_t first = row; first < row + width; first += 128) {
+      const std::size_t end = std::min<std::size_t>(first + 128, row + width);
+      double largest = 1e-4;
+      for (std::size_t i = first; i < end; ++i) largest = std::max(largest, std::abs(values[i]) + slack[i]);
+      for (std::size_t i = first; i < end; ++i) slack[i] += (std::abs(values[i]) + slack[i]) / 16 + largest * 0x1p-18;
+    }
+  }
+}
+
 Expected expert_result(const MoeData& data, i64 expert, const std::vector<i64>& tokens) {
   const QuantGemmData &up = data.up[expert], &down = data.down[expert];
   const i64 width = up.w.shape()[0] / 2;
   Epilogue first = up.epilogue;
   first.gated = data.activation != "swiglu_oai";
   if (first.gated) first.activation = data.activation;
-  Expected h = product(up, first, RowSource::of(data.x).picked(tokens), nullptr);
-  if (!first.gated) h = clamped_gate(h, width, data.limit);
-  const std::vector<double> slack = slack_as_half(h, data.x.dtype());
+  const i64 hidden = data.x.shape()[1];
   const auto count = static_cast<i64>(tokens.size());
+  std::vector<double> x(count * hidden), x_slack(x.size());
+  for (i64 i = 0; i < count; ++i) data.x.read(tokens[i] * hidden, hidden, x.data() + i * hidden);
+  if (data.fp8_activations) allow_for_fp8(x, hidden, x_slack);
+  const RowSource x_slack_rows = rows_of(x_slack, hidden, count);
+  Expected h = product(up, first, rows_of(x, hidden, count), data.fp8_activations ? &x_slack_rows : nullptr);
+  if (!first.gated) h = clamped_gate(h, width, data.limit);
+  std::vector<double> slack = slack_as_half(h, data.x.dtype());
+  if (data.fp8_activations) allow_for_fp8(h.value, width, slack);
   const RowSource slack_rows = rows_of(slack, width, count);
   return product(down, down.epilogue, rows_of(h.value, width, count), &slack_rows);
 }
@@ -98,6 +117,12 @@ Expectations reference(const MoeData& data) {
     const i64 token = rows[i / hidden];
     const double gate = data.shared_gate.present() ? 1 / (1 + std::exp(-data.shared_gate.get(token))) : 1;
     add(i, gate, data.shared.get(token * hidden + i % hidden), 0);
+  }
+  if (data.fp8_activations) {
+    // The elements' bounds are then as large as the results, since they let no error cancel another.
+    out.l2_group.resize(count);
+    std::iota(out.l2_group.begin(), out.l2_group.end(), 0);
+    out.l2_bound = 0.1;
   }
   if (data.sampled) mark_sampled(out, rows, sample_of(hidden), hidden);
   return {{"out", out}};

@@ -31,7 +31,7 @@ struct Moe {
   float limit = 7;
   int group_size = 0;    ///< As in QuantGemm, for both weights.
   int first_expert = 0;  ///< The id of up[0], where this is one rank's slice of the experts.
-  /// Allows x and h to be rounded as QuantizeFp8 does. No kernel does so yet.
+  /// Allows x and h to be rounded as QuantizeFp8 does. Hopper does so with fp8 weights in blocks.
   bool fp8_activations = false;
 
   static const detail::Operation& operation();
