@@ -18,22 +18,29 @@ class Rotation {
         interleaved_(interleaved) {}
 
   /// In place.
-  AW_INLINE void apply(Elements vector) const {
-    for (int pair = 0; pair < pairs_; pair += lanes) {
-      const int live = lesser(pairs_ - pair, lanes);
-      const Floats cos = in_table_ ? cos_.load(pair, live) : splat(not_a_number()), sin = sin_.load(pair, live);
-      const i64 first = interleaved_ ? 2 * i64{pair} : pair, second = first + (interleaved_ ? lanes : pairs_);
-      const int first_live = interleaved_ ? 2 * live : live;
-      const int second_live = interleaved_ ? greater(2 * live - lanes, 0) : live;
-      Floats both[2] = {vector.load(first, first_live), vector.load(second, second_live)};
-      if (interleaved_) deinterleave(both);
-      const Floats a = both[0] * cos - both[1] * sin, b = both[1] * cos + both[0] * sin;
-      vector.store(first, interleaved_ ? interleave<0>(a, b, Lanes{}) : a, first_live);
-      vector.store(second, interleaved_ ? interleave<1>(a, b, Lanes{}) : b, second_live);
-    }
+  AW_INLINE void apply(Elements given) const {
+    given.with_constant_type([&](Elements vector) AW_INLINED {
+      for_each_vector(pairs_, [&](int pair, int live) AW_INLINED {
+        interleaved_ ? apply<true>(vector, pair, live) : apply<false>(vector, pair, live);
+      });
+    });
   }
 
  private:
+  template <bool interleaved>
+  AW_INLINE void apply(Elements vector, int pair, int live) const {
+    const Floats cos = in_table_ ? cos_.load(pair, live) : splat(not_a_number()), sin = sin_.load(pair, live);
+    const i64 first = interleaved ? 2 * i64{pair} : pair, second = first + (interleaved ? lanes : pairs_);
+    const int first_live = interleaved ? 2 * live : live;
+    const int second_live = interleaved ? greater(2 * live - lanes, 0) : live;
+    vector.prefetch(2 * i64{pair} + 1024);  // A later head.
+    Floats both[2] = {vector.load(first, first_live), vector.load(second, second_live)};
+    if (interleaved) deinterleave(both);
+    const Floats a = both[0] * cos - both[1] * sin, b = both[1] * cos + both[0] * sin;
+    vector.store(first, interleaved ? interleave<0>(a, b, Lanes{}) : a, first_live);
+    vector.store(second, interleaved ? interleave<1>(a, b, Lanes{}) : b, second_live);
+  }
+
   bool in_table_;
   Elements cos_, sin_;
   int pairs_;

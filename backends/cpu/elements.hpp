@@ -14,7 +14,7 @@ AW_INLINE Floats load_bf16(const void* address) { return Floats(shift_left(load_
 AW_INLINE void store_bf16(void* address, Floats values) {
   const auto bits = Words(values);
   const auto rounded = Ints((bits + 0x7fffU + (bits >> 16 & 1U)) >> 16);
-  store_u16(address, magnitude_bits(values) > 0x7f800000 ? Ints{} + 0x7fff : rounded);
+  store_u16(address, values != values ? Ints{} + 0x7fff : rounded);  // NOLINT(misc-redundant-expression): NaN.
 }
 
 /// e4m3fn's, saturating at ±448. `largest` is the highest code that is not NaN.
@@ -43,8 +43,25 @@ inline Floats load_e8m0(const void* address) {
   return Floats(codes << 23 | (((codes + 1) & 0xfe) == 0 ? Ints{} + 0x00400000 : Ints{}));
 }
 
-/// A row of a tensor. Its type stays a run-time value: the branches are predicted, and spare an instantiation for every
-/// mix of types.
+/// Calls `function(type)` with `dtype` as a constant. It must be one of these.
+template <DType first, DType... others, class Function>
+AW_INLINE void with_type(DType dtype, Function function) {
+  if constexpr (sizeof...(others) > 0) {
+    if (dtype != first) return with_type<others...>(dtype, function);
+  }
+  function(std::integral_constant<DType, first>{});
+}
+
+/// Calls `function(first, live)` for each vector of `count` elements. For the whole ones, `live` is a constant.
+template <class Function>
+AW_INLINE void for_each_vector(int count, Function function) {
+  int first = 0;
+  for (; first <= count - lanes; first += lanes) function(first, lanes);
+  if (first < count) function(first, count - first);
+}
+
+/// A row of a tensor. Its type may stay a run-time value, which spares an instantiation for every mix of types. The
+/// branches are predicted, but double a short loop's time.
 class Elements {
  public:
   Elements() = default;
@@ -57,8 +74,18 @@ class Elements {
     return {vector.data, vector.dtype, vector.stride * size_of(vector.dtype)};
   }
 
+  /// Calls `function(row)`, with a type that is a constant. It must be one of floats, and the elements neighbours.
+  template <class Function>
+  AW_INLINE void with_constant_type(Function function) const {
+    with_type<DType::bf16, DType::f16, DType::f32>(dtype_,
+                                                   [&](auto type) AW_INLINED { function(Elements(data_, type)); });
+  }
+
   AW_INLINE bool present() const { return data_ != nullptr; }
   AW_INLINE char* at(i64 index) const { return data_ + index * pitch_; }
+
+  /// It may lie past the row, and past the tensor.
+  AW_INLINE void prefetch(i64 index) const { __builtin_prefetch(at(index)); }
 
   /// Only the first `live` are read, if that is fewer than a vector. The other lanes get what zero bytes mean.
   AW_INLINE Floats load(i64 first, int live = lanes) const {

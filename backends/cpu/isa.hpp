@@ -67,5 +67,6 @@ Variant plain_variant(void (*run)(const Op&)) {
 #define AW_END_ISA _Pragma("GCC pop_options")
 #endif
 
-#define AW_INLINE __attribute__((always_inline)) inline
+#define AW_INLINED __attribute__((always_inline))  // For lambdas.
+#define AW_INLINE AW_INLINED inline
 #define AW_UNROLLED _Pragma("GCC unroll 32")

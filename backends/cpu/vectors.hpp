@@ -30,6 +30,15 @@ AW_INLINE void store(void* address, Vector values) {
   std::memcpy(address, &values, sizeof values);
 }
 
+/// The compiler computes these where the source does. It would otherwise finish one chain before it starts the next.
+AW_INLINE void keep_in_order(Floats& values) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(values));
+#else
+  asm volatile("" : "+w"(values));
+#endif
+}
+
 AW_INLINE Floats splat(float value) { return value - Floats{}; }
 AW_INLINE Floats as_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 AW_INLINE Ints shift_left(Ints bits, int count) { return Ints(Words(bits) << count); }

@@ -46,7 +46,7 @@ class UnitAttention {
     for (int row = 0; row < unit_.rows; ++row) s_.sums[row] = Floats{};
     for (int index = unit_.first_block; index < unit_.end_block; ++index) {
       s_.block.stage(p_, unit_, index);
-      attend(unit_.block(index, block_keys));
+      attend(index);
     }
     for (int row = 0; row < unit_.rows; ++row) finish(row);
   }
@@ -57,24 +57,38 @@ class UnitAttention {
     return visible.begin < visible.end;
   }
 
-  void attend(const KeyBlock& block) const {
+  void attend(int index) const {
+    const KeyBlock block = unit_.block(index, block_keys);
     const bool needs_mask = unit_.needs_mask(block, block_keys);
     int first = 0, end = unit_.live_rows;
     while (needs_mask && first < end && !sees_any(block, first)) ++first;
     while (needs_mask && first < end && !sees_any(block, end - 1)) --end;
     const int keys = block.end - block.first;
-    for (int row = first; row < end; row += most_rows) {
+    if (first == end) return;
+    // Of much the same height, since a few rows cannot hide the FMAs' latency.
+    const int patches = ceil_div(end - first, +most_rows), height = ceil_div(end - first, patches);
+    const int share = ceil_div(block_keys, patches * (ceil_div(keys, +columns) + ceil_div(p_.value_size, +columns)));
+    const HeadLayout key_layout(p_.key_format(block.cached), p_.half, p_.head_size);
+    const HeadLayout value_layout(p_.value_format(block.cached), p_.half, p_.value_size);
+    int prefetched = 0;
+    const auto prefetch = [&]() AW_INLINED {
+      s_.block.prefetch(key_layout, value_layout, index, prefetched, lesser(prefetched + share, block_keys));
+      prefetched += share;
+    };
+    for (int row = first; row < end; row += height) {
       for (int key = 0; key < keys; key += columns) {
-        multiply_rows(end - row, s_.queries + row * query_stride_, query_stride_, s_.block.keys + key, block_keys,
-                      p_.head_size, nullptr, s_.scores + row * block_keys + key, block_keys);
+        prefetch();
+        multiply_rows(lesser(end - row, height), s_.queries + row * query_stride_, query_stride_, s_.block.keys + key,
+                      block_keys, p_.head_size, nullptr, s_.scores + row * block_keys + key, block_keys);
       }
     }
     const float scale = block.cached ? p_.k_scale.at<PlainMemory>(unit_.head) : 1;
     for (int row = first; row < end; ++row) weigh(block, needs_mask, scale, row);
     for (int column = 0; column < p_.value_size; column += columns) {
-      for (int row = first; row < end; row += most_rows) {
-        multiply_rows(end - row, s_.scores + row * block_keys, block_keys, s_.block.values + column, value_stride_,
-                      keys, s_.kept + row, s_.outputs + row * value_stride_ + column, value_stride_);
+      for (int row = first; row < end; row += height) {
+        prefetch();
+        multiply_rows(lesser(end - row, height), s_.scores + row * block_keys, block_keys, s_.block.values + column,
+                      value_stride_, keys, s_.kept + row, s_.outputs + row * value_stride_ + column, value_stride_);
       }
     }
   }

@@ -19,7 +19,7 @@ class StagedBlock {
  public:
   static AW_INLINE int value_stride(const Problem& p) { return ceil_div(p.value_size, 64) * 64; }
 
-  /// A unit's blocks come in order, and the next is prefetched.
+  /// A unit's blocks come in order.
   __attribute__((noinline)) void stage(const Problem& p, const attention::Unit& unit, int index) {
     if (index == unit.first_block) locate(p, unit, index, addresses_[index % 2]);
     const Addresses& own = addresses_[index % 2];
@@ -27,7 +27,7 @@ class StagedBlock {
     locate(p, unit, lesser(index + 1, unit.end_block - 1), next);
     const attention::KeyBlock block = unit.block(index, block_keys);
     const int begin = block.begin - block.first, end = block.end - block.first;
-    stage_keys({p.key_format(block.cached), p.half, p.head_size}, own, next, end);
+    stage_keys({p.key_format(block.cached), p.half, p.head_size}, own, end);
 
     const HeadLayout layout(p.value_format(block.cached), p.half, p.value_size);
     const float scale = block.cached ? p.v_scale.at<PlainMemory>(unit.head) : 1;
@@ -38,9 +38,11 @@ class StagedBlock {
       if (key < begin || own[key].value == nullptr) {
         std::fill_n(rows, stride, 0.0F);
       } else if (!layout.is_strided()) {
-        layout.prefetch(next[key].value);
-        const Elements vector(own[key].value, layout.dtype);
-        for (int d = 0; d < layout.size; d += lanes) store(rows + d, vector.load(d, layout.size - d) * scale);
+        with_cache_type(layout.dtype, [&](auto dtype) AW_INLINED {
+          const Elements vector(own[key].value, dtype);
+          for_each_vector(layout.size,
+                          [&](int d, int live) AW_INLINED { store(rows + d, vector.load(d, live) * scale); });
+        });
       } else {
         while (count < lesser(lanes, end - key) &&
                own[key + count].value == own[key].value + count * size_of(layout.dtype))
@@ -52,6 +54,17 @@ class StagedBlock {
     // The product takes whole patches. What it makes of these is dropped, but a subnormal would slow it.
     for (int key = 0; index == unit.first_block && key < block_keys; ++key)
       std::fill(values + key * stride + p.value_size, values + (key + 1) * stride, 0.0F);
+  }
+
+  /// Keys [first, end) of the block after `index`, and their values. A core has few misses in flight, so the products
+  /// ask for a few at a time.
+  AW_INLINE void prefetch(const HeadLayout& key_layout, const HeadLayout& value_layout, int index, int first,
+                          int end) const {
+    for (int key = first; key < end; ++key) {
+      const attention::KeyAddresses& next = addresses_[(index + 1) % 2][key];
+      key_layout.prefetch(next.key);
+      if (!value_layout.is_strided()) value_layout.prefetch(next.value);
+    }
   }
 
   alignas(64) float keys[max_head_size * block_keys];     // By element, then key.
@@ -76,19 +89,18 @@ class StagedBlock {
   }
 
   /// Those in a lacking page become NaN.
-  void stage_keys(const HeadLayout& layout, const Addresses& own, const Addresses& next, int end) {
+  void stage_keys(const HeadLayout& layout, const Addresses& own, int end) {
     for (int first = 0; first < block_keys; first += lanes) {
       if (first >= end) {
         for (int d = 0; d < layout.size; ++d) store(keys + d * block_keys + first, Floats{});
         continue;
       }
       for (int i = 0; i < lanes; ++i) {
-        layout.prefetch(next[first + i].key);
         const char* key = own[first + i].key;
         if (key == nullptr) std::memset(spare_[i], layout.dtype == DType::fp8_fnuz ? 0x80 : 0xff, sizeof spare_[i]);
         joined_[i] = key != nullptr ? layout.joined(key, spare_[i]).at(0) : spare_[i];
       }
-      with_type(layout.dtype, [&](auto dtype) {
+      with_cache_type(layout.dtype, [&](auto dtype) {
         for (int d = 0; d < layout.size; d += lanes) {
           Floats square[lanes];
           load_square<decltype(dtype)::value>(
@@ -104,7 +116,7 @@ class StagedBlock {
   static void stage_value_run(const HeadLayout& layout, const char* first, const char* next, int count, float scale,
                               float* rows, int stride) {
     const i64 pitch = layout.element_pitch();
-    with_type(layout.dtype, [&](auto dtype) {
+    with_cache_type(layout.dtype, [&](auto dtype) {
       for (int d = 0; d < layout.size; d += lanes) {
         for (int i = 0; i < lanes; i += 2) __builtin_prefetch(next + (d + i) * pitch, 0, 2);
         Floats square[lanes];
@@ -118,13 +130,9 @@ class StagedBlock {
     });
   }
 
-  /// A square has too many loads for each to ask its type.
   template <class Function>
-  static AW_INLINE void with_type(DType dtype, Function function) {
-    if (dtype == DType::f16) return function(std::integral_constant<DType, DType::f16>{});
-    if (dtype == DType::bf16) return function(std::integral_constant<DType, DType::bf16>{});
-    if (dtype == DType::fp8) return function(std::integral_constant<DType, DType::fp8>{});
-    function(std::integral_constant<DType, DType::fp8_fnuz>{});
+  static AW_INLINE void with_cache_type(DType dtype, Function function) {
+    with_type<DType::bf16, DType::f16, DType::fp8, DType::fp8_fnuz>(dtype, function);
   }
 
   /// The transpose of the first `live` elements at each `row_at(i)`.

@@ -8,36 +8,71 @@ namespace {
 using quantize_fp8::block_columns;
 using Problem = quantize_fp8::Problem<float, PlainMemory>;
 
-/// It is read twice, the second time from the cache.
-void quantize_block(const Problem& p, DType dtype, int group, int block_row, int block_column) {
-  const int first = block_row * p.block_rows, end = first + lesser(p.block_rows, p.rows - first);
-  const int column = block_column * block_columns, count = lesser(+block_columns, p.columns - column);
-  Ints sizes{};
-  for (int row = first; row < end; ++row) {
-    const Elements x(p.x.at(group, row, column), dtype);
-    for (int i = 0; i < count; i += lanes) sizes = maximum(sizes, magnitude_bits(x.load(i, count - i)));
+/// Neighbouring blocks. They are read twice, the second time from the cache, and row by row, as the prefetchers like.
+class Run {
+ public:
+  static constexpr int most_blocks = 8;
+
+  Run(const Problem& p, int group, int block_row, int first_block)
+      : p_(p),
+        group_(group),
+        block_row_(block_row),
+        first_block_(first_block),
+        columns_(lesser(most_blocks * block_columns, p.columns - first_block * block_columns)) {}
+
+  template <DType dtype>
+  void quantize() const {
+    Ints sizes[most_blocks] = {};
+    for_each_piece([&](int row, int block, int column, int count) AW_INLINED {
+      const Elements x(p_.x.at(group_, row, column), dtype);
+      Ints own = sizes[block];
+      for_each_vector(count, [&](int i, int live) AW_INLINED {
+        if (p_.block_rows > 1) __builtin_prefetch(x.at(i) + 2 * p_.x.row_pitch);
+        own = maximum(own, magnitude_bits(x.load(i, live)));
+      });
+      sizes[block] = own;
+    });
+    float factors[most_blocks];
+    for (int block = 0; block * block_columns < columns_; ++block) {
+      const auto largest = static_cast<u32>(reduce(sizes[block], Max{}));
+      factors[block] = 448 / Problem::range(largest);
+      p_.store_scale(group_, block_row_, first_block_ + block, largest);
+    }
+    for_each_piece([&](int row, int block, int column, int count) AW_INLINED {
+      const Elements x(p_.x.at(group_, row, column), dtype), q(p_.q.at(group_, row, column), DType::fp8);
+      const float factor = factors[block];
+      for_each_vector(count, [&](int i, int live) AW_INLINED {
+        if (p_.block_rows == 1) x.prefetch(columns_ + i);
+        q.store(i, x.load(i, live) * factor, live);
+      });
+    });
   }
-  const auto largest = static_cast<u32>(reduce(sizes, Max{}));
-  const float factor = 448 / Problem::range(largest);
-  for (int row = first; row < end; ++row) {
-    const Elements x(p.x.at(group, row, column), dtype), q(p.q.at(group, row, column), DType::fp8);
-    for (int i = 0; i < count; i += lanes) q.store(i, x.load(i, count - i) * factor, count - i);
+
+ private:
+  /// Each row of each block.
+  template <class Function>
+  AW_INLINE void for_each_piece(Function function) const {
+    const int first = block_row_ * p_.block_rows, end = first + lesser(p_.block_rows, p_.rows - first);
+    for (int row = first; row < end; ++row) {
+      for (int block = 0; block * block_columns < columns_; ++block)
+        function(row, block, (first_block_ + block) * block_columns,
+                 lesser(+block_columns, columns_ - block * block_columns));
+    }
   }
-  p.store_scale(group, block_row, block_column, largest);
-}
+
+  const Problem p_;
+  int group_, block_row_, first_block_, columns_;
+};
 
 void quantize(const QuantizeFp8& op) {
-  // An item is a run of blocks along a row.
-  constexpr int run = 16;
   const Problem p = Problem::of(op);
-  const int across = ceil_div(p.columns, +block_columns), runs = ceil_div(across, run),
+  const int across = ceil_div(p.columns, +block_columns), runs = ceil_div(across, +Run::most_blocks),
             down = ceil_div(p.rows, p.block_rows);
-  for_each_item(i64{p.groups} * down * runs, 20.0 * p.block_rows * lesser(across, run), [&](i64 index) {
-    const Problem own = p;
-    const auto first = static_cast<int>(index % runs * run);
-    const auto group = static_cast<int>(index / runs / down), block_row = static_cast<int>(index / runs % down);
-    for (int block = first; block < lesser(first + run, across); ++block)
-      quantize_block(own, op.x.dtype(), group, block_row, block);
+  for_each_item(i64{p.groups} * down * runs, 20.0 * p.block_rows * lesser(across, +Run::most_blocks), [&](i64 index) {
+    const Run run(p, static_cast<int>(index / runs / down), static_cast<int>(index / runs % down),
+                  static_cast<int>(index % runs * Run::most_blocks));
+    with_type<DType::bf16, DType::f16, DType::f32>(
+        op.x.dtype(), [&](auto type) AW_INLINED { run.quantize<decltype(type)::value>(); });
   });
 }
 

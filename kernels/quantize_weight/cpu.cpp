@@ -15,27 +15,38 @@ constexpr int infinity_bits = quantize_weight::infinity_bits;
 
 AW_INLINE Ints rounded(Floats values) { return Ints(values + rounder) - 0x4b400000; }
 
+/// Each even lane gets its neighbour's nibble above its own.
+AW_INLINE Ints paired(Ints nibbles) {
+  using Pairs = std::uint64_t __attribute__((vector_size(vector_bytes)));
+  return nibbles | Ints(Pairs(nibbles) >> 28);
+}
+
 /// Of a row. `finite_only` leaves out each group of NVFP4 that is not finite.
 template <bool finite_only>
 AW_INLINE u32 amax_of(Elements w, int k) {
-  constexpr int span = finite_only ? 16 : lanes;
   Ints largest{};
-  for (int first = 0; first < k; first += span) {
+  for_each_vector(k, [&](int i, int live) AW_INLINED { largest = maximum(largest, magnitude_bits(w.load(i, live))); });
+  if (!finite_only || reduce(largest, Max{}) < infinity_bits) return reduce(largest, Max{});
+  largest = Ints{};
+  for (int first = 0; first < k; first += 16) {
     Ints own{};
-    for (int i = first; i < lesser(first + span, k); i += lanes) own = maximum(own, magnitude_bits(w.load(i, k - i)));
-    if (finite_only && any_above(as_floats(own >> 23), splat(254))) continue;
-    largest = maximum(largest, own);
+    for (int i = first; i < lesser(first + 16, k); i += lanes) own = maximum(own, magnitude_bits(w.load(i, k - i)));
+    if (reduce(own, Max{}) < infinity_bits) largest = maximum(largest, own);
   }
   return reduce(largest, Max{});
 }
 
-void quantize_row(const Problem& p, DType dtype, int row) {
+template <DType dtype>
+void quantize_row(const Problem& p, int row) {
   const Elements w(p.w.at(0, row), dtype), q(p.q.at(0, row), DType::i8);
   const int k = p.k;
   const float scale = greater(bit_cast<float>(amax_of<false>(w, k)) / 127, least_scale);
   const bool is_finite = bit_cast<u32>(magnitude(scale)) < infinity_bits;
   PlainMemory::store(p.scale.at(0, row), scale);
-  for (int i = 0; i < k; i += lanes) q.store_integers(i, is_finite ? rounded(w.load(i, k - i) / scale) : Ints{}, k - i);
+  for_each_vector(k, [&](int i, int live) AW_INLINED {
+    w.prefetch(i64{k} + i);
+    q.store_integers(i, is_finite ? rounded(w.load(i, live) / scale) : Ints{}, live);
+  });
 }
 
 /// `lanes` neighbouring groups of a row.
@@ -45,14 +56,16 @@ class Groups {
   static constexpr bool is_mx = std::is_same_v<Format, quantize_weight::Mxfp4>;
 
  public:
-  static void quantize_row(const Problem& p, DType dtype, int row) {
+  template <DType dtype>
+  __attribute__((flatten)) static void quantize_row(const Problem& p, int row) {
     const int size = is_integer ? quantize_weight::piece_size << p.group_shift : Format::largest_group;
     const float tensor_scale = quantize_weight::tensor_scale_of<Format, PlainMemory>(p, row);
     for (i64 first = 0; first < p.k; first += lanes * size) {
       const auto count = static_cast<int>(lesser<i64>(lanes * size, p.k - first));
-      Groups own({p.w.at(0, row, static_cast<int>(first)), dtype}, count, size);
+      const Elements w(p.w.at(0, row, static_cast<int>(first)), dtype);
+      Groups own(w, count, size);
       own.find_scales(p, row, static_cast<int>(first / size), ceil_div(count, size), tensor_scale);
-      own.encode({p.q.at(0, row) + first / 2, DType::u8}, count, size);
+      own.encode(w, {p.q.at(0, row) + first / 2, DType::u8}, count, size);
     }
   }
 
@@ -61,8 +74,9 @@ class Groups {
     Ints above[lanes], below[lanes];
     for (int group = 0; group < lanes; ++group) {
       Ints high{}, low{};
+      const bool is_whole = (group + 1) * size <= count;
       for (int i = group * size; i < (group + 1) * size; i += lanes) {
-        const Floats values = i < count ? w.load(i, count - i) : Floats{};
+        const Floats values = is_whole ? w.load(i) : i < count ? w.load(i, count - i) : Floats{};
         store(values_ + i, values);
         high = maximum(high, is_integer ? Ints(values) : magnitude_bits(values));
         if (is_integer) low = maximum(low, Ints(values) ^ INT32_MIN);
@@ -111,13 +125,15 @@ class Groups {
     return ((Ints(least) & 7) | (Ints(values) >> 28 & 8)) & is_finite_[group];
   }
 
-  AW_INLINE void encode(Elements q, int count, int size) const {
+  AW_INLINE void encode(Elements w, Elements q, int count, int size) const {
     const int shift = __builtin_ctz(size);
-    for (int i = 0; i < count; i += 2 * lanes) {
-      const Ints low = codes_of(i, i >> shift), high = codes_of(i + lanes, (i + lanes) >> shift);
-      q.store_integers(i / 2, alternate<0>(low, high, Lanes{}) | alternate<1>(low, high, Lanes{}) << 4,
-                       (count - i) / 2);
-    }
+    for_each_vector(count / 2, [&](int byte, int live) AW_INLINED {
+      const int i = 2 * byte;
+      w.prefetch(i + 2048);
+      const int group = i >> shift;
+      const Ints low = codes_of(i, group), high = codes_of(i + lanes, lanes < 16 ? group : (i + lanes) >> shift);
+      q.store_integers(byte, alternate<0>(paired(low), paired(high), Lanes{}), live);
+    });
   }
 
   alignas(64) float values_[lanes * Format::largest_group];
@@ -128,23 +144,27 @@ class Groups {
 
 struct Tier {
   Problem p;
-  DType dtype;
 
-  void over_rows(void (*step)(const Problem&, DType, int)) const {
-    for_each_item(p.rows, 20 + 0.2 * p.k, [&](i64 row) { step(p, dtype, static_cast<int>(row)); });
+  template <class T>
+  static constexpr DType dtype = std::is_same_v<T, F16>    ? DType::f16
+                                 : std::is_same_v<T, BF16> ? DType::bf16
+                                                           : DType::f32;
+
+  void over_rows(void (*step)(const Problem&, int)) const {
+    for_each_item(p.rows, 20 + 0.2 * p.k, [&](i64 row) { step(p, static_cast<int>(row)); });
   }
 
   template <class T>
   void by_rows() const {
-    over_rows(quantize_row);
+    over_rows(quantize_row<dtype<T>>);
   }
   template <class T, class Format>
   void by_groups() const {
-    over_rows(Groups<Format>::quantize_row);
+    over_rows(Groups<Format>::template quantize_row<dtype<T>>);
   }
   template <class T>
   void find_tensor_scale() const {
-    over_rows(keep_amax);
+    over_rows(keep_amax<dtype<T>>);
     u32 amax = 0;
     for (int row = 0; row < p.rows; ++row)
       amax = greater(amax, bit_cast<u32>(PlainMemory::load<float>(p.channel_scale.at(0, row))));
@@ -152,12 +172,13 @@ struct Tier {
       PlainMemory::store(p.channel_scale.at(0, row), quantize_weight::Nvfp4::tensor_scale(amax));
   }
 
-  static void keep_amax(const Problem& p, DType dtype, int row) {
-    PlainMemory::store(p.channel_scale.at(0, row), bit_cast<float>(amax_of<true>({p.w.at(0, row), dtype}, p.k)));
+  template <DType type>
+  static void keep_amax(const Problem& p, int row) {
+    PlainMemory::store(p.channel_scale.at(0, row), bit_cast<float>(amax_of<true>({p.w.at(0, row), type}, p.k)));
   }
 };
 
-void quantize(const QuantizeWeight& op) { quantize_weight::launch(op, Tier{Problem::of(op), op.w.dtype()}); }
+void quantize(const QuantizeWeight& op) { quantize_weight::launch(op, Tier{Problem::of(op)}); }
 
 }  // namespace
 

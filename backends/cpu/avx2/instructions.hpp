@@ -28,10 +28,17 @@ AW_INLINE Ints load_u8(const void* address) { return Ints(_mm256_cvtepu8_epi32(l
 AW_INLINE Ints load_u16(const void* address) { return Ints(_mm256_cvtepu16_epi32(load_128(address))); }
 AW_INLINE Floats load_f16(const void* address) { return _mm256_cvtph_ps(load_128(address)); }
 
+/// The sign fills f16's top two bits. Only NaN carries into the second, which becomes whether it did.
+template <class Halves>
+AW_INLINE Halves fp8_as_f16(Halves codes) {
+  return (codes << 7) ^ (((codes << 7) + 0x80) & 0x4000);
+}
 AW_INLINE Floats load_small_fp8(const void* address) {
-  // The sign fills f16's top two bits. Only NaN carries into the second, which becomes whether it did.
-  const __m128i bits = _mm_slli_epi16(_mm_cvtepi8_epi16(load_64(address)), 7);
-  return _mm256_cvtph_ps(bits ^ (_mm_add_epi16(bits, _mm_set1_epi16(0x80)) & _mm_set1_epi16(0x4000)));
+  return _mm256_cvtph_ps(__m128i(fp8_as_f16(__v8hu(_mm_cvtepi8_epi16(load_64(address))))));
+}
+AW_INLINE Floats small_fp8_values(const char* pair, int j) {
+  const auto halves = __m256i(fp8_as_f16(__v16hu(_mm256_cvtepi8_epi16(load_128(pair)))));
+  return _mm256_cvtph_ps(j == 0 ? _mm256_castsi256_si128(halves) : _mm256_extracti128_si256(halves, 1));
 }
 
 AW_INLINE __m128i packed_u16(Ints values) {
@@ -55,17 +62,36 @@ AW_INLINE Ints load_bytes(const void* address, int count) {
 }
 AW_INLINE void store_bytes(void* address, Ints bytes, int count) { std::memcpy(address, &bytes, count); }
 
-AW_INLINE Floats permute(Floats values, Ints indices) { return _mm256_permutevar8x32_ps(values, __m256i(indices)); }
+AW_INLINE Floats spread(const float* values, Ints indices) {
+  return _mm256_permutevar_ps(Floats(_mm256_broadcastsi128_si256(load_128(values))), __m256i(indices));
+}
 AW_INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(b, a); }
 AW_INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(b, a); }
 AW_INLINE bool any_above(Floats values, Floats limits) { return _mm256_movemask_ps(Floats(values > limits)) != 0; }
 
-AW_INLINE Floats int4_values(Ints codes) { return __builtin_convertvector(codes & 15, Floats) - 8; }
-AW_INLINE Floats fp4_values(Ints codes) {
-  // The code moves up to bring its sign, and the table's entries cancel the three bits that come with it.
-  constexpr Ints magnitudes{0, 0x3f000000, 0x3f800000, 0x3fc00000, 0x40000000, 0x40400000, 0x40800000, 0x40c00000};
-  const Ints table = magnitudes ^ Ints { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
-  return Floats(Ints(permute(Floats(table), codes)) ^ Ints(_mm256_slli_epi32(__m256i(codes), 28)));
+// Nibbles become bf16s, 32 at a time. The calls for one vector of words share most of their instructions.
+
+/// Of nibble j's parity, a byte each, in the order that brings each back to its own lane below.
+AW_INLINE __m256i nibble_bytes(Ints words, int j) {
+  const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+  const auto bytes = Ints(_mm256_shuffle_epi8(__m256i(words), _mm256_broadcastsi128_si256(order)));
+  return __m256i(bytes >> 4 * (j % 2) & 0x0f0f0f0f);
+}
+AW_INLINE Floats from_bf16_bytes(__m256i low, __m256i high, int j) {
+  const __m256i pairs = j < 4 ? _mm256_unpacklo_epi8(low, high) : _mm256_unpackhi_epi8(low, high);
+  return j / 2 % 2 == 0 ? Floats(_mm256_slli_epi32(pairs, 16)) : Floats(Ints(pairs) & ~0xffff);
+}
+
+inline constexpr float nibble_bias = 128;
+AW_INLINE Floats biased_nibbles(Ints words, int j) {
+  return from_bf16_bytes(nibble_bytes(words, j), _mm256_set1_epi8(0x43), j);
+}
+AW_INLINE Floats fp4_values(Ints words, int j) {
+  constexpr __v16qu low{0, 0, 0x80, 0xc0, 0, 0x40, 0x80, 0xc0, 0, 0, 0x80, 0xc0, 0, 0x40, 0x80, 0xc0};
+  constexpr __v16qu high{0, 0x3f, 0x3f, 0x3f, 0x40, 0x40, 0x40, 0x40, 0x80, 0xbf, 0xbf, 0xbf, 0xc0, 0xc0, 0xc0, 0xc0};
+  const __m256i codes = nibble_bytes(words, j);
+  return from_bf16_bytes(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(__m128i(low)), codes),
+                         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(__m128i(high)), codes), j);
 }
 
 }  // namespace avx2

@@ -33,6 +33,8 @@ AW_INLINE Floats load_small_fp8(const void* address) {
   return _mm512_cvtph_ps(_mm256_ternarylogic_epi32(bits, carried, _mm256_set1_epi16(0x4000), 0x78));
 }
 
+AW_INLINE Floats small_fp8_values(const char* pair, int j) { return load_small_fp8(pair + j * lanes); }
+
 AW_INLINE void store_u8(void* address, Ints values) {
   _mm_storeu_si128(static_cast<__m128i*>(address), _mm512_cvtepi32_epi8(__m512i(values)));
 }
@@ -51,15 +53,17 @@ AW_INLINE void store_bytes(void* address, Ints bytes, int count) {
 }
 
 AW_INLINE Floats permute(Floats values, Ints indices) { return _mm512_permutexvar_ps(__m512i(indices), values); }
+AW_INLINE Floats spread(const float* values, Ints indices) { return permute(_mm512_loadu_ps(values), indices); }
 AW_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(b, a); }
 AW_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(b, a); }
 AW_INLINE bool any_above(Floats values, Floats limits) { return _mm512_cmp_ps_mask(values, limits, _CMP_GT_OQ) != 0; }
 
-AW_INLINE Floats int4_values(Ints codes) {
-  return permute(Floats{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}, codes);
+inline constexpr float nibble_bias = -8;
+AW_INLINE Floats biased_nibbles(Ints words, int j) {
+  return permute(Floats{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}, words >> 4 * j);
 }
-AW_INLINE Floats fp4_values(Ints codes) {
-  return permute(Floats{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6}, codes);
+AW_INLINE Floats fp4_values(Ints words, int j) {
+  return permute(Floats{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6}, words >> 4 * j);
 }
 
 }  // namespace avx512

@@ -44,6 +44,8 @@ AW_INLINE Floats load_small_fp8(const void* address) {
   return Floats(vcvt_f32_f16(vreinterpret_f16_s16(bits ^ ((bits + 0x80) & 0x4000))));
 }
 
+AW_INLINE Floats small_fp8_values(const char* pair, int j) { return load_small_fp8(pair + j * lanes); }
+
 AW_INLINE void store_u8(void* address, Ints values) {
   const uint16x4_t halves = vmovn_u32(uint32x4_t(values));
   const u32 word = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
@@ -63,18 +65,19 @@ AW_INLINE Ints load_bytes(const void* address, int count) {
 }
 AW_INLINE void store_bytes(void* address, Ints bytes, int count) { std::memcpy(address, &bytes, count); }
 
-AW_INLINE Floats permute(Floats values, Ints indices) {
-  return Floats(vqtbl1q_u8(uint8x16_t(values), uint8x16_t(indices * 0x04040404 + 0x03020100)));
+AW_INLINE Floats spread(const float* values, Ints indices) {
+  return Floats(vqtbl1q_u8(uint8x16_t(vld1q_f32(values)), uint8x16_t(indices * 0x04040404 + 0x03020100)));
 }
 AW_INLINE Floats maximum(Floats a, Floats b) { return b > a ? b : a; }
 AW_INLINE Floats minimum(Floats a, Floats b) { return b < a ? b : a; }
 AW_INLINE bool any_above(Floats values, Floats limits) { return vmaxvq_u32(uint32x4_t(values > limits)) != 0; }
 
-AW_INLINE Floats int4_values(Ints codes) { return __builtin_convertvector(codes & 15, Floats) - 8; }
-AW_INLINE Floats fp4_values(Ints codes) {
+inline constexpr float nibble_bias = 0;
+AW_INLINE Floats biased_nibbles(Ints words, int j) { return __builtin_convertvector(words >> 4 * j & 15, Floats); }
+AW_INLINE Floats fp4_values(Ints words, int j) {
   // A lane's top byte looks up twice its value. Its other bytes look up code 0.
   constexpr int8x16_t doubled{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-  return Floats(vcvtq_n_f32_s32(int32x4_t(vqtbl1q_s8(doubled, uint8x16_t((codes & 15) << 24))), 25));
+  return Floats(vcvtq_n_f32_s32(int32x4_t(vqtbl1q_s8(doubled, uint8x16_t((words >> 4 * j & 15) << 24))), 25));
 }
 
 }  // namespace neon

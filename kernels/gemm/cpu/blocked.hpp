@@ -96,15 +96,17 @@ class BlockedProduct {
       float* floats = scratch_.strip[r];
       for (int k = 0; k < length; k += Rows::step) {
         __builtin_prefetch(row.codes + ahead + k * Rows::bits / 8, 0, 2);
-        const typename Rows::Step step = decoder.decode(row, k, length - k);
-        AW_UNROLLED
-        for (int j = 0; j < Rows::vectors; ++j) {
-          Floats weights = Rows::is_scaled ? step.values[j] * step.scale : step.values[j];
-          // An infinite scale must not reach past K.
-          if (Rows::is_scaled && length - k < Rows::step)
-            weights = first_lanes(weights, Rows::bits == 4 ? (length - k + 7 - j) / 8 : length - k - j * lanes);
-          store(floats + k + j * lanes, weights);
-        }
+        const auto decode = [&](int count) AW_INLINED {
+          Ints spare;
+          const typename Rows::Step step = decoder.decode(row, k, count, spare);
+          AW_UNROLLED
+          for (int j = 0; j < Rows::vectors; ++j) {
+            // An infinite scale must not reach past K.
+            store(floats + k + j * lanes,
+                  Rows::is_scaled ? step.without_dead(step.value(j) * step.scale, j) : step.value(j));
+          }
+        };
+        length - k >= Rows::step ? decode(Rows::step) : decode(length - k);
       }
     }
   }

@@ -10,7 +10,7 @@ namespace anywarp::cpu {
 inline namespace AW_ISA {
 
 /// How a row's codes are read. `scaled` and `zeroed` ones have scales, or zeros too, that apply before the sum over K.
-enum class Codes { f16, bf16, int8, zeroed_int8, fp8, int4, zeroed_int4, fp4 };
+enum class Codes { f16, bf16, int8, scaled_int8, zeroed_int8, fp8, int4, zeroed_int4, fp4 };
 
 struct WeightRow {
   const char* codes;
@@ -24,28 +24,47 @@ class Decoder {
   static constexpr bool is_scaled = codes > Codes::int8;
   static constexpr bool has_zeros = codes == Codes::zeroed_int8 || codes == Codes::zeroed_int4;
   /// Nibbles stay in their words: vector j has nibble j of each, and the tokens are put in that order.
-  static constexpr int vectors = bits == 4 ? 8 : 2, step = vectors * lanes, step_bytes = step * bits / 8;
+  static constexpr int vectors = bits == 4 ? 8 : bits == 8 && lanes < 16 ? 4 : 2, step = vectors * lanes;
 
-  /// A weight is its value times its lane's scale.
+  /// A weight is its value times its lane's scale. Values are made when asked for, since they would fill the registers.
   struct Step {
-    Floats values[vectors];
-    Floats scale;
+    const char* bytes;
+    Ints words;
+    Floats zero, scale;
+    int live;
+
+    AW_INLINE Floats value(int j) const {
+      const char* first = bytes + j * lanes * bits / 8;
+      Floats own = codes == Codes::f16    ? load_f16(first)
+                   : codes == Codes::bf16 ? load_bf16(first)
+                   : codes == Codes::fp8  ? small_fp8_values(bytes + j / 2 * 2 * lanes, j % 2)
+                   : bits == 8            ? as_floats(load_i8(first))
+                   : codes == Codes::fp4  ? fp4_values(words, j)
+                                          : biased_nibbles(words, j);
+      if (has_zeros) own -= zero;
+      if (codes == Codes::int4 && nibble_bias != -8) own -= nibble_bias + 8;
+      return is_scaled ? without_dead(own, j) : own;
+    }
+    AW_INLINE Floats without_dead(Floats values, int j) const {
+      return live >= step ? values : first_lanes(values, bits == 4 ? (live + 7 - j) / 8 : live - j * lanes);
+    }
   };
 
   AW_INLINE explicit Decoder(const gemm::Weights& w)
       : shift_(w.group_shift), lane_groups_(8 * lane_indices() >> shift_) {}
 
-  /// `k` counts from the start of `row`. Only the last step may have fewer `live`, and it gets zeros for the others.
-  AW_INLINE Step decode(const WeightRow& row, int k, int live = step) const {
-    const char* bytes = row.codes + k / (bits == 4 ? 2 : 1) * i64{bits == 16 ? 2 : 1};
-    if (live >= step) return whole(bytes, row, k >> shift_);
-    const Ints copy = load_bytes(bytes, live * bits / 8);
-    Step own = whole(reinterpret_cast<const char*>(&copy), row, k >> shift_);
-    if (!is_scaled) return own;
-    AW_UNROLLED
-    for (int j = 0; j < vectors; ++j)
-      own.values[j] = first_lanes(own.values[j], bits == 4 ? (live + 7 - j) / 8 : live - j * lanes);
-    if (bits == 4) own.scale = first_lanes(own.scale, ceil_div(live, 8));
+  /// `k` counts from the start of `row`. Only the last step may have fewer `live`. Its bytes are then copied to
+  /// `spare`, and it gets zeros for the others.
+  AW_INLINE Step decode(const WeightRow& row, int k, int live, Ints& spare) const {
+    Step own{row.codes + k / (bits == 4 ? 2 : 1) * i64{bits == 16 ? 2 : 1}, {}, {}, {}, live};
+    if (live < step) {
+      spare = load_bytes(own.bytes, live * bits / 8);
+      own.bytes = reinterpret_cast<const char*>(&spare);
+    }
+    if (bits == 4) own.words = load<Ints>(own.bytes);
+    if (has_zeros) own.zero = of_lanes(row.zeros + (k >> shift_));
+    if (is_scaled) own.scale = of_lanes(row.scales + (k >> shift_));
+    if (bits == 4) own.scale = own.without_dead(own.scale, 0);
     return own;
   }
 
@@ -75,7 +94,7 @@ class Decoder {
     if constexpr (has_zeros) {
       read_groups(w.zero, bits == 4 ? DType::u8 : DType::i8, matrix, row, 0, rows, first_group, groups, 0, zeros);
       for (int i = 0; bits == 4 && i < rows * groups; i += lanes)
-        store(zeros + i, minimum(load(zeros + i), splat(128)) - 8);
+        store(zeros + i, minimum(load(zeros + i), splat(128)) + nibble_bias);
     }
   }
 
@@ -95,26 +114,7 @@ class Decoder {
   }
 
   AW_INLINE Floats of_lanes(const float* groups) const {
-    return bits == 4 ? permute(load(groups), lane_groups_) : splat(*groups);
-  }
-
-  AW_INLINE Step whole(const char* bytes, const WeightRow& row, int group) const {
-    Step own{};
-    const Ints words = bits == 4 ? load<Ints>(bytes) : Ints{};
-    const Floats zero = has_zeros ? of_lanes(row.zeros + group) : Floats{};
-    if (is_scaled) own.scale = of_lanes(row.scales + group);
-    AW_UNROLLED
-    for (int j = 0; j < vectors; ++j) {
-      const char* first = bytes + j * lanes * bits / 8;
-      own.values[j] = codes == Codes::f16    ? load_f16(first)
-                      : codes == Codes::bf16 ? load_bf16(first)
-                      : codes == Codes::fp8  ? load_small_fp8(first)
-                      : bits == 8            ? as_floats(load_i8(first))
-                      : codes == Codes::fp4  ? fp4_values(words >> 4 * j)
-                                             : int4_values(words >> 4 * j);
-      if (has_zeros) own.values[j] -= zero;
-    }
-    return own;
+    return bits == 4 ? spread(groups, lane_groups_) : splat(*groups);
   }
 
   int shift_;

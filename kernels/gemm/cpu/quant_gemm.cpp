@@ -14,8 +14,9 @@ using gemm::Format;
 void run_quantised(const Task& task) {
   const gemm::Weights& w = task.p.w;
   const bool has_zeros = w.zero.data != nullptr;
+  if (w.format == Format::int8 && has_zeros) return run_task<Codes::zeroed_int8>(task);
   if (w.format == Format::int8)
-    return has_zeros || w.scale.data != nullptr ? run_task<Codes::zeroed_int8>(task) : run_task<Codes::int8>(task);
+    return w.scale.data != nullptr ? run_task<Codes::scaled_int8>(task) : run_task<Codes::int8>(task);
   if (w.format == Format::int4) return has_zeros ? run_task<Codes::zeroed_int4>(task) : run_task<Codes::int4>(task);
   w.format == Format::fp8 ? run_task<Codes::fp8>(task) : run_task<Codes::fp4>(task);
 }

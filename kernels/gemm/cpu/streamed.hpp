@@ -84,18 +84,34 @@ class StreamedProduct {
 
   static AW_INLINE void add_step(const Rows& decoder, const WeightRow (&rows)[streams], const float* x, int stride,
                                  int k, int live, Floats (&sums)[tokens][streams]) {
+    // Two streams' chains of FMAs overlap, and share the tokens' loads. Several tokens overlap by themselves.
+    constexpr int together = tokens == 1 ? 2 : 1;
     AW_UNROLLED
-    for (int s = 0; s < streams; ++s) {
-      __builtin_prefetch(rows[s].codes + i64{k} * Rows::bits / 8 + prefetched_bytes);
-      const typename Rows::Step weights = decoder.decode(rows[s], k, live);
+    for (int first = 0; first < streams; first += together) {
+      Ints spare[together];
+      typename Rows::Step weights[together];
+      Floats parts[together][tokens];
       AW_UNROLLED
-      for (int t = 0; t < tokens; ++t) {
-        const float* own = x + t * stride + k;
-        Floats part = Rows::is_scaled ? weights.values[0] * load(own) : sums[t][s] + weights.values[0] * load(own);
-        AW_UNROLLED
-        for (int j = 1; j < Rows::vectors; ++j) part += weights.values[j] * load(own + j * lanes);
-        sums[t][s] = Rows::is_scaled ? sums[t][s] + part * weights.scale : part;
+      for (int s = 0; s < together; ++s) {
+        __builtin_prefetch(rows[first + s].codes + i64{k} * Rows::bits / 8 + prefetched_bytes);
+        weights[s] = decoder.decode(rows[first + s], k, live, spare[s]);
       }
+      // Or the compiler would keep all the tokens' vectors for the next streams, and spill.
+      if (registers < 32) asm volatile("" : "+r"(x));
+      AW_UNROLLED
+      for (int j = 0; j < Rows::vectors; ++j) {
+        AW_UNROLLED
+        for (int i = 0; i < together * tokens; ++i) {
+          const int s = i / tokens, t = i % tokens;
+          Floats& sum = Rows::is_scaled ? parts[s][t] : sums[t][first + s];
+          const Floats product = weights[s].value(j) * load(x + t * stride + k + j * lanes);
+          sum = Rows::is_scaled && j == 0 ? product : sum + product;
+          if (Rows::is_scaled) keep_in_order(sum);
+        }
+      }
+      AW_UNROLLED
+      for (int i = 0; Rows::is_scaled && i < together * tokens; ++i)
+        sums[i % tokens][first + i / tokens] += parts[i / tokens][i % tokens] * weights[i / tokens].scale;
     }
   }
 };
