@@ -1,4 +1,4 @@
-"""Times whole models in anywarp and in transformers, eager and compiled, and checks that they agree."""
+"""Times whole models in anywarp, beside transformers or llama.cpp, and checks that ours agree with transformers."""
 
 import argparse
 import statistics
@@ -40,13 +40,17 @@ def captured(call: Callable[[], object]) -> Callable[[], object]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/models", description=__doc__)
-    parser.add_argument("model", choices=["modernbert", "llama"])
+    parser.add_argument("model", choices=["modernbert", "llama", "smollm2"])
     parser.add_argument("--tokens", type=int, default=1024, help="of each sequence (default: %(default)s)")
     parser.add_argument("--layers", type=int, default=0, help="fewer than the model has, for a trial")
     options = parser.parse_args()
     if not 16 <= options.tokens <= 8000 or options.layers < 0:
         parser.error("--tokens must be from 16 to 8000, and --layers may not be negative")
     torch.set_grad_enabled(False)
+    if options.model == "smollm2":
+        import llama_cpp_peer
+
+        return 0 if llama_cpp_peer.compare(options.tokens, options.layers) else 1
     agreed = True
     for work in (llama if options.model == "llama" else modernbert)(options.tokens, options.layers):
         cosine = float(torch.cosine_similarity(work.ours().float(), work.theirs(work.model).float(), -1).min())

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import anywarp
 import torch
@@ -32,9 +33,9 @@ def indices(values: object) -> Tensor:
     return torch.as_tensor(values, dtype=torch.int32, device=DEVICE)
 
 
-def rope_tables(theta: float, size: int, positions: int) -> list[Tensor]:
+def rope_tables(theta: float, size: int, positions: int) -> tuple[Tensor, Tensor]:
     angles = torch.arange(positions)[:, None] * theta ** (-torch.arange(0, size, 2, dtype=torch.float64) / size)
-    return [own.to(DEVICE, torch.float32) for own in (angles.cos(), angles.sin())]
+    return angles.cos().to(DEVICE, torch.float32), angles.sin().to(DEVICE, torch.float32)
 
 
 def modernbert(length: int, layers: int) -> list[Workload]:
@@ -66,55 +67,83 @@ def modernbert(length: int, layers: int) -> list[Workload]:
     return [Workload(f"ModernBERT-base, 4 x {length}", model, lambda run: run(tokens, live)[0][:, :7], ours)]
 
 
+def product(*weights: Tensor, bits: int, gated: bool = False) -> Callable[..., Tensor]:
+    """8 bits have one scale a row, and 4 bits groups of 32."""
+    w = torch.cat(weights) if len(weights) > 1 else weights[0]
+    if bits == 16:
+        return partial(anywarp.gated_linear, w=w, activation="silu") if gated else partial(anywarp.linear, w=w)
+    group_size = 32 if bits == 4 else 0
+    quantised = anywarp.quantize_weight(w, bits=bits, group_size=group_size)
+    activation: Literal["silu", "none"] = "silu" if gated else "none"
+    return lambda x, out=None: anywarp.quant_gemm(
+        x, *quantised, out=out, group_size=group_size, activation=activation, gated=gated
+    )
+
+
+class Llama:
+    """One sequence over a paged cache."""
+
+    def __init__(self, model: Any, tokens: Tensor, bits: int = 16) -> None:
+        config, pages = model.config, -(-len(tokens) // PAGE)
+        self.model, self.tokens, self.size = model.model, tokens, config.head_dim
+        self.heads = [config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads]
+        self.table = indices(torch.randperm(pages))[None]
+        self.rope = rope_tables(config.rope_parameters["rope_theta"], self.size, len(tokens))
+        self.head = product(model.lm_head.weight, bits=bits)
+        self.layers = [
+            (
+                layer.input_layernorm.weight,
+                product(*(getattr(layer.self_attn, f"{own}_proj").weight for own in "qkv"), bits=bits),
+                product(layer.self_attn.o_proj.weight, bits=bits),
+                layer.post_attention_layernorm.weight,
+                product(layer.mlp.gate_proj.weight, layer.mlp.up_proj.weight, bits=bits, gated=True),
+                product(layer.mlp.down_proj.weight, bits=bits),
+                *torch.zeros(2, pages, PAGE, self.heads[1], self.size, dtype=torch.bfloat16, device=DEVICE),
+            )
+            for layer in self.model.layers
+        ]
+
+    def step(self, first: int, end: int) -> Callable[[], Tensor]:
+        """The call takes these tokens, and gives the last one's logits."""
+        positions = indices(range(first, end))
+        slots = self.table[0, positions // PAGE] * PAGE + positions % PAGE
+        lengths = indices([0]), indices([end]), indices([first])
+
+        # Every layer writes the same buffers, as in a server, which spares the host their allocation and their views.
+        config = self.model.config
+        widths = config.hidden_size, config.hidden_size, sum(self.heads) * self.size, config.intermediate_size
+        normed, added, qkv, hidden = (self.model.norm.weight.new_empty(end - first, width) for width in widths)
+        q, k, v = qkv.view(end - first, -1, self.size).split(self.heads, 1)
+        attended = torch.empty_like(q, memory_format=torch.contiguous_format)
+        joined = attended.flatten(1)
+
+        def run() -> Tensor:
+            x, residual = self.model.embed_tokens(self.tokens[first:end]), None
+            for first_norm, to_qkv, from_heads, second_norm, up, down, keys, values in self.layers:
+                to_qkv(anywarp.add_norm(x, first_norm, residual=residual, out=normed, kind="rms"), out=qkv)
+                anywarp.rope_append(q, k, v, *self.rope, slots, keys, values, positions, layout="nhd")
+                anywarp.paged_attention(q, keys, values, self.table, *lengths, out=attended, layout="nhd")
+                anywarp.add_norm(x, second_norm, residual=from_heads(joined, out=added), out=normed, kind="rms")
+                residual = down(up(normed, out=hidden), out=added)
+            return self.head(anywarp.add_norm(x[-1:], self.model.norm.weight, residual=added[-1:], kind="rms"))
+
+        return run
+
+
 def llama(length: int, layers: int) -> list[Workload]:
-    heads, kv_heads, size, theta = 32, 8, 128, 500000.0
     config = transformers.LlamaConfig(
         vocab_size=128256,
         intermediate_size=14336,
         num_hidden_layers=layers or 32,
-        num_key_value_heads=kv_heads,
+        num_key_value_heads=8,
         rms_norm_eps=1e-5,
         max_position_embeddings=8192,
-        rope_parameters={"rope_type": "default", "rope_theta": theta},
+        rope_parameters={"rope_type": "default", "rope_theta": 500000.0},
     )
     model = built(transformers.AutoModelForCausalLM, config)
     tokens = torch.randint(config.vocab_size, (1, length + 1), device=DEVICE)
-    pages = length // PAGE + 1
-    table = indices(torch.randperm(pages))[None]
-    cos, sin = rope_tables(theta, size, length + 1)
-    fused = [
-        (
-            torch.cat([getattr(layer.self_attn, f"{own}_proj").weight for own in "qkv"]),
-            torch.cat([layer.mlp.gate_proj.weight, layer.mlp.up_proj.weight]),
-            *torch.zeros(2, pages, PAGE, kv_heads, size, dtype=torch.bfloat16, device=DEVICE),
-        )
-        for layer in model.model.layers
-    ]
-
-    def ours(first: int, end: int) -> Callable[[], Tensor]:
-        positions = indices(range(first, end))
-        slots = table[0, positions // PAGE] * PAGE + positions % PAGE
-        lengths = indices([0]), indices([end]), indices([first])
-
-        def run() -> Tensor:
-            x, added = model.model.embed_tokens(tokens[0, first:end]), None
-            for layer, (to_qkv, to_hidden, keys, values) in zip(model.model.layers, fused):
-                normed = anywarp.add_norm(x, layer.input_layernorm.weight, residual=added, kind="rms")
-                q, k, v = anywarp.linear(normed, to_qkv).view(len(x), -1, size).split([heads, kv_heads, kv_heads], 1)
-                anywarp.rope(q, k, cos, sin, positions)
-                anywarp.kv_append(k, v, slots, keys, values, layout="nhd")
-                attended = anywarp.paged_attention(q, keys, values, table, *lengths, layout="nhd").flatten(1)
-                added = anywarp.linear(attended, layer.self_attn.o_proj.weight)
-                normed = anywarp.add_norm(x, layer.post_attention_layernorm.weight, residual=added, kind="rms")
-                hidden = anywarp.gated_linear(normed, to_hidden, activation="silu")
-                added = anywarp.linear(hidden, layer.mlp.down_proj.weight)
-            assert added is not None
-            last = anywarp.add_norm(x[-1:], model.model.norm.weight, residual=added[-1:], kind="rms")
-            return anywarp.linear(last, model.lm_head.weight)
-
-        return run
-
-    cache = transformers.StaticCache(config, max_cache_len=pages * PAGE)
+    ours = Llama(model, tokens[0]).step
+    cache = transformers.StaticCache(config, max_cache_len=(length // PAGE + 1) * PAGE)
     model(tokens[:, :length], past_key_values=cache, logits_to_keep=1)
     counters = [layer.cumulative_length for layer in cache.layers]
 
