@@ -11,6 +11,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}" top_lev
 
 set(ANYWARP_PLATFORM ${platform} CACHE STRING "The folder of platforms/ to build for")
 set(ANYWARP_TARGET hardware CACHE STRING "What runs the kernels: hardware, proxy (an NVIDIA GPU) or emulated")
+set(ANYWARP_CHIPS "" CACHE STRING "The platform's chips to build for, as the driver names them; empty for all")
 set(ANYWARP_OPS "" CACHE STRING "The operations to build; empty for all")
 set(ANYWARP_GENERIC AUTO CACHE STRING "Build the Kokkos tier: ON, OFF, or AUTO for wherever Kokkos is found")
 option(ANYWARP_TOOLS "Build the anywarp command, the tests and the examples" ${top_level})

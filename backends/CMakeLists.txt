@@ -15,8 +15,9 @@ elseif(ANYWARP_TOOLCHAIN STREQUAL "emulator")
   target_compile_options(anywarp_emulator PRIVATE ${ANYWARP_EMULATOR_FLAGS})
   target_include_directories(anywarp_runtime PRIVATE emulator)
   target_link_libraries(anywarp_runtime PRIVATE Boost::context)
-  set_source_files_properties(emulator/counters.cpp PROPERTIES
-                              COMPILE_DEFINITIONS ANYWARP_CDNA_BANKS=$<STREQUAL:${ANYWARP_BACKEND},hip>)
+  set_source_files_properties(emulator/counters.cpp PROPERTIES COMPILE_DEFINITIONS ANYWARP_GCN_BANKS=$<BOOL:${ANYWARP_GCN_BANKS}>)
+  set_source_files_properties(emulator/block.cpp PROPERTIES
+                              COMPILE_DEFINITIONS ANYWARP_GRID_COUNTS_THREADS=$<STREQUAL:${ANYWARP_BACKEND},hip>)
 else()
   target_sources(anywarp_runtime PRIVATE gpu/runtime.cpp)
   target_link_libraries(anywarp_runtime PRIVATE anywarp_backend)

@@ -75,7 +75,7 @@ int count(const SuiteOptions& options) {
         for (const char* tier : {"", "tile"}) {
           const detail::AnyPlan plan = instance.call().plan({tier, limit});
           // The counters do not follow Hopper's own instructions.
-          if (build().platform.lanes == 32 && plan.variant().rfind("native", 0) == 0) continue;
+          if (std::string_view(build().platform.name) == "hopper" && plan.variant().rfind("native", 0) == 0) continue;
           if (!counted.insert(plan.variant()).second) continue;
           instance.reset(plan, conformance::GuardedTensor::nan_poison);
           emulator::counts() = {};

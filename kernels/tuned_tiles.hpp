@@ -81,7 +81,7 @@ constexpr GemmTile derived_gemm_tile(const NamedTile& name, const GemmNeeds& nee
                 1};
   const bool rescales = !std::is_same_v<tile::Unit<BF16>, BF16>;
   const bool powers_of_two = (name.k & (name.k - 1)) == 0 && (name.warps & (name.warps - 1)) == 0;
-  const bool copies_fit = tile::Copies<1>::max_stages > 2 || stage_bytes / threads <= 256;
+  const bool copies_fit = tile::has_async_copies || stage_bytes / threads <= 256;
   if (!powers_of_two || !copies_fit || threads > 512 || token_chunks > (rescales ? tile::lanes : threads) ||
       name.n % 16 != 0)
     return best;

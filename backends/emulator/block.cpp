@@ -170,7 +170,7 @@ void check_limits(const Grid& grid) {
     fail("emulator: a block needs {} bytes of shared memory, and {} allows {}", grid.shared_bytes, platform.name,
          platform.max_shared_bytes);
   }
-  const std::int64_t max_blocks = platform.lanes == 64 ? UINT32_MAX / grid.threads : INT32_MAX;
+  const std::int64_t max_blocks = ANYWARP_GRID_COUNTS_THREADS ? UINT32_MAX / grid.threads : INT32_MAX;
   if (grid.blocks <= 0 || grid.blocks > max_blocks) {
     fail("emulator: a launch has {} blocks; {} takes 1 to {}", grid.blocks, platform.name, max_blocks);
   }

@@ -40,10 +40,10 @@ void record(Kind kind, int bytes, std::uintptr_t address, std::size_t allocation
   log.instructions[index].push_back({lane, address, allocation_bytes});
 }
 
-/// 32 banks serve 128 bytes of lanes in a pass. CDNA's 16-byte loads pair each four lanes with four from the other
-/// half of their 32: 0-3 with 20-23, 4-7 with 16-19, 8-11 with 28-31 and 12-15 with 24-27.
+/// 32 banks serve 128 bytes of lanes in a pass. GCN's and CDNA's 16-byte loads pair each four lanes with four from the
+/// other half of their 32: 0-3 with 20-23, 4-7 with 16-19, 8-11 with 28-31 and 12-15 with 24-27.
 int pass_of(int lane, Kind kind, int bytes) {
-  if (ANYWARP_CDNA_BANKS && kind == Kind::shared_load && bytes == 16) {
+  if (ANYWARP_GCN_BANKS && kind == Kind::shared_load && bytes == 16) {
     const int four = lane % 32 / 4;
     return lane / 32 * 4 + (four < 4 ? four : (four - 4) ^ 1);
   }

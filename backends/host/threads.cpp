@@ -17,7 +17,7 @@ namespace anywarp::host {
 namespace {
 
 /// The library may be loaded after the fork, so it asks Linux for the process's flag PF_FORKNOEXEC.
-bool was_forked() {
+bool was_forked() noexcept {
   std::string stat;
   std::getline(std::ifstream("/proc/self/stat"), stat, '\0');
   std::istringstream fields(stat.substr(stat.rfind(')') + 1));

@@ -51,6 +51,9 @@ class Dequantise {
 
   AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool takes_second) const {
     const u32 scale = pick_bytes(terms, 0, takes_second ? 0x3232 : 0x1010);
+#if defined(ANYWARP_FP4_CONVERSION)
+    if (is_f16) return operand_from_codes<T, false>(ptx::cvt_fp4_word(word), scale, 0x80008000U, 0);
+#endif
     if constexpr (is_f16) {
       Chunk pairs = interleaved(word & nibbles, word >> 4 & nibbles);
       // The magnitude goes to the bottom of the exponent and the top of the fraction, so that subnormals agree.

@@ -6,7 +6,7 @@
 
 namespace anywarp::tile {
 
-/// Whether operands are floats for FMAs, and not packed for a matrix unit.
+/// Whether operands are floats for FMAs, and not packed halves.
 inline constexpr bool multiplies_floats = sizeof(Operand<F16>) > sizeof(Chunk);
 
 /// When a step starts its asynchronous copies: before its MMAs, after them, or among them. The MMAs' loads from shared
@@ -32,10 +32,10 @@ template <int depth, int stages, Copying copying = Copying::first, bool is_long 
 AW_DEVICE void for_each_k_tile(int k, bool aligned, Prepare prepare, Multiply multiply, Sources&... sources) {
   using Queue = Copies<1>;
   static_assert(stages >= 2 && stages <= Queue::max_stages);
-  constexpr bool has_queue = Queue::max_stages > 2, is_asynchronous = (Sources::is_asynchronous && ...);
+  constexpr bool has_queue = has_async_copies, is_asynchronous = (Sources::is_asynchronous && ...);
   constexpr bool has_one_loop = is_asynchronous && is_long;
   // Loads into registers are in flight only until a step's end. But clang would sink FMAs past `prepare` there.
-  constexpr bool prepares_first = has_queue || multiplies_floats;
+  constexpr bool prepares_first = has_queue || !has_matrix_unit;
   static_assert(is_asynchronous || copying == Copying::first);
   // Asynchronous copies make zeros of whole chunks past the end, and no chunk has over 32 columns.
   const int end = !aligned ? 0 : is_asynchronous && k % 32 == 0 ? k : k & -depth;

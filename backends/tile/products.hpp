@@ -44,7 +44,7 @@ AW_DEVICE void multiply_slabs(Sums<Atom, row_atoms, col_atoms>& sums, const Byte
     }
     multiply_atoms(sums, a, [&](int j) { return b_of(j, slab, half); });
   };
-  if constexpr (multiplies_floats && Bytes::shared_bytes > 0) {
+  if constexpr (!has_matrix_unit && Bytes::shared_bytes > 0) {
     // One half is hundreds of FMAs, and unrolling several makes compilers spill.
     AW_ROLLED
     for (int step = 0; step < 2 * slabs; ++step) multiply_half(step / 2, step % 2);
@@ -131,7 +131,7 @@ AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA 
       return load_b<Atom, T>(lane_index(), b_tile, b_row + j * Atom::cols, chunk);
     });
   };
-  if constexpr (multiplies_floats) {
+  if constexpr (!has_matrix_unit) {
     AW_ROLLED
     for (int chunk = 0; chunk < chunks; chunk += Atom::k_groups) multiply_step(first_chunk + chunk);
   } else {
@@ -150,8 +150,8 @@ AW_DEVICE void multiply_halves(Target& sums, const TileA& a_tile, int a_row, con
 }
 
 /// Sums as the A operands of a next product, as attention's weights are. Their column c meets k =
-/// `Atom::carried_key(c)`. They are rounded to T at once, which halves their registers; floats for FMAs wait, since
-/// each lane then holds a whole row.
+/// `Atom::carried_key(c)`. They are rounded to T at once, which halves their registers; without a matrix unit they
+/// wait, since each lane then holds a whole row.
 template <class T, int row_atoms, int k_atoms>
 class Carried {
  public:
@@ -160,7 +160,7 @@ class Carried {
   using Step = Operand<T>[row_atoms][Atom::a_rows];
 
   AW_DEVICE void take(const Sums<Atom, row_atoms, k_atoms>& sums) {
-    if constexpr (multiplies_floats) {
+    if constexpr (!has_matrix_unit) {
       held_ = sums;
     } else {
       AW_UNROLL
@@ -173,7 +173,7 @@ class Carried {
   AW_DEVICE void multiply(Sums<Atom, row_atoms, col_atoms>& sums, ValueOf value_of) const {
     AW_UNROLL
     for (int step = 0; step < steps; ++step) {
-      if constexpr (multiplies_floats) {
+      if constexpr (!has_matrix_unit) {
         Step a;
         carry(held_, step, a);
         // A column at a time: compilers would otherwise widen many at once, and spill.
@@ -214,7 +214,7 @@ class Carried {
     for (int i = 0; i < row_atoms; ++i) Atom::carry(lane_index(), &sums.atom[i][step * step_atoms], a[i]);
   }
 
-  std::conditional_t<multiplies_floats, Sums<Atom, row_atoms, k_atoms>, Step[steps]> held_ = {};
+  std::conditional_t<!has_matrix_unit, Sums<Atom, row_atoms, k_atoms>, Step[steps]> held_ = {};
 };
 
 }  // namespace anywarp::tile

@@ -8,6 +8,7 @@ namespace anywarp::tile {
 /// current tile's products, and `finish` stores them afterwards. A chunk that is never live stays zero.
 template <int count, class Held = Chunk>
 struct RegisterCopies {
+  static constexpr bool is_asynchronous = false;
   static constexpr int max_stages = 2;
 
   Held held[count] = {};

@@ -72,15 +72,15 @@ struct TileShare {
   /// Its known range makes more offsets constant. Beside copies through registers, nvcc would then delay V100's loads.
   static AW_DEVICE int first_row() {
     const auto thread = static_cast<u32>(simt::thread_index());
-    return static_cast<int>((Atom::has_matrix_loads ? thread % threads : thread) / Tile::chunks);
+    return static_cast<int>((has_async_copies ? thread % threads : thread) / Tile::chunks);
   }
   static AW_DEVICE int chunk() { return simt::thread_index() & (Tile::chunks - 1); }
   static AW_DEVICE int row(int pass) { return first_row() + pass * row_step; }
   static AW_DEVICE bool takes_part(int pass) { return (pass + 1) * row_step <= Tile::rows || row(pass) < Tile::rows; }
 
   static AW_DEVICE int offset(const Tile& tile, int pass) {
-    return Atom::has_matrix_loads && row_step % 8 == 0 ? tile.offset(pass * row_step, 0, first_row(), chunk())
-                                                       : tile.offset(row(pass), chunk());
+    return has_async_copies && row_step % 8 == 0 ? tile.offset(pass * row_step, 0, first_row(), chunk())
+                                                 : tile.offset(row(pass), chunk());
   }
 
   /// Calls `function(pass, row)` for each of them.
@@ -106,7 +106,7 @@ class TileCopy : public TileShare<Tile, threads> {
 
  public:
   using Share::chunk, Share::passes, Share::row, Share::row_step, Share::takes_part;
-  static constexpr bool is_asynchronous = Copies<1>::max_stages > 2;
+  static constexpr bool is_asynchronous = has_async_copies;
 
   /// `Rows` is GlobalRows, or has its `row` and `live` and the same distance from any row to the one a pass later.
   template <class Rows>

@@ -141,12 +141,16 @@ struct Sums {
   AW_DEVICE float at(int r) const { return const_cast<Sums*>(this)->at(r); }
 };
 
-/// For atoms in which four lanes hold two columns each. They swap, so that each has eight columns of one row, and call
+/// Whether four lanes hold two columns each of a row, as in NVIDIA's m16n8.
+template <class Atom>
+inline constexpr bool has_quad_rows = Atom::row_lanes == 0b11 && Atom::cols == 8;
+
+/// For those atoms. The lanes swap, so that each has eight columns of one row, and call
 /// `function(first column, halves)` with those sums times `factor`. By the whole warp.
 template <class T, class Atom, int row_atoms, int col_atoms, class Function>
 AW_DEVICE void for_each_chunk_in_row(const Sums<Atom, row_atoms, col_atoms>& sums, int held, float factor,
                                      Function function) {
-  static_assert(Atom::row_lanes == 0b11 && Atom::cols == 8 && col_atoms % 4 == 0);
+  static_assert(has_quad_rows<Atom> && col_atoms % 4 == 0);
   const auto swap = []([[maybe_unused]] auto lane_bit, u32& low, u32& high) {
     const bool upper = (lane_index() & decltype(lane_bit)::value) != 0;
     const u32 received = exchange_xor<decltype(lane_bit)::value>(upper ? +low : +high);

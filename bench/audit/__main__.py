@@ -21,28 +21,22 @@ COLUMNS += ["conflicts", "overlap", "memory", "all loads"]
 
 @dataclass
 class Chip:
-    shared_bytes: int
-    """Of a multiprocessor."""
-    tokens: int
+    """The `audit` of a platform's card.json. Where a stand-in compiles it, its limits are the stand-in's."""
+
+    shared_kib: int
+    """Of an SM."""
+    lanes: int
+    simd_registers: int
+    """For each lane of one of an SM's four SIMDs."""
+    simd_warps: int
+    atom_tokens: int
     """The narrow side of its matrix instruction."""
-    rows: int
+    atom_rows: int
     """The other side of an atom, along which attention lays its queries."""
-    amd: bool = False
 
     def resident_blocks(self, registers: int, threads: int, shared_bytes: int) -> int:
-        lanes, file_registers, most_warps = (64, 512, 8) if self.amd else (32, 512, 16)
-        warps = 4 * min(file_registers // (-(-registers // 8) * 8), most_warps)
-        return min(warps * lanes // threads, self.shared_bytes // max(shared_bytes, 1))
-
-
-CHIPS = {
-    "hopper": Chip(227 * KIB, 8, 16),
-    "ampere": Chip(163 * KIB, 8, 16),
-    "volta": Chip(96 * KIB, 8, 32),
-    "cdna2": Chip(64 * KIB, 16, 16, amd=True),
-    "cdna3": Chip(64 * KIB, 16, 16, amd=True),
-    "bi-v100": Chip(96 * KIB, 1, 8),  # Of the stand-in's target.
-}
+        warps = 4 * min(self.simd_registers // (-(-registers // 8) * 8), self.simd_warps)
+        return min(warps * self.lanes // threads, self.shared_kib * KIB // max(shared_bytes, 1))
 
 
 def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tuple[str, bool]]:
@@ -55,9 +49,9 @@ def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tup
     cells += [(str(chip.resident_blocks(registers, count["threads"], count["shared_bytes"])), True)]
     cells += [(str(count["blocks"]), count["blocks"] >= 0.8 * count["multiprocessors"])]
 
-    tokens, atom = count["shape"].get("m", 1), chip.tokens
+    tokens, atom = count["shape"].get("m", 1), chip.atom_tokens
     if "q" in count["shape"]:
-        tokens, atom = HEADS_A_KV_HEAD * count["shape"]["q"], chip.rows
+        tokens, atom = HEADS_A_KV_HEAD * count["shape"]["q"], chip.atom_rows
     needed_flops = count["needed_flops"] * (tokens + -tokens % atom) / tokens
     matrix = count["matrix_flops"] / needed_flops if count["matrix_flops"] else 0
     cells += [(f"{matrix:.2f}" if matrix else "-", matrix <= 1.1), (f"{wide:.0%}", wide >= 0.9)]
@@ -80,9 +74,11 @@ def any_type(name: str) -> str:
 
 def rows_of(build: str) -> list[list[tuple[str, bool]]]:
     platform = build.removesuffix("-stand-in")
-    chip = CHIPS[platform]
+    chip = Chip(**json.loads(Path("platforms", platform, "card.json").read_text())["audit"])
     counts = [json.loads(line) for line in output_of(f"build/{platform}-emulated/anywarp", "count").splitlines()]
-    built = kernels_of(Path("build", build), chip.amd)
+    built = kernels_of(
+        Path("build", build), amd="BACKEND hip" in Path("platforms", platform, "platform.cmake").read_text()
+    )
     rows = [[(column, True) for column in COLUMNS]]
     for count in counts:
         name = any_type(demangled(count["kernel"]))

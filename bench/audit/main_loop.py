@@ -7,12 +7,14 @@ from typing import Optional
 from disassembly import Instruction
 
 LOAD = re.compile(r"\b(LDG|LD\.E|global_load|flat_load)")
-WIDE_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.128|(global|flat)_load_dwordx4)")
-ELEMENT_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.[US](8|16)|(global|flat)_load_[us]?(byte|short))")
+WIDE_LOAD = re.compile(r"\b((LDG|LD\.E)\S*\.128|(global|flat)_load_(dwordx4|b128))")
+ELEMENT_LOAD = re.compile(
+    r"\b((LDG|LD\.E)\S*\.[US](8|16)|(global|flat)_load_([us]?(byte|short)|(d16_(hi_)?)?[uib](8|16)))"
+)
 ASYNC_COPY = re.compile(r"\bLDGSTS")
-MATRIX = re.compile(r"\b([HQ]MMA|v_mfma)")
-BARRIER = re.compile(r"\b(BAR\.SYNC|s_barrier)")
-FMA = re.compile(r"\bFFMA")
+MATRIX = re.compile(r"\b([HQ]MMA|v_mfma|v_wmma)")
+BARRIER = re.compile(r"\b(BAR\.SYNC|s_barrier(_wait)?)\b")
+FMA = re.compile(r"\b(FFMA|v_dot2|v_fmac?_f32|v_mac_f32)")
 
 
 def successors(code: list[Instruction]) -> list[list[int]]:
@@ -83,8 +85,11 @@ def products_until_wait(load: str, after: list[Instruction], product: re.Pattern
     registers = "|".join(str(int(written[1]) + i) for i in range(4)) if written else "none"
     products = younger_loads = commits = 0
     for step in after:
-        allowed = re.search(r"vmcnt\((\d+)\)", step.text)
-        if (allowed and int(allowed[1]) <= younger_loads) or re.search(rf"\bR({registers})\b", step.text):
+        allowed = re.search(r"(?:vmcnt\(|s_wait_loadcnt )(\w+)", step.text)
+        both = re.search(r"s_wait_loadcnt_dscnt (\w+)", step.text)
+        if both and int(both[1], 0) >> 8 <= younger_loads:
+            break
+        if (allowed and int(allowed[1], 0) <= younger_loads) or re.search(rf"\bR({registers})\b", step.text):
             break
         pending = re.search(r"DEPBAR\.LE SB\d, (0x\w+)", step.text)
         if pending and (not ASYNC_COPY.search(load) or int(pending[1], 16) < commits):

@@ -16,11 +16,7 @@ struct Datasheet {
 };
 
 constexpr Datasheet datasheets[] = {
-    {"ampere", "A100 80 GB SXM", {2039, 312, 312}},
-    {"volta", "V100 SXM2", {900, 125, 125}},
-    {"cdna2", "one MI250X die", {1600, 191, 191}},
-    {"cdna3", "MI300X", {5300, 1307, 2615}},
-    {"bi-v100", "BI-V100, as its users report it", {650, 33, 33}},
+#include "datasheets.inc"
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ else()
   endif()
   set(CMAKE_CXX_COMPILER "${ANYWARP_COREX_PATH}/bin/clang++" CACHE FILEPATH "CoreX's clang")
   set(ANYWARP_RUNTIME_ROOT "${ANYWARP_COREX_PATH}")
-  set(ANYWARP_DEVICE_FLAGS -xcuda --cuda-gpu-arch=${ANYWARP_ARCHITECTURES} --cuda-path=${ANYWARP_COREX_PATH})
+  set(ANYWARP_DEVICE_FLAGS -xcuda --cuda-gpu-arch=${ANYWARP_CARDS} --cuda-path=${ANYWARP_COREX_PATH})
 endif()
 # With clang's own limits, some lambdas stay calls and some loops stay rolled, which moves the sums into memory.
 list(APPEND ANYWARP_DEVICE_FLAGS -fgpu-inline-threshold=1000000 -mllvm=-pragma-unroll-threshold=1000000)

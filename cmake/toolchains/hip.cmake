@@ -39,25 +39,27 @@ else()
   endif()
 endif()
 if(NOT ANYWARP_ROCM_PATH OR NOT (CMAKE_CXX_COMPILER OR have_clang))
-  message(FATAL_ERROR "${ANYWARP_PLATFORM} needs HIP's headers and a clang for ${ANYWARP_ARCHITECTURES}. Install ROCm "
+  message(FATAL_ERROR "${ANYWARP_PLATFORM} needs HIP's headers and a clang for its chips. Install ROCm "
                       "(set ROCM_PATH if it is not in /opt/rocm), or Debian's clang-tools-19, lld-19 and libamdhip64-dev: "
                       "scripts/setup ${ANYWARP_PLATFORM} does the latter.")
 endif()
 
 # An older HIP still shows that the kernels compile, but a wheel is built only to be run.
-file(STRINGS "${ANYWARP_ROCM_PATH}/include/hip/hip_version.h" hip_major REGEX "define HIP_VERSION_MAJOR ")
-string(REGEX MATCH "[0-9]+" hip_major "${hip_major}")
-if(ANYWARP_ARCHITECTURES STREQUAL "gfx942" AND hip_major LESS 6)
+file(STRINGS "${ANYWARP_ROCM_PATH}/include/hip/hip_version.h" hip_version REGEX "define HIP_VERSION_M(AJ|IN)OR ")
+string(REGEX MATCHALL "[0-9]+" hip_version "${hip_version}")
+list(JOIN hip_version . hip_version)
+if(ANYWARP_HIP_VERSION AND hip_version VERSION_LESS ANYWARP_HIP_VERSION)
   set(severity WARNING)
   if(SKBUILD)
     set(severity FATAL_ERROR)
   endif()
-  message(${severity} "HIP ${hip_major} in ${ANYWARP_ROCM_PATH} can compile for an MI300, but cannot drive one. To run "
-                      "on the card, install ROCm 6 or later (set ROCM_PATH if it is not in /opt/rocm), and use a new "
-                      "build folder.")
+  message(${severity} "HIP ${hip_version} in ${ANYWARP_ROCM_PATH} can compile for ${ANYWARP_PLATFORM}, but cannot drive its cards. "
+                      "To run on one, install ROCm ${ANYWARP_HIP_VERSION} or later (set ROCM_PATH if it is not in /opt/rocm), "
+                      "and use a new build folder.")
 endif()
 
-set(ANYWARP_DEVICE_FLAGS -xhip --offload-arch=${ANYWARP_ARCHITECTURES} --rocm-path=${ANYWARP_ROCM_PATH} -nogpulib)
+list(TRANSFORM ANYWARP_CARDS PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
+set(ANYWARP_DEVICE_FLAGS -xhip ${architectures} --rocm-path=${ANYWARP_ROCM_PATH} -nogpulib)
 set(ANYWARP_RUNTIME_ROOT "${ANYWARP_ROCM_PATH}")
 set(ANYWARP_RUNTIME_NAME amdhip64)
 list(APPEND ANYWARP_PLATFORM_DEFINITIONS __HIP_PLATFORM_AMD__)

@@ -70,7 +70,7 @@ class Softmax {
   template <int col_atoms>
   static AW_DEVICE void hide_outside(KeyRange visible, int held, int lane_key, Sums<col_atoms>& scores) {
     const KeyRange own{visible.begin - lane_key, visible.end - lane_key};
-    if constexpr (tile::Atom::has_matrix_loads && col_atoms <= 16) {
+    if constexpr (tile::has_quad_rows<tile::Atom> && col_atoms <= 16) {
       // A lane has two keys of each eight. As the bits of a word, each takes one instruction to hide.
       const auto below = [](int key) {
         const int count = greater(lesser(2 * (key >> 3) + lesser(key & 7, 2), 32), 0);
@@ -269,7 +269,7 @@ class Softmax {
     for (int held = 0; held < rows; ++held) {
       const bool written = first_row_ + output.row(held) < unit.rows;
       const RowTarget target = target_of(a, unit, held, factor, first_column);
-      if constexpr (tile::Atom::has_matrix_loads) {
+      if constexpr (tile::has_quad_rows<tile::Atom>) {
         if (unit.parts == 1 && a.problem.out.format.packed) {
           tile::for_each_chunk_in_row<T>(output, held, target.factor, [&](int col, const Chunk& halves) {
             if (written && col < columns) Memory::store(target.address + 2 * col, target.padding ? Chunk{} : halves);
@@ -287,7 +287,7 @@ class Softmax {
           if (col < columns)
             Memory::store(target.address + 4 * col, FloatPair{left * target.factor, right * target.factor});
         });
-      } else if constexpr (!tile::Atom::has_matrix_loads) {
+      } else if constexpr (!tile::has_quad_rows<tile::Atom>) {
         output.for_each_pair_in_row(held, [&](int col, float left, float right) {
           if (col < columns)
             Memory::store(target.address + 2 * col, narrow_pair<T>(left * target.factor, right * target.factor));

@@ -28,7 +28,7 @@ template <int keys, int threads>
 class KeyTable {
  public:
   /// How many blocks are entered at a time. Beside fast products, threads without a key would be missed.
-  static constexpr int span = tile::Atom::has_matrix_loads && threads >= 2 * keys ? 2 : 1, places = 2 * span;
+  static constexpr int span = tile::has_async_copies && threads >= 2 * keys ? 2 : 1, places = 2 * span;
   // Padded, so that every second, fourth or eighth entry lie in different banks.
   static constexpr int list_bytes = 8 * (keys + keys / 16), notes = 2 * places * list_bytes,
                        flags = notes + 32 * places, warps = threads / tile::lanes,
@@ -120,7 +120,7 @@ class KeyTable {
 
 /// Copies through registers are never skipped: AMD's compiler would then wait for each as soon as it was made. Those
 /// that are not wanted load a `spare` chunk, which is the workspace's first.
-inline constexpr bool always_loads = tile::Copies<1>::max_stages == 2;
+inline constexpr bool always_loads = !tile::has_async_copies;
 
 /// Each thread's own chunks of a tile, once they have landed.
 template <class T, int threads, class Tile>
@@ -219,7 +219,7 @@ struct KeysByChunk {
 };
 
 /// A block's values. The tile has a row for each element of the head when the cache already lies that way, or when
-/// the backend cannot transpose as it loads; otherwise it has a row for each key.
+/// the backend cannot transpose as it loads, or must rescale each element's row; otherwise it has a row for each key.
 ///
 /// Dead values become zeros: they may hold NaN, and 0 · NaN is NaN, so masking the scores is not enough.
 template <class T, int head, int keys, int threads>
@@ -231,7 +231,7 @@ class ValueCopy {
  private:
   using Along = VectorRows<T, ByKey, threads>;
   using Across = tile::TileShare<ByElement, threads>;
-  static constexpr bool transposes = !tile::Atom::has_matrix_loads;
+  static constexpr bool transposes = !tile::Atom::has_matrix_loads || !std::is_same_v<tile::Unit<T>, T>;
 
   // To transpose, a thread takes one chunk of each of a run of keys. Neighbours take neighbouring runs, and so store
   // along a row of the tile.

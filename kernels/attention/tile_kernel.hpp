@@ -42,7 +42,7 @@ struct TileLayout {
 
   /// Queries that take few registers stay in them, and leave their tile to the values.
   static constexpr bool holds_queries =
-      !tile::multiplies_floats && !slices_keys && warp_rows * head / 2 / tile::lanes <= 32;
+      tile::has_matrix_unit && !slices_keys && warp_rows * head / 2 / tile::lanes <= 32;
   static constexpr bool may_rescale = !std::is_same_v<tile::Unit<BF16>, BF16>;
 
   static constexpr int value_base = KeyTile::bytes, value_end = value_base + keys * 2 * columns;
@@ -98,7 +98,8 @@ class TileKernel {
   using Queue = tile::Copies<1>;
   using ByChunk = KeysByChunk<Layout::keys, KeyTile::chunks, threads>;
   /// Only decoding gains from that second order of the keys.
-  static constexpr bool follows_chunks = Atom::has_matrix_loads && Layout::holds_queries && Layout::rows == Atom::rows;
+  static constexpr bool follows_chunks =
+      tile::has_async_copies && Atom::has_matrix_loads && Layout::holds_queries && Layout::rows == Atom::rows;
 
   /// For the output from `column` on.
   AW_DEVICE TileKernel(const Arguments& a, int column)

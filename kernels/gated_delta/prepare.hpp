@@ -22,8 +22,8 @@ class PrepareKernel {
   static constexpr int squares_base = Vectors::bytes, inverses_base = squares_base + 4 * vectors;
 
  public:
-  // Eight blocks cost a few bytes of spills, which only Hopper has been timed with.
-  static constexpr int threads = 64, blocks_per_multiprocessor = platform.overlaps_launches ? 8 : 6,
+  // Eight blocks cost a few bytes of spills, which only Hopper's roomy SMs have been timed with.
+  static constexpr int threads = 64, blocks_per_multiprocessor = platform.shared_bytes > 200 * KiB ? 8 : 6,
                        shared_bytes = inverses_base + 4 * vectors;
 
   static AW_DEVICE void run(const Slab& slab) {

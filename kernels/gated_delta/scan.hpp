@@ -53,7 +53,7 @@ class ScanKernel {
   using Lifted = Lift<Unit>;
   using Columns = WarpRows<chunk_tokens>;
   static constexpr int token_steps = chunk_tokens / step_columns;
-  static constexpr bool is_asynchronous = tile::Copies<1>::max_stages > 2;
+  static constexpr bool is_asynchronous = tile::has_async_copies;
 
  public:
   static constexpr int rows = scan_rows, threads = rows / Atom::rows * tile::lanes;

@@ -10,9 +10,9 @@ namespace anywarp {
 namespace gated_delta {
 namespace {
 
-/// A state of 256 columns leaves too few registers or too little shared memory, except with matrix loads. FMAs gain
-/// nothing from chunks.
-constexpr int deepest_chunked = tile::multiplies_floats ? 0 : tile::Atom::has_matrix_loads ? 256 : 128;
+/// A state of 256 columns leaves too few registers or too little shared memory, except with asynchronous copies. FMAs
+/// gain nothing from chunks.
+constexpr int deepest_chunked = !tile::has_matrix_unit ? 0 : tile::has_async_copies ? 256 : 128;
 
 /// Calls `function(half, depth)` with the call's type and its padded key size, if that is built.
 template <int deepest, class Function>
@@ -104,7 +104,7 @@ void launch_prepare(const GatedDelta& op, const Slab& slab, const Stream& stream
 template <class Kernel>
 struct Alone : Kernel {
   static constexpr int blocks_per_multiprocessor = 1,
-                       shared_bytes = greater<int>(Kernel::shared_bytes, platform.max_shared_bytes / 2 + KiB);
+                       shared_bytes = greater<int>(Kernel::shared_bytes, platform.shared_bytes / 2 + KiB);
 };
 
 template <class T, int depth>

@@ -8,7 +8,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"ampere",
     /*cards=*/"an NVIDIA Ampere or Ada card",
-    /*architectures=*/"sm_80 sm_86 sm_87 sm_89",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/32,
     /*shared_bytes=*/99 * KiB,
     /*max_shared_bytes=*/163 * KiB,

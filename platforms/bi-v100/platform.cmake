@@ -1,6 +1,8 @@
 set(ANYWARP_BACKEND corex)
 set(ANYWARP_PRIMITIVES fma)
-set(ANYWARP_ARCHITECTURES ivcore10)
+set(ANYWARP_CARDS ivcore10)
+set(ANYWARP_PROXY_PTX 80)
+set(ANYWARP_CUDA_VERSIONS 11.8 99)
 
 # Reports of the lane count disagree, so it is a setting, and start-up compares it with the device's.
 if(ANYWARP_TARGET STREQUAL "proxy")
@@ -11,4 +13,3 @@ endif()
 if(NOT ANYWARP_LANES MATCHES "^(32|64)$")
   message(FATAL_ERROR "ANYWARP_LANES is '${ANYWARP_LANES}'; it must be 32 or 64.")
 endif()
-set(ANYWARP_PLATFORM_DEFINITIONS ANYWARP_LANES=${ANYWARP_LANES})

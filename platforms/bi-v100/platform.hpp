@@ -9,7 +9,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"bi-v100",
     /*cards=*/"an Iluvatar BI-V100",
-    /*architectures=*/"ivcore10",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/ANYWARP_LANES,
     /*shared_bytes=*/48 * KiB,
     /*max_shared_bytes=*/128 * KiB,

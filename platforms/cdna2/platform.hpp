@@ -8,7 +8,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"cdna2",
     /*cards=*/"an AMD MI210, MI250 or MI250X",
-    /*architectures=*/"gfx90a",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/64,
     /*shared_bytes=*/64 * KiB,
     /*max_shared_bytes=*/64 * KiB,

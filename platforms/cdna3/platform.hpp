@@ -8,7 +8,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"cdna3",
     /*cards=*/"an AMD MI300A, MI300X or MI325X",
-    /*architectures=*/"gfx942",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/64,
     /*shared_bytes=*/64 * KiB,
     /*max_shared_bytes=*/64 * KiB,

@@ -8,7 +8,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"hopper",
     /*cards=*/"an NVIDIA H100 or H200",
-    /*architectures=*/"sm_90",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/32,
     /*shared_bytes=*/227 * KiB,
     /*max_shared_bytes=*/227 * KiB,

@@ -1,6 +1,7 @@
 set(ANYWARP_BACKEND cuda)
 set(ANYWARP_PRIMITIVES sm70)
-# The PTX is for proxy runs on later cards.
-set(ANYWARP_ARCHITECTURES 70-real 70-virtual)
+set(ANYWARP_CARDS sm_70)
+set(ANYWARP_ARCHITECTURES 70-real)
+set(ANYWARP_PROXY_PTX 70)
 # CUDA 13 dropped sm_70.
 set(ANYWARP_CUDA_VERSIONS 11.8 13)

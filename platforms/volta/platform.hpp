@@ -8,7 +8,7 @@ namespace anywarp {
 inline constexpr Platform platform{
     /*name=*/"volta",
     /*cards=*/"an NVIDIA V100",
-    /*architectures=*/"sm_70",
+    /*architectures=*/ANYWARP_CARDS,
     /*lanes=*/32,
     /*shared_bytes=*/96 * KiB,
     /*max_shared_bytes=*/96 * KiB,

@@ -4,8 +4,15 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-# shellcheck disable=SC2034
-gpu_platforms=(hopper ampere volta cdna2 cdna3 bi-v100)
+# setting PLATFORM NAME: what its platform.cmake sets ANYWARP_NAME to, on a line of its own.
+setting() { sed -n "s/^set(ANYWARP_$2 \(.*\))$/\1/p" "platforms/$1/platform.cmake"; }
+
+gpu_platforms=()
+for folder in platforms/*/; do
+  folder=$(basename "$folder")
+  [[ ! -f platforms/$folder/platform.cmake || -z $(setting "$folder" CARDS) ]] || gpu_platforms+=("$folder")
+done
+unset folder
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
@@ -40,32 +47,34 @@ require_platform() {
     refuse "unknown platform '$1'; the platforms are cpu ${gpu_platforms[*]}"
 }
 
-# The first NVIDIA card's compute capability, or nothing.
-nvidia_capability() {
-  nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -m1 -E '^[0-9]+\.[0-9]+$' || true
+# This machine's GPUs, one a line: the chip as its driver names it, and then the card.
+list_gpus() {
+  nvidia-smi --query-gpu=compute_cap,name --format=csv,noheader 2>/dev/null | sed -nE 's/^([0-9]+)\.([0-9]),/sm_\1\2/p' || true
+  cat /sys/class/kfd/kfd/topology/nodes/*/properties 2>/dev/null |
+    awk '$1 == "gfx_target_version" && $2 {printf "gfx%d%x%x an AMD GPU\n", $2 / 10000, $2 / 100 % 100, $2 % 100}' || true
+  ixsmi -L 2>/dev/null | sed -nE '/BI-V100/{s/.*/ivcore10 Iluvatar BI-V100/p;d}; s/^GPU [0-9]+: ([^(]*[^( ]).*/ivcore \1/p' || true
 }
 
-# The platform of this machine's first GPU, or cpu.
+# The platform of this machine's first GPU that has one, or cpu if there is no GPU at all.
 detect_platform() {
-  local amd
-  amd=$(cat /sys/class/kfd/kfd/topology/nodes/*/properties 2>/dev/null | awk '$1 == "gfx_target_version" && $2 {print $2; exit}' || true)
-  if ixsmi -L 2>/dev/null | grep BI-V100 >/dev/null; then
-    echo bi-v100
-    return
-  fi
-  case "$(nvidia_capability)/$amd" in
-    9.0/*) echo hopper ;;
-    8.*/*) echo ampere ;;
-    7.0/*) echo volta ;;
-    */90010) echo cdna2 ;;
-    */90402) echo cdna3 ;;
-    /) echo cpu ;;
-    *)
-      echo "This machine's GPU is not of any platform here, so the CPU is used." >&2
-      echo cpu
-      ;;
-  esac
+  local gpus chip card own
+  gpus=$(list_gpus | uniq)
+  [[ -n $gpus ]] || { echo cpu && return; }
+  while read -r chip card; do
+    for own in "${gpu_platforms[@]}"; do
+      [[ " $(setting "$own" CARDS) " == *" $chip "* ]] || continue
+      [[ $gpus != *$'\n'* ]] || echo "This machine has unlike GPUs. $own is chosen, for $card ($chip)." >&2
+      echo "$own"
+      return
+    done
+  done <<<"$gpus"
+  read -r chip card <<<"$gpus"
+  refuse "no platform is for this machine's GPU, $card ($chip). The platforms are cpu ${gpu_platforms[*]}." \
+    "To use the CPU, give --platform cpu, or set ANYWARP_PLATFORM=cpu for pip."
 }
+
+# Whether only another compiler than the platform's own is at hand.
+needs_stand_in() { [[ $(setting "$1" BACKEND) == corex && ! -d /usr/local/corex ]]; }
 
 # Sets `platform` and `setup_flags` from the options that scripts/run and scripts/test share, and `rest` to the others.
 # shellcheck disable=SC2034

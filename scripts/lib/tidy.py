@@ -12,14 +12,18 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BUILDS = ["cpu", "hopper-emulated", "cdna3-emulated", "cdna2-emulated", "volta-emulated", "bi-v100-emulated"]
+# The first has the most native kernels.
+GPUS = sorted((path.parent.name for path in Path("platforms").glob("*/presets.hpp")), key=lambda name: name != "hopper")
 PRIMITIVE_TESTS = "tests/gpu/primitives.cu"
 # Before 22 it also walks the system headers, which takes four times as long.
 TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-w"]
 
 
+def configure(platform: str, *kind: str) -> None:
+    subprocess.run(["scripts/build", platform, *kind, "--configure"], check=True, capture_output=True)
+
+
 def compiled_files(build: str) -> list[str]:
-    subprocess.run(["cmake", "--preset", build, "-DANYWARP_OPS="], check=True, stdout=subprocess.DEVNULL)
     entries = json.loads(Path("build", build, "compile_commands.json").read_text())
     return [os.path.relpath(entry["file"]) for entry in entries]
 
@@ -27,7 +31,7 @@ def compiled_files(build: str) -> list[str]:
 def cuda_flags(device_code: bool) -> list[str]:
     includes = [".", "core/include", "backends/cuda", "backends/cuda/sm80", "platforms/hopper"]
     flags = ["-std=c++17", *(f"-I{folder}" for folder in [*includes, *Path("kernels").glob("*/include")])]
-    flags += ["-DANYWARP_OVERLAPS_LAUNCHES"]  # As platforms/hopper/platform.cmake does.
+    flags += ["-DANYWARP_OVERLAPS_LAUNCHES", '-DANYWARP_CARDS="sm_90"']  # As platforms/hopper/platform.cmake does.
     toolkit = Path("build/bi-v100-stand-in/stand-in").resolve()
     flags += [f"-isystem{toolkit}/include", f"-idirafter{toolkit}/empty"]
     return flags + (
@@ -36,6 +40,8 @@ def cuda_flags(device_code: bool) -> list[str]:
 
 
 def flags_of(file: str) -> list[str]:
+    if file.startswith("backends/kokkos/"):  # Only a Kokkos for a GPU builds it, but the host's can read it.
+        return [*cuda_flags(device_code=False), "-isystem/usr/include/trilinos", "-isystem/usr/include/kokkos"]
     if not file.startswith("python/"):
         return cuda_flags(device_code=file.endswith(".cu"))
     nanobind = next(Path(".tools/python").glob("lib/*/site-packages/nanobind/include"))
@@ -53,9 +59,12 @@ def tidy(command: list[str]) -> bool:
 def main() -> int:
     listing = ["git", "ls-files", "-co", "--exclude-standard", "*.cpp", "*.cu", "*.hip"]
     left = set(subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split())
-    subprocess.run(["cmake", "--preset", "bi-v100-stand-in"], check=True, stdout=subprocess.DEVNULL)  # For its toolkit.
+    configure("bi-v100", "--stand-in")  # For its toolkit.
+    configure("cpu")
+    for platform in GPUS:
+        configure(platform, "--emulate")
     commands = []
-    for build in BUILDS:
+    for build in ["cpu", *(f"{platform}-emulated" for platform in GPUS)]:
         for file in compiled_files(build):
             if file in left or file == PRIMITIVE_TESTS:
                 commands.append([*TIDY, "-p", f"build/{build}", file])

@@ -11,6 +11,7 @@ enum class Instruction {
   fma_pair,
   cvt_pair,
   mma_m8n8k4,
+  mma_m16n8k8,
   mma_m16n8k16,
   mma_m16n8k32,
   ldmatrix,
@@ -45,10 +46,15 @@ struct OneInstruction : Block<> {
       for (int i = 0; i < 8; ++i) c[i] = element<T>(y, i);
       ptx::mma_m8n8k4(c, {x.word[0], x.word[1]}, {x.word[2], x.word[3]});
       for (int i = 0; i < 8; ++i) out[i / 4].word[i % 4] = bit_cast<u32>(c[i] + 0.5F);
-    } else if constexpr (instruction == Instruction::mma_m16n8k16) {
+    } else if constexpr (instruction == Instruction::mma_m16n8k16 || instruction == Instruction::mma_m16n8k8) {
       float c[4];
       for (int i = 0; i < 4; ++i) c[i] = element<T>(y, 4 + i);
-      ptx::mma_m16n8k16<T>(c, x.word, {y.word[0], y.word[1]});
+      if constexpr (instruction == Instruction::mma_m16n8k16) {
+        ptx::mma_m16n8k16<T>(c, x.word, {y.word[0], y.word[1]});
+      } else {  // Two make one of those.
+        ptx::mma_m16n8k8(c, {x.word[0], x.word[1]}, y.word[0]);
+        ptx::mma_m16n8k8(c, {x.word[2], x.word[3]}, y.word[1]);
+      }
       for (int i = 0; i < 4; ++i) out[0].word[i] = bit_cast<u32>(c[i] + 0.5F);
     } else if constexpr (instruction == Instruction::mma_m16n8k32) {
       float c[4] = {};
@@ -87,18 +93,21 @@ TEST_CASE("NVIDIA's instructions give what an H100 gives" * doctest::test_suite(
   CHECK(digest<Instruction::shuffle>() == 1908844184U);
   CHECK(digest<Instruction::fma_pair>() == 437757817U);
   CHECK(digest<Instruction::mma_m8n8k4>() == 1600682667U);
-#if ANYWARP_SM80
+#if !defined(ANYWARP_PRIMITIVES_sm70)
+  CHECK(digest<Instruction::mma_m16n8k8>() == 4001024273U);
+  CHECK(digest<Instruction::ldmatrix, F16>() == 2646832183U);
+  CHECK(digest<Instruction::ldmatrix, BF16>() == 2953834555U);  // Transposed.
+#endif
+#if defined(ANYWARP_PRIMITIVES_sm80)
   CHECK(digest<Instruction::fma_pair, BF16>() == 3332764908U);
   CHECK(digest<Instruction::cvt_pair, F16>() == 4266389877U);
   CHECK(digest<Instruction::cvt_pair, BF16>() == 2951003730U);
   CHECK(digest<Instruction::mma_m16n8k16, F16>() == 4001024273U);
   CHECK(digest<Instruction::mma_m16n8k16, BF16>() == 4001024273U);
-  CHECK(digest<Instruction::ldmatrix, F16>() == 2646832183U);
-  CHECK(digest<Instruction::ldmatrix, BF16>() == 2953834555U);  // Transposed.
   CHECK(digest<Instruction::cp_async>() == 1595280678U);
 #endif
-// Hopper's builds have it on every card, and Ampere's only in fp8_gemm.
-#if ANYWARP_SM80 && (defined(ANYWARP_OVERLAPS_LAUNCHES) || !defined(__CUDACC__))
+// Hopper's and Blackwell's builds have it on every card, and Ampere's only in fp8_gemm.
+#if defined(ANYWARP_PRIMITIVES_sm80) && (defined(ANYWARP_OVERLAPS_LAUNCHES) || !defined(__CUDACC__))
   CHECK(digest<Instruction::mma_m16n8k32, Fp8>() == 3987947425U);
 #endif
 }

@@ -1,5 +1,6 @@
 """Which compiler and flags a platform gets, and what scripts/setup asks for, on machines made of mock programs."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -97,6 +98,16 @@ class Toolchains(MachineTest):
         self.assertEqual(status, 1)
         self.assertIn("install ROCm 6", messages)
 
+    def test_chips_must_be_the_platforms_own(self):
+        self.assertEqual(self.configure("rdna3", "-DANYWARP_CHIPS=gfx1151,gfx1100")[0], 0)
+        status, messages = self.configure("rdna3", "-DANYWARP_CHIPS=gfx1201")
+        self.assertEqual(status, 1)
+        self.assertIn("'gfx1201'. The chips of rdna3 are gfx1100,", messages)
+
+    def test_each_platform_has_a_preset(self):
+        presets = {own["name"] for own in json.loads((ROOT / "CMakePresets.json").read_text())["configurePresets"]}
+        self.assertEqual(presets - {"base"}, {path.parent.name for path in ROOT.glob("platforms/*/platform.cmake")})
+
     def test_a_new_glibc_adds_its_header_to_the_users_flags(self):
         self.env["CUDACXX"] = self.program("nvcc", "echo release 12.9,")
         self.env["CUDAFLAGS"] = "-lineinfo"
@@ -121,3 +132,39 @@ class Setup(MachineTest):
         status, messages = self.missing(90402)
         self.assertEqual(status, 2)
         self.assertIn("ROCm 6 or later", messages)
+
+
+class Detection(MachineTest):
+    def detect(self, nvidia=(), amd=(), iluvatar=()):
+        lines = {"nvidia-smi": nvidia, "cat": [f"gfx_target_version {own}" for own in (0, *amd)], "ixsmi": iluvatar}
+        for name, printed in lines.items():
+            self.program(f"bin/{name}", "".join(f"echo '{line}'\n" for line in printed))
+        return self.run_here("bash", "-c", "source scripts/lib/common.sh && detect_platform >&2", ROOT / "scripts/run")
+
+    def run_here(self, *command):
+        return super().run_here("env", "-C", ROOT, *command)
+
+    def test_each_card_finds_its_platform(self):
+        capabilities = {"7.0": "volta", "7.5": "turing", "8.9": "ampere", "9.0": "hopper", "12.1": "blackwell"}
+        for capability, platform in capabilities.items():
+            self.assertEqual(self.detect(nvidia=[f"{capability}, NVIDIA X"] * 2), (0, platform))
+        for version, platform in {90006: "gfx906", 90010: "cdna2", 110501: "rdna3", 120001: "rdna4"}.items():
+            self.assertEqual(self.detect(amd=[version]), (0, platform))
+        self.assertEqual(self.detect(iluvatar=["GPU 0: Iluvatar BI-V100 (UUID: 1)"]), (0, "bi-v100"))
+        self.assertEqual(self.detect(nvidia=["NVIDIA-SMI has failed"]), (0, "cpu"))
+
+    def test_a_card_with_no_platform_is_named_and_refused(self):
+        for cards, name in (
+            ({"nvidia": ["6.1, Tesla P40"]}, "Tesla P40 (sm_61)"),
+            ({"amd": [90500]}, "gfx950"),
+            ({"iluvatar": ["GPU 0: Iluvatar MR-V100 (UUID: 1)"]}, "Iluvatar MR-V100"),
+        ):
+            status, messages = self.detect(**cards)
+            self.assertEqual(status, 2)
+            for part in (name, "rdna4", "--platform cpu"):
+                self.assertIn(part, messages)
+
+    def test_among_unlike_cards_the_choice_is_said(self):
+        status, messages = self.detect(nvidia=["6.1, Tesla P40", "7.5, Tesla T4"], amd=[100306])
+        self.assertEqual(status, 0)
+        self.assertIn("turing is chosen, for Tesla T4", messages)

@@ -85,7 +85,7 @@ TEST_SUITE("unit") {
                         {},
                         values};
     CHECK(plan(op).workspace_bytes() < 256 * MiB);
-    if (build().platform.overlaps_launches) CHECK(plan(op).variant() == "native.chunked");
+    if (std::string_view(build().platform.name) == "hopper") CHECK(plan(op).variant() == "native.chunked");
   }
 
   TEST_CASE_FIXTURE(Tensors, "sample names settings that are not one for each row, and an empty vocabulary") {

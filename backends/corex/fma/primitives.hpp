@@ -1,7 +1,6 @@
 #pragma once
 
-// Primitives with no matrix unit: a lane holds one sum of each atom, so a warp's tile of atoms is a block of
-// FMAs in registers. They work at 32 and at 64 lanes. docs/architecture.md has the interface.
+// Primitives in FMAs alone. They work at 32 and at 64 lanes. docs/architecture.md has the interface.
 
 #include "backends/tile/register_copies.hpp"
 
@@ -89,45 +88,20 @@ AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/)
   return operand;
 }
 
-/// Eight neighbouring lanes share a row of a.
-struct FmaRows {
-  static constexpr int rows = lanes / 8, a_rows = 1, values = 1, c_rows = 1;
-  static constexpr bool has_matrix_loads = false;
+template <class T>
+AW_DEVICE void add_dot(float& sum, const Operand<T>& a, const Operand<T>& b) {
+  AW_UNROLL
+  for (int k = 0; k < 8; ++k) sum += a.value[k] * b.value[k];
+}
 
-  static AW_DEVICE int a_row(int lane, int /*index*/) { return lane >> 3; }
-  static AW_DEVICE constexpr int c_slot(int /*value*/) { return 0; }
-  static AW_DEVICE int c_row(int lane, int /*slot*/) { return lane >> 3; }
-
-  template <class T>
-  static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
-    AW_UNROLL
-    for (int k = 0; k < 8; ++k) c[0] += a[0].value[k] * b.value[k];
-  }
-};
-
-/// The eight take a column each.
-struct Atom : FmaRows {
-  static constexpr int cols = 8, k_groups = 1, row_lanes = 0b111, partial_lanes = 0;
-
-  static AW_DEVICE int b_row(int lane) { return lane & 7; }
-  static AW_DEVICE int k_group(int /*lane*/) { return 0; }
-  static AW_DEVICE int c_col(int lane, int /*value*/) { return lane & 7; }
-  static AW_SHARED_CODE constexpr int carried_key(int column) { return column; }
-
-  template <class T>
-  static AW_DEVICE void carry(int lane, const float (*c)[values], Operand<T> (&a)[a_rows]) {
-    AW_UNROLL
-    for (int k = 0; k < 8; ++k) a[0].value[k] = bit_cast<float>(simt::shuffle(bit_cast<u32>(c[0][0]), (lane & ~7) + k));
-  }
-};
-
-/// The eight split k, so that they load 128 contiguous bytes of the row, and no product is wasted on one token.
-struct StreamAtom : FmaRows {
-  static constexpr int cols = 1, k_groups = 8, row_lanes = 0, partial_lanes = 0b111;
-
-  static AW_DEVICE int b_row(int /*lane*/) { return 0; }
-  static AW_DEVICE int k_group(int lane) { return lane & 7; }
-  static AW_DEVICE int c_col(int /*lane*/, int /*value*/) { return 0; }
-};
+template <class T>
+AW_DEVICE Operand<T> operand_from_lanes(float own, int first_lane) {
+  Operand<T> operand;
+  AW_UNROLL
+  for (int k = 0; k < 8; ++k) operand.value[k] = bit_cast<float>(simt::shuffle(bit_cast<u32>(own), first_lane + k));
+  return operand;
+}
 
 }  // namespace anywarp::tile
+
+#include "backends/tile/lane_atoms.hpp"

@@ -64,6 +64,16 @@ AW_DEVICE u32 cvt_high_fp8_pair(u32 word) {
   return result;
 }
 
+/// Eight e2m1 codes as f16, the lowest nibble first. Needs sm_100f or sm_120f.
+AW_DEVICE Chunk cvt_fp4_word(u32 word) {
+  Chunk out;
+  asm("{ .reg .b8 a, b, c, d; mov.b32 {a, b, c, d}, %4; cvt.rn.f16x2.e2m1x2 %0, a; cvt.rn.f16x2.e2m1x2 %1, b; "
+      "cvt.rn.f16x2.e2m1x2 %2, c; cvt.rn.f16x2.e2m1x2 %3, d; }"
+      : "=r"(out.word[0]), "=r"(out.word[1]), "=r"(out.word[2]), "=r"(out.word[3])
+      : "r"(word));
+  return out;
+}
+
 template <class T>
 AW_DEVICE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #define AW_MMA(type)                                                         \
@@ -86,6 +96,12 @@ AW_DEVICE void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2])
       "{%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+AW_DEVICE void mma_m16n8k8(float (&c)[4], const u32 (&a)[2], u32 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(b));
 }
 
 AW_DEVICE void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {

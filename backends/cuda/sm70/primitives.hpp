@@ -9,6 +9,7 @@
 namespace anywarp::tile {
 
 inline constexpr int lanes = 32;
+inline constexpr bool has_matrix_unit = true;
 /// A pass of the banks may serve two chunks, two or four apart, of each of four rows. Those rows get 0, 3, 5 and 6.
 AW_DEVICE u32 row_swizzle(u32 row) { return (row & 1) * 3 ^ (row >> 1 & 1) * 5 ^ (row & 4); }
 

@@ -1,5 +1,6 @@
 #include "isa/gcn.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "isa/matrix.hpp"
@@ -52,6 +53,31 @@ void wave_mfma(void* const* operands) {
   emulator::count_matrix_instruction(2 * side * side * depth);
 }
 
+template <class T, int words>
+void wave_wmma(void* const* operands) {
+  constexpr int held = 4 * words / sizeof(T);
+  const auto value_at = [](const u32* own, int e) {
+    return element<T>({{own[e * sizeof(T) / 4]}}, e % (4 / sizeof(T)));
+  };
+  emulator::Product<16, 16, 16> product;
+  for (int lane = 0; lane < 32; ++lane) {
+    const MatrixOperands &own = MatrixOperands::of(operands, lane), &twin = MatrixOperands::of(operands, lane ^ 16);
+    if (held == 16 && !(std::equal(own.a, own.a + words, twin.a) && std::equal(own.b, own.b + words, twin.b)))
+      emulator::fault("RDNA 3's WMMA needs the same operands in both halves of a wave");
+    for (int e = 0; e < held; ++e) {
+      const int k = held == 16 ? e : sizeof(T) == 1 ? lane / 16 * 8 + e : e / 4 * 8 + lane / 16 * 4 + e % 4;
+      product.a[lane % 16][k] = value_at(own.a, e);
+      product.b[k][lane % 16] = value_at(own.b, e);
+    }
+  }
+  product.multiply();
+  for (int lane = 0; lane < 32; ++lane) {
+    float* c = MatrixOperands::of(operands, lane).c;
+    for (int r = 0; r < 8; ++r) c[r] += product.c[held == 16 ? 2 * r + lane / 16 : lane / 16 * 8 + r][lane % 16];
+  }
+  emulator::count_matrix_instruction(2 * 16 * 16 * 16);
+}
+
 }  // namespace
 
 u32 perm(u32 high, u32 low, u32 selector) {
@@ -84,6 +110,23 @@ void mfma(float (&c)[registers], const u32 (&a)[2], const u32 (&b)[2]) {
   emulator::collective(wave_mfma<T, registers>, &operands);
 }
 
+float dot2_f16(u32 a, u32 b, float c) {
+  static const bool flush = build().platform.flushes_subnormals;
+  for (int i = 0; i < 2; ++i) c += operand_at<F16>(&a, i, flush) * operand_at<F16>(&b, i, flush);
+  return c;
+}
+
+template <class T, int words>
+void wmma(float (&c)[8], const u32 (&a)[words], const u32 (&b)[words]) {
+  MatrixOperands operands{c, a, b};
+  emulator::collective(wave_wmma<T, words>, &operands);
+}
+
+template void wmma<F16, 8>(float (&)[8], const u32 (&)[8], const u32 (&)[8]);
+template void wmma<BF16, 8>(float (&)[8], const u32 (&)[8], const u32 (&)[8]);
+template void wmma<F16, 4>(float (&)[8], const u32 (&)[4], const u32 (&)[4]);
+template void wmma<BF16, 4>(float (&)[8], const u32 (&)[4], const u32 (&)[4]);
+template void wmma<Fp8, 2>(float (&)[8], const u32 (&)[2], const u32 (&)[2]);
 template void mfma<F16, 4>(float (&)[4], const u32 (&)[2], const u32 (&)[2]);
 template void mfma<F16, 16>(float (&)[16], const u32 (&)[2], const u32 (&)[2]);
 template void mfma<BF16, 4>(float (&)[4], const u32 (&)[2], const u32 (&)[2]);

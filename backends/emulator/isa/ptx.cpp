@@ -8,18 +8,19 @@ namespace {
 using emulator::half_at;
 using emulator::MatrixOperands;
 
-/// m16n8k16 of halves, or m16n8k32 of fp8.
-template <class T>
+/// m16n8k16 of halves, or m16n8k32 of fp8. With one register of B, it is half as deep.
+template <class T, int b_registers = 2>
 void warp_m16n8(void* const* operands) {
-  constexpr int held = 4 / sizeof(T), depth = 8 * held;  // Values in a register.
+  constexpr int held = 4 / sizeof(T), depth = 4 * b_registers * held;  // Values in a register.
   const auto value_at = [](const u32* words, int i) { return element<T>({{words[i / held]}}, i % held); };
   emulator::Product<16, 8, depth> product;
   for (int lane = 0; lane < 32; ++lane) {
     const MatrixOperands& own = MatrixOperands::of(operands, lane);
     const int group = lane / 4;
     const auto k = [&](int i, int half) { return lane % 4 * held + i % held + half * depth / 2; };
-    for (int i = 0; i < 4 * held; ++i) product.a[group + i / held % 2 * 8][k(i, i / held / 2)] = value_at(own.a, i);
-    for (int i = 0; i < 2 * held; ++i) product.b[k(i, i / held)][group] = value_at(own.b, i);
+    for (int i = 0; i < 2 * b_registers * held; ++i)
+      product.a[group + i / held % 2 * 8][k(i, i / held / 2)] = value_at(own.a, i);
+    for (int i = 0; i < b_registers * held; ++i) product.b[k(i, i / held)][group] = value_at(own.b, i);
   }
   product.multiply();
   for (int lane = 0; lane < 32; ++lane) {
@@ -75,6 +76,14 @@ u32 prmt(u32 low, u32 high, u32 selector) {
   return result;
 }
 
+Chunk cvt_fp4_word(u32 word) {
+  constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  const auto value = [&](int i) { return ((word >> 4 * i & 8) != 0 ? -1.0F : 1.0F) * magnitudes[word >> 4 * i & 7]; };
+  Chunk out;
+  for (int w = 0; w < 4; ++w) out.word[w] = narrow_pair<F16>(value(2 * w), value(2 * w + 1));
+  return out;
+}
+
 // The product of two halves is exact in f32; the sum is rounded twice, which differs from the chip only at near-ties.
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c) {
@@ -92,6 +101,11 @@ template <class T>
 void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   MatrixOperands operands{c, a, b};
   emulator::collective(warp_m16n8<T>, &operands);
+}
+
+void mma_m16n8k8(float (&c)[4], const u32 (&a)[2], u32 b) {
+  MatrixOperands operands{c, a, &b};
+  emulator::collective(warp_m16n8<F16, 1>, &operands);
 }
 
 void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]) {

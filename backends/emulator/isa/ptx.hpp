@@ -23,12 +23,14 @@ inline u32 cvt_fp8_pair(u32 word) {
   return narrow_pair<F16>(to_float(Fp8{static_cast<u8>(word)}), to_float(Fp8{static_cast<u8>(word >> 8)}));
 }
 inline u32 cvt_high_fp8_pair(u32 word) { return cvt_fp8_pair(word >> 16); }
+Chunk cvt_fp4_word(u32 word);
 template <class T>
 u32 fma_pair(u32 a, u32 b, u32 c);
 template <class T>
 void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
 template <class T>
 void mma_m16n8k32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
+void mma_m16n8k8(float (&c)[4], const u32 (&a)[2], u32 b);
 void mma_m8n8k4(float (&c)[8], const u32 (&a)[2], const u32 (&b)[2]);
 template <bool transposed>
 Chunk ldmatrix_x4(int offset);

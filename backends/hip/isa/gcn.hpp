@@ -31,11 +31,43 @@ AW_DEVICE u32 dpp(u32 value) {
   return __builtin_amdgcn_update_dpp(0, static_cast<int>(value), control, 0xf, 0xf, true);
 }
 
-/// An exchange within each 32 lanes, which needs no address register.
-template <int mask>
-AW_DEVICE u32 ds_swizzle_xor(u32 value) {
-  return __builtin_amdgcn_ds_swizzle(static_cast<int>(value), mask << 10 | 0x1f);
+/// From lane ^ 16. Neither way needs an address register.
+AW_DEVICE u32 other_row(u32 value) {
+#if ANYWARP_LANES == 32
+  return __builtin_amdgcn_permlanex16(value, value, 0x76543210U, 0xfedcba98U, true, false);
+#else
+  return __builtin_amdgcn_ds_swizzle(static_cast<int>(value), 16 << 10 | 0x1f);
+#endif
 }
+
+AW_DEVICE float dot2_f16(u32 a, u32 b, float c) {
+  return __builtin_amdgcn_fdot2(bit_cast<Vector<_Float16, 2>>(a), bit_cast<Vector<_Float16, 2>>(b), c, false);
+}
+
+#if ANYWARP_LANES == 32
+/// c += a · bᵀ, 16 x 16 x 16. A lane gives 8 words of halves on RDNA 3, and on RDNA 4 four, or two of e4m3fn.
+template <class T, int words>
+AW_DEVICE void wmma(float (&c)[8], const u32 (&a)[words], const u32 (&b)[words]) {
+  constexpr bool is_f16 = std::is_same_v<T, F16>;
+  using Input =
+      std::conditional_t<words == 2, Vector<int, 2>, Vector<std::conditional_t<is_f16, _Float16, short>, 2 * words>>;
+  const auto x = __builtin_bit_cast(Input, a), y = __builtin_bit_cast(Input, b);
+  auto sums = __builtin_bit_cast(Vector<float, 8>, c);
+  if constexpr (words == 8 && is_f16) {
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(x, y, sums);
+  } else if constexpr (words == 8) {
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(x, y, sums);
+  } else if constexpr (is_f16) {
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(x, y, sums);
+  } else if constexpr (words == 4) {
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(x, y, sums);
+  } else {
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(x, y, sums);
+  }
+  AW_UNROLL
+  for (int r = 0; r < 8; ++r) c[r] = sums[r];
+}
+#endif
 
 /// c += a · bᵀ with a square result: 16 x 16 in 4 registers or 32 x 32 in 16. A lane gives 8 bytes of each operand.
 /// T is F16, BF16, or Fp8 for gfx942's e4m3fnuz.

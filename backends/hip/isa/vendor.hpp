@@ -36,8 +36,9 @@ inline hipError_t allow_shared_memory(const void* /*kernel*/, int /*bytes*/) { r
 constexpr std::int64_t max_blocks(int threads) { return UINT32_MAX / threads; }
 
 #if defined(__HIP__)
-/// The second argument of __launch_bounds__, which here counts waves on each of a compute unit's four SIMDs.
-constexpr int occupancy_bound(int threads, int blocks) { return (threads / 64 * blocks + 3) / 4; }
+/// The second argument of __launch_bounds__, which here counts waves on each of the four SIMDs of a CU, or of RDNA's
+/// WGP.
+constexpr int occupancy_bound(int threads, int blocks) { return (threads / ANYWARP_LANES * blocks + 3) / 4; }
 
 // Builtins, so that our kernels need none of ROCm's device libraries.
 __device__ __forceinline__ unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }

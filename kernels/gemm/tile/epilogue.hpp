@@ -100,7 +100,7 @@ class OutputTile {
     const Epilogue& e = p.epilogue;
     const bool has_affine = e.row_scale.present() || e.channel_scale.present() || e.bias.present();
     // What follows from it is not hoisted above the K loop.
-    const int thread = simt::in_vgpr(simt::thread_index()) + (tile::multiplies_floats ? work.segment.first >> 31 : 0);
+    const int thread = simt::in_vgpr(simt::thread_index()) + (tile::has_matrix_unit ? 0 : work.segment.first >> 31);
     simt::barrier();
     AW_ROLLED
     for (int row = thread; has_affine && row < bn; row += threads) {

@@ -13,7 +13,7 @@ namespace anywarp::gemm::tiled {
 
 /// Whether any scale but NVFP4's is applied before the MMA.
 template <class T>
-inline constexpr bool scales_first = !tile::multiplies_floats && std::is_same_v<tile::CodeHalf<tile::Unit<T>>, T>;
+inline constexpr bool scales_first = tile::has_matrix_unit&& std::is_same_v<tile::CodeHalf<tile::Unit<T>>, T>;
 
 /// What 32 or more weights of a row share. NVFP4 has two groups to an entry.
 template <class T, int bits>
@@ -127,7 +127,7 @@ class GroupedLoop {
   using Scales = ScaleTable<Layout, Layout::bn, 32, Reader, flags + (scales_first<T> ? 64 : 0)>;
 
   // A slice is `steps` MMAs deep, and lies in one entry of the scales.
-  static constexpr int depth = 8 * Atom::k_groups, steps = tile::multiplies_floats ? 1 : 32 / depth,
+  static constexpr int depth = 8 * Atom::k_groups, steps = tile::has_matrix_unit ? 32 / depth : 1,
                        slice = steps * depth;
   using Operands = Operand[Sums::row_atoms][Atom::a_rows];
   static_assert(!Layout::streams && Layout::warp_k % slice == 0);

@@ -77,7 +77,7 @@ class Kernel {
     Family::Rows::template for_each_segment<bm, threads>(p, Segment{work.segment}, [&](const Segment& segment) {
       work.segment = segment;
       // The added zero stops clang from keeping the rows' addresses in registers for the next segment.
-      if constexpr (tile::multiplies_floats) work.first_row += segment.first >> 31;
+      if constexpr (!tile::has_matrix_unit) work.first_row += segment.first >> 31;
       Sums sums;
       Loop::multiply(p, work, sums);
       store(p, work, sums);

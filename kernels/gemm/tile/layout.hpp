@@ -69,7 +69,7 @@ struct Layout {
   static constexpr bool streams = config.loop == GemmTile::Loop::stream;
   // Where the MMAs are the limit, late copies are up to 7% faster on Hopper, and spread ones up to 4% more. Elsewhere
   // they would leave less in flight.
-  static constexpr bool may_delay = bm >= 64 && !streams && tile::Copies<1>::max_stages > 2;
+  static constexpr bool may_delay = bm >= 64 && !streams && tile::has_async_copies;
   static constexpr auto late = may_delay && stages > 2 ? tile::Copying::last : tile::Copying::first;
   static constexpr auto spread = may_delay ? tile::Copying::spread : tile::Copying::first;
   static constexpr int threads = config.warp_count() * tile::lanes;

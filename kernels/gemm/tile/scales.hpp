@@ -58,7 +58,7 @@ class ScaleTable {
       return lesser(static_cast<int>(platform.shared_bytes + KiB) / (base + bytes_of(own) + static_cast<int>(KiB)),
                     Layout::config.blocks_per_multiprocessor);
     };
-    const int most_entries = lesser(threads * (tile::Copies<1>::max_stages > 2 ? 16 : 4), +Reader::most_entries);
+    const int most_entries = lesser(threads * (tile::has_async_copies ? 16 : 4), +Reader::most_entries);
     const bool grows =
         blocks(2 * groups) == blocks(groups) && threads % groups == 0 && 2 * groups * rows <= most_entries;
     return grows ? fitting(2 * groups) : groups;

@@ -1,0 +1,46 @@
+#pragma once
+
+// RDNA 3's WMMA wants all 16 values of k in both halves of a wave. Each half loads and dequantises eight, and they
+// swap.
+
+#include "backends/hip/rdna.hpp"
+
+namespace anywarp::tile {
+
+using Fp8Unit = F16;
+inline constexpr float fp8_product_scale = 1;
+
+AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) { return f16_from_fp8(low, high); }
+
+/// The instruction deals its columns to the two halves by turns. B's rows swap their low bits, so they go in pairs.
+struct Atom : Wmma {
+  static AW_DEVICE int b_row(int lane) { return (lane & 12) | (lane & 1) << 1 | (lane >> 1 & 1); }
+  static AW_DEVICE int c_col(int lane, int value) { return 4 * (value / 2) + 2 * (lane >> 4) + value % 2; }
+  static AW_SHARED_CODE constexpr int carried_key(int column) {
+    return (column & ~14) | (column & 2) << 2 | (column & 12) >> 1;
+  }
+
+  /// The compiler swaps an operand once for all the products that share it.
+  template <class T>
+  static AW_DEVICE void multiply(float (&c)[values], const Operand<T> (&a)[a_rows], const Operand<T>& b) {
+    u32 whole_a[8], whole_b[8];
+    join(a[0].word, whole_a);
+    join(b.word, whole_b);
+    gcn::wmma<T>(c, whole_b, whole_a);
+  }
+
+ private:
+  static AW_DEVICE void join(const u32 (&own)[4], u32 (&whole)[8]) {
+    const bool is_upper = (simt::thread_index() & 16) != 0;
+    AW_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      const u32 other = gcn::other_row(own[w]);
+      whole[w] = is_upper ? other : +own[w];
+      whole[4 + w] = is_upper ? +own[w] : other;
+    }
+  }
+};
+
+using StreamAtom = Atom;
+
+}  // namespace anywarp::tile
