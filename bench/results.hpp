@@ -79,6 +79,7 @@ struct Results {
   std::vector<Timing> timings;
   std::vector<Count> counts;
   Sweep sweep;
+  std::string file_name;  // Without its folder; empty unless these were loaded.
 
   /// This build, as one that has not run.
   static Results of_build();

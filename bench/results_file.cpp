@@ -147,16 +147,17 @@ Count count_of(const json& record) {
 
 Sweep sweep_of(const json& object) {
   using State = SweepPoint::Status;
-  Sweep sweep{object.at("op"), object.at("shared_memory_limit")};
+  Sweep sweep;
+  object.at("op").get_to(sweep.op);
+  object.at("shared_memory_limit").get_to(sweep.shared_memory_limit);
   for (const json& record : list_of(object, "cases"))
     sweep.cases.push_back({record.at("case"), shape_of(record), record.at("baseline"), record.at("default")});
   for (const json& record : list_of(object, "results")) {
     const State status =
         named(record, "status",
               {State::timed, State::failed, State::declined, State::started, State::restarted, State::crashed});
-    sweep.points.push_back({record.at("case"), record.at("variant"), status,
-                            status == State::timed ? time_of(record) : 0, record.value("spread", 0.0),
-                            record.value("detail", "")});
+    sweep.put({record.at("case"), record.at("variant"), status, status == State::timed ? time_of(record) : 0,
+               record.value("spread", 0.0), record.value("detail", "")});
   }
   return sweep;
 }
@@ -188,6 +189,7 @@ Results Results::load(const std::string& path) {
   Results results;
   read_versioned(read_file(path, max_file_bytes, "a result file"), path, {format_name, format_version, "result file"},
                  [&](const json& file) { results = results_of(file); });
+  results.file_name = path.substr(path.find_last_of('/') + 1);
   return results;
 }
 
@@ -212,7 +214,7 @@ void Results::save(const std::string& path) const {
   if (!sweep.op.empty()) {
     text +=
         fmt::format(",\n \"sweep\": {{\"op\": {}, \"shared_memory_limit\": {},\n \"cases\": {},\n \"results\": {}}}",
-                    text_of(sweep.op), sweep.shared_memory_limit, lines_of(sweep.cases), lines_of(sweep.points));
+                    text_of(sweep.op), sweep.shared_memory_limit, lines_of(sweep.cases), lines_of(sweep.points()));
   }
   text += "\n}\n";
   if (text.size() > max_file_bytes)

@@ -1,6 +1,7 @@
 #include "bench/sweep.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/fail.hpp"
 
@@ -20,26 +21,40 @@ const char* to_string(Status status) {
   return "unknown";
 }
 
+SweepPoint& Sweep::put(const SweepPoint& point) {
+  const auto [place, is_new] = places_[point.name].try_emplace(point.variant, points_.size());
+  return is_new ? points_.emplace_back(point) : points_[place->second] = point;
+}
+
+std::vector<const SweepPoint*> Sweep::points_of(const std::string& name) const {
+  std::vector<const SweepPoint*> own;
+  const auto found = places_.find(name);
+  if (found == places_.end()) return own;
+  for (const auto& [variant, place] : found->second) own.push_back(&points_[place]);
+  std::sort(own.begin(), own.end(), std::less<>());
+  return own;
+}
+
 std::vector<std::string> Sweep::variants() const {
   std::vector<std::string> names;
-  for (const SweepPoint& point : points) {
-    if (std::find(names.begin(), names.end(), point.variant) == names.end()) names.push_back(point.variant);
+  std::set<std::string> seen;
+  for (const SweepPoint& point : points_) {
+    if (seen.insert(point.variant).second) names.push_back(point.variant);
   }
   return names;
 }
 
 const SweepPoint* Sweep::find(const std::string& name, const std::string& variant) const {
-  const auto found = std::find_if(points.begin(), points.end(), [&](const SweepPoint& point) {
-    return point.variant == variant && point.name == name;
-  });
-  return found != points.end() ? &*found : nullptr;
+  const auto of_case = places_.find(name);
+  if (of_case == places_.end()) return nullptr;
+  const auto found = of_case->second.find(variant);
+  return found != of_case->second.end() ? &points_[found->second] : nullptr;
 }
 
 const SweepPoint* Sweep::fastest(const std::string& name) const {
   const SweepPoint* best = nullptr;
-  for (const SweepPoint& point : points) {
-    if (point.name == name && point.status == Status::timed && (best == nullptr || point.time_us < best->time_us))
-      best = &point;
+  for (const SweepPoint* point : points_of(name)) {
+    if (point->status == Status::timed && (best == nullptr || point->time_us < best->time_us)) best = point;
   }
   return best;
 }
@@ -58,17 +73,14 @@ void Sweep::add_earlier(const Sweep& earlier, const std::string& path) {
          earlier.shared_memory_limit);
   }
   Sweep merged = earlier;
+  std::set<std::string> known;
+  for (const SweepCase& tried : earlier.cases) known.insert(tried.name);
   for (const SweepCase& tried : cases) {
-    const auto is_same = [&](const SweepCase& other) { return other.name == tried.name; };
-    if (std::none_of(merged.cases.begin(), merged.cases.end(), is_same)) merged.cases.push_back(tried);
+    if (known.insert(tried.name).second) merged.cases.push_back(tried);
   }
-  for (const SweepPoint& point : points) {
+  for (const SweepPoint& point : points_) {
     const SweepPoint* old = earlier.find(point.name, point.variant);
-    if (old == nullptr) {
-      merged.points.push_back(point);
-    } else if (point.is_finished() || !old->is_finished()) {
-      merged.points[old - earlier.points.data()] = point;
-    }
+    if (old == nullptr || point.is_finished() || !old->is_finished()) merged.put(point);
   }
   *this = std::move(merged);
 }

@@ -2,6 +2,7 @@
 
 // What a run of the tuner measured.
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -32,11 +33,17 @@ struct SweepCase {
   std::string usual;     // What `plan` picks without rules.
 };
 
-struct Sweep {
+class Sweep {
+ public:
   std::string op;  // Empty if there is no sweep.
   std::size_t shared_memory_limit = 0;
   std::vector<SweepCase> cases;
-  std::vector<SweepPoint> points;
+
+  const std::vector<SweepPoint>& points() const { return points_; }
+  /// Replaces the point of that case and variant, if there is one. Those two may not be changed through the result.
+  SweepPoint& put(const SweepPoint& point);
+  /// In the order in which they were tried.
+  std::vector<const SweepPoint*> points_of(const std::string& name) const;
 
   /// In the order in which they were first tried.
   std::vector<std::string> variants() const;
@@ -49,6 +56,10 @@ struct Sweep {
   /// Keeps the cases and points of `earlier` that these do not replace; an unfinished point replaces no finished one.
   /// Throws, naming `path`, unless both are of one operation and limit.
   void add_earlier(const Sweep& earlier, const std::string& path);
+
+ private:
+  std::vector<SweepPoint> points_;
+  std::map<std::string, std::map<std::string, std::size_t>> places_;  // In points_, by case and variant.
 };
 
 /// Whether two times differ by more than their spreads together, and by more than the 2% by which runs differ.

@@ -42,7 +42,8 @@ struct TuneOptions : SuiteOptions {
 };
 
 struct ReportOptions {
-  std::vector<std::string> files;
+  std::vector<std::string> files, recorded;
+  std::string show = "all";
   std::string markdown, html, svg, against;
   bool partial = false;
   std::vector<std::string> charted;

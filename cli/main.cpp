@@ -129,7 +129,7 @@ int dispatch(int argc, char** argv) {
   command->callback([&] { status = tune(tune_options); });
 
   ReportOptions report_options;
-  command = app.add_subcommand("report", "Merge result files into the matrix and the comparison");
+  command = app.add_subcommand("report", "Merge result files into a verdict, the matrix and the comparison");
   command->add_option("FILE", report_options.files, "Result files")->required();
   add_file(*command, "--markdown", report_options.markdown, "Also write the tables to this file");
   add_file(*command, "--html", report_options.html, "Also write one page with the charts and every case");
@@ -138,6 +138,12 @@ int dispatch(int argc, char** argv) {
   command
       ->add_flag("--partial", report_options.partial, "FILE is from part of the earlier run: what it lacks is no loss")
       ->needs(against);
+  command->add_option("--beside", report_options.recorded, "Set the run in FILE beside the cards of these result files")
+      ->type_name("FILE");
+  command->add_option("--show", report_options.show, "How much to print, and to write with --markdown")
+      ->check(CLI::IsMember({"verdict", "summary", "all"}))
+      ->capture_default_str()
+      ->excludes(against);
   CLI::Option* charted = command->add_option("--case", report_options.charted, "A case for --svg; may be repeated")
                              ->allow_extra_args(false);
   charted->needs(

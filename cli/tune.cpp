@@ -58,7 +58,8 @@ class Tuner {
  public:
   explicit Tuner(const TuneOptions& options) : options_(options), results_(bench::Results::of_device()) {
     plan_options_.shared_memory_limit = options.shared_memory_limit;
-    sweep() = {options.op, options.shared_memory_limit};
+    sweep().op = options.op;
+    sweep().shared_memory_limit = options.shared_memory_limit;
     const auto is_rule_file = [&](const std::string& path) {
       earlier_rules_ = Rules::load(path);
       return true;
@@ -117,7 +118,7 @@ class Tuner {
     const auto is_wrong = [](const SweepPoint& point) {
       return point.status == Status::failed || point.status == Status::crashed;
     };
-    return std::any_of(sweep().points.begin(), sweep().points.end(), is_wrong) ? check_failed : done;
+    return std::any_of(sweep().points().begin(), sweep().points().end(), is_wrong) ? check_failed : done;
   }
 
  private:
@@ -166,13 +167,12 @@ class Tuner {
 
   /// The point to fill in; null if an earlier run settled it.
   SweepPoint* begin(const std::string& name, const std::string& variant) {
-    auto* point = const_cast<SweepPoint*>(sweep().find(name, variant));
-    if (point == nullptr) return &sweep().points.emplace_back(SweepPoint{name, variant});
-    if (point->status == Status::restarted)
-      *point = {name, variant, Status::crashed, 0, 0, "two runs ended while it ran"};
-    if (point->status != Status::started) return nullptr;
-    point->status = Status::restarted;
-    return point;
+    const SweepPoint* earlier = sweep().find(name, variant);
+    if (earlier == nullptr) return &sweep().put({name, variant});
+    if (earlier->status == Status::started) return &sweep().put({name, variant, Status::restarted});
+    if (earlier->status == Status::restarted)
+      sweep().put({name, variant, Status::crashed, 0, 0, "two runs ended while it ran"});
+    return nullptr;
   }
 
   /// Returns whether the case has a winner, and so a new rule.

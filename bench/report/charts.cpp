@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bench/report/table.hpp"
+#include "bench/report/html.hpp"
 #include "core/fail.hpp"
 
 namespace anywarp::bench {
@@ -38,15 +38,25 @@ struct LogAxis {
   double operator()(double value) const { return std::clamp((std::log10(value) - first) / (last - first), 0.0, 1.0); }
 };
 
-}  // namespace
-
-std::string escaped(const std::string& text) {
-  std::string safe;
-  for (const char c : printable(text)) {
-    safe += c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : c == '"' ? "&quot;" : std::string(1, c);
-  }
-  return safe;
+std::string segment(double x1, int y1, double x2, int y2, const std::string& attributes = "") {
+  return fmt::format(R"(<line x1="{:.1f}%" y1="{}" x2="{:.1f}%" y2="{}" {}/>)", x1, y1, x2, y2, attributes);
 }
+
+std::string rule(double x1, int y1, double x2, int y2, double opacity) {
+  return segment(x1, y1, x2, y2, fmt::format(R"(stroke="currentColor" opacity="{}")", opacity));
+}
+
+/// Okabe and Ito's colours, and a dash for each peer.
+std::string stroke_of(const Curve& curve) {
+  constexpr const char* colours[] = {"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888"};
+  constexpr const char* dashes[] = {"7 3", "2 2", "9 3 2 3", "4 5", "14 4"};
+  const char* colour = colours[curve.colour % std::size(colours)];
+  if (curve.peer < 0) return fmt::format(R"(stroke="{0}" fill="{0}" stroke-width="2.2")", colour);
+  return fmt::format(R"(stroke="{}" fill="transparent" stroke-width="1.2" stroke-dasharray="{}")", colour,
+                     dashes[curve.peer % std::size(dashes)]);
+}
+
+}  // namespace
 
 std::string bar_chart(const std::string& description, const std::vector<BarGroup>& groups, int width) {
   constexpr double left = 42, span = 39;
@@ -80,8 +90,7 @@ std::string roofline(const std::string& description, double read_gb_s, const std
   const auto y = [&](double value) { return static_cast<int>(290 - 260 * up(value)); };
   std::string body;
   const auto line = [&](double x1, int y1, double x2, int y2, double opacity) {
-    body += fmt::format(R"(<line x1="{:.1f}%" y1="{}" x2="{:.1f}%" y2="{}" stroke="currentColor" opacity="{}"/>)", x1,
-                        y1, x2, y2, opacity);
+    body += rule(x1, y1, x2, y2, opacity);
   };
   for (int decade = across.first; decade <= across.last; ++decade) {
     const double value = std::pow(10, decade);
@@ -103,6 +112,48 @@ std::string roofline(const std::string& description, double read_gb_s, const std
                         x(point.flops_a_byte), y(point.tflop_s), colour_of(point.tier), escaped(point.label));
   }
   return svg(description, 0, 332, body);
+}
+
+std::string line_chart(const std::string& description, const std::string& x_label, const std::vector<Curve>& curves) {
+  double least = HUGE_VAL;
+  double most = 0;
+  for (const Curve& curve : curves) {
+    least = std::min(least, curve.points.front().x);
+    most = std::max(most, curve.points.back().x);
+  }
+  const int first = static_cast<int>(std::floor(std::log2(least)));
+  const int last = std::max(static_cast<int>(std::ceil(std::log2(most))), first + 1);
+  const auto x = [&](double value) { return 12 + 83 * (std::log2(value) - first) / (last - first); };
+  const auto y = [](double share) { return static_cast<int>(std::lround(216 - 200 * std::min(share, 1.06))); };
+  std::string body;
+  for (int power = first; power <= last; power += (last - first + 6) / 7) {
+    const double value = std::exp2(power);
+    body += rule(x(value), y(0), x(value), y(1), 0.12);
+    const std::string label = power < 0    ? fmt::format("1/{:g}", 1 / value)
+                              : power < 14 ? fmt::format("{:g}", value)
+                                           : fmt::format("{:g}K", value / 1024);
+    body += text_at(x(value), 232, label, R"(text-anchor="middle")");
+  }
+  for (int percent = 0; percent <= 100; percent += 25) {
+    body += rule(12, y(percent / 100.0), 95, y(percent / 100.0), 0.12);
+    body += text_at(11, y(percent / 100.0) + 4, fmt::format("{}%", percent), R"(text-anchor="end")");
+  }
+  body += text_at(54, 248, x_label, R"(text-anchor="middle")");
+  std::string keys;
+  for (const Curve& curve : curves) {
+    body += "<g " + stroke_of(curve) + ">";
+    const CurvePoint* before = nullptr;
+    for (const CurvePoint& point : curve.points) {
+      if (before != nullptr) body += segment(x(before->x), y(before->share), x(point.x), y(point.share));
+      body += fmt::format(R"(<circle cx="{:.1f}%" cy="{}" r="2" stroke-dasharray="0">{}</circle>)", x(point.x),
+                          y(point.share), element("title", point.label));
+      before = &point;
+    }
+    body += "</g>\n";
+    keys += fmt::format(R"(<span><svg width="24" height="8" aria-hidden="true">{}</svg> {}</span> )",
+                        segment(0, 4, 100, 4, stroke_of(curve)), escaped(curve.label));
+  }
+  return svg(description, 0, 254, body) + R"(<p class="legend">)" + keys + "</p>\n";
 }
 
 std::string legend() {

@@ -7,9 +7,6 @@
 
 namespace anywarp::bench {
 
-/// As text within an element or an attribute.
-std::string escaped(const std::string& text);
-
 struct Bar {
   std::string label;
   std::string tier;  // Gives its colour.
@@ -35,6 +32,22 @@ struct RooflinePoint {
 /// `peaks` are the flat parts, in TFLOP/s.
 std::string roofline(const std::string& description, double read_gb_s, const std::vector<double>& peaks,
                      const std::vector<RooflinePoint>& points);
+
+struct CurvePoint {
+  double x;      // Above 0.
+  double share;  // Of the floor's speed.
+  std::string label;
+};
+
+struct Curve {
+  std::string label;
+  int colour;
+  int peer;                        // Chooses its dashes; -1 for ours, which is solid.
+  std::vector<CurvePoint> points;  // At least one, in the order of x.
+};
+
+/// With a logarithmic x, and its legend under it, as HTML.
+std::string line_chart(const std::string& description, const std::string& x_label, const std::vector<Curve>& curves);
 
 /// The tiers' colours, as HTML.
 std::string legend();

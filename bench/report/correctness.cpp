@@ -10,13 +10,25 @@ namespace {
 
 using conformance::Status;
 
-template <class Item>
-std::size_t add_once(std::vector<Item>& items, const Item& item) {
-  const auto found = std::find(items.begin(), items.end(), item);
-  if (found != items.end()) return found - items.begin();
-  items.push_back(item);
-  return items.size() - 1;
-}
+constexpr const char* tiers[] = {"native", "tile", "generic"};
+
+/// Distinct names, in the order in which they came.
+class Names {
+ public:
+  /// Returns its place.
+  std::size_t push_back(const std::string& name) {
+    const auto [place, is_new] = places_.try_emplace(name, names_.size());
+    if (is_new) names_.push_back(name);
+    return place->second;
+  }
+
+  auto begin() const { return names_.begin(); }
+  auto end() const { return names_.end(); }
+
+ private:
+  std::vector<std::string> names_;
+  std::map<std::string, std::size_t> places_;
+};
 
 /// What a tier's variants made of one case.
 struct CaseLine {
@@ -71,9 +83,12 @@ struct Cell {
   bool host_only = false;
 };
 
-std::pair<std::string, std::string> gap(const Cell& cell, const std::string& platform, const std::string& tier,
-                                        const std::set<Evidence>& files, bool has_op) {
-  if (files.empty()) return {"not run", "No result file is of this platform."};
+/// A tier's state, and the reason for a failure or a gap, which may be empty.
+struct Finding {
+  std::string text, reason;
+};
+
+Finding gap(const Cell& cell, const std::string& platform, const std::string& tier, bool has_op) {
   if (!has_op) return {"not run", "No result file of this platform has the operation."};
   if (cell.builds.upper_bound(Evidence::stand_in) != cell.builds.end())
     return {"not run", "No check of it is in these files."};
@@ -81,69 +96,127 @@ std::pair<std::string, std::string> gap(const Cell& cell, const std::string& pla
   if (cell.host_only)
     return {"not run", "The Kokkos of this build has no backend for the card, so the tier runs on the host: see cpu."};
   if (tier == "generic") return {"not run", "It was built without Kokkos."};
-  if (platform == "cpu") return {"unsupported", "This tier is for GPUs."};
+  if (platform.rfind("cpu", 0) == 0)
+    return {"unsupported", tier == "tile" ? "This tier is for GPUs."
+                                          : "This build has no native kernel for the CPU; the generic tier serves it."};
   return {"unsupported", "There is no native kernel for this platform; the tile tier serves it."};
+}
+
+/// Failures first.
+std::vector<std::string> case_lines(const Cell& cell) {
+  std::vector<std::string> lines;
+  for (const bool failed : {true, false}) {
+    for (const auto& [evidence, tally] : cell.tallies) {
+      for (const auto& [name, line] : tally.lines) {
+        if (line.failure.empty() != failed)
+          lines.push_back(fmt::format("{}: {} ({})", name, line.text(), to_string(evidence)));
+      }
+    }
+  }
+  return lines;
 }
 
 class Matrix {
  public:
-  explicit Matrix(const std::vector<Results>& files) {
+  explicit Matrix(const std::vector<Card>& cards) {
     std::istringstream known(ANYWARP_PLATFORMS);
     for (std::string name; known >> name;) platforms_.push_back(name);
-    for (const Results& file : files) add(file);
+    for (const Card& card : cards) {
+      const std::string column = card.platform + (card.role == Card::Role::this_run ? " (this run)" : "");
+      if (card.role == Card::Role::this_run) leading_.push_back(column);
+      for (const Results* file : card.files) add(*file, column);
+    }
   }
 
-  CorrectnessMatrix table() {
-    decltype(CorrectnessMatrix::cases) cases;
-    Table table{"Correctness: evidence, cases passed, worst error as a share of its bound",
-                {"operation", "platform", "native", "tile", "generic"}};
+  CorrectnessMatrix tables() {
+    Names columns = leading_;
+    std::vector<std::string> absent;
+    for (const std::string& platform : platforms_) {
+      if (with_files_.count(platform) == 0) {
+        absent.push_back(platform);
+      } else {
+        columns.push_back(platform);
+      }
+    }
+    CorrectnessMatrix matrix{
+        {"Correctness: the strongest evidence, and the cases that passed with it",
+         {"operation"},
+         {},
+         {"hardware: on the platform's own chip. proxy: its device code on another GPU. emulated: its source in the "
+          "emulator. compiled: built, and not run.",
+          "A star marks where a native kernel passed too; the tile and generic tiers serve the rest."}},
+        {},
+        {"Correctness by tier: evidence, cases passed, worst error as a share of its bound",
+         {"operation", "platform", "native", "tile", "generic"}}};
+    matrix.compact.header.insert(matrix.compact.header.end(), columns.begin(), columns.end());
+    if (!absent.empty())
+      matrix.compact.notes.push_back("No result file is of " +
+                                     list_names(absent, [](const std::string& name) { return name; }) + ".");
+
+    Names reasons;
     for (const std::string& op : operations_) {
-      for (const std::string& platform : platforms_) {
-        table.rows.push_back({op, platform});
-        for (const char* tier : {"native", "tile", "generic"}) {
-          for (const auto& [evidence, tally] : cells_[{op, platform, tier}].tallies) {
-            for (const auto& [name, line] : tally.lines) {
-              cases[{table.rows.size() - 1, table.rows.back().size()}].push_back(
-                  fmt::format("{}: {} ({})", name, line.text(), to_string(evidence)));
-            }
-          }
-          table.rows.back().push_back(describe(op, platform, tier));
+      std::vector<std::string>& row = matrix.compact.rows.emplace_back(1, op);
+      for (const std::string& platform : columns) {
+        auto& details = matrix.details[{matrix.compact.rows.size() - 1, row.size()}];
+        row.push_back(summary(op, platform));
+        matrix.by_tier.rows.push_back({op, platform});
+        for (const char* tier : tiers) {
+          const auto [text, reason] = describe(op, platform, tier);
+          matrix.by_tier.rows.back().push_back(
+              reason.empty() ? text : fmt::format("{} ({})", text, reasons.push_back(reason) + 1));
+          details.push_back({fmt::format("{}: {}. {}", tier, text, reason), case_lines(cells_[{op, platform, tier}])});
         }
       }
     }
-    for (std::size_t i = 0; i < reasons_.size(); ++i) table.notes.push_back(fmt::format("({}) {}", i + 1, reasons_[i]));
-    return {table, cases};
+    for (const std::string& reason : reasons)
+      matrix.by_tier.notes.push_back(fmt::format("({}) {}", matrix.by_tier.notes.size() + 1, reason));
+    return matrix;
   }
 
  private:
-  void add(const Results& file) {
-    add_once(platforms_, file.platform);
-    evidence_[file.platform].insert(file.evidence);
-    std::set<std::pair<std::string, std::string>> on_host;
+  void add(const Results& file, const std::string& platform) {
+    platforms_.push_back(platform);
+    with_files_.insert(platform);
     for (const BuiltVariant& built : file.variants) {
-      add_once(operations_, built.op);
-      built_.emplace(built.op, file.platform);
-      Cell& cell = cells_[{built.op, file.platform, tier_of(built.variant)}];
+      operations_.push_back(built.op);
+      built_.emplace(built.op, platform);
+      Cell& cell = cells_[{built.op, platform, tier_of(built.variant)}];
       if (built.on_platform) {
         cell.builds.insert(file.evidence);
       } else {
         cell.host_only = true;
-        on_host.emplace(built.op, built.variant);
       }
     }
-    for (const Check& check : file.checks) {
-      add_once(operations_, check.op);
-      // A pass on the host says nothing of the card; a failure must show wherever it happened.
-      if (on_host.count({check.op, check.variant}) > 0 && check.verdict.status != Status::failed) continue;
-      cells_[{check.op, file.platform, tier_of(check.variant)}].tallies[file.evidence].add(check);
+    for (const Check* check : checks_of_card(file)) {
+      operations_.push_back(check->op);
+      cells_[{check->op, platform, tier_of(check->variant)}].tallies[file.evidence].add(*check);
     }
   }
 
-  std::string noted(const std::string& text, const std::string& reason) {
-    return fmt::format("{} ({})", text, add_once(reasons_, reason) + 1);
+  /// A failure shows through any pass, whatever its evidence.
+  std::string summary(const std::string& op, const std::string& platform) {
+    std::set<std::string_view> failed;
+    std::map<Evidence, std::set<std::string_view>, std::greater<>> passed;
+    bool compiled = false;
+    for (const char* tier : tiers) {
+      const Cell& cell = cells_[{op, platform, tier}];
+      compiled = compiled || cell.builds.count(Evidence::compiled) > 0;
+      for (const auto& [evidence, tally] : cell.tallies) {
+        for (const auto& [name, line] : tally.lines) {
+          if (!line.failure.empty()) failed.insert(name);
+          if (line.passed > 0) passed[evidence].insert(name);
+        }
+      }
+    }
+    if (!failed.empty()) return fmt::format("FAILED {}", failed.size());
+    if (passed.empty()) return compiled ? "compiled" : "not run";
+    const auto& [evidence, cases] = *passed.begin();
+    auto& native = cells_[{op, platform, "native"}].tallies;
+    const bool has_native = native.count(evidence) > 0 && native[evidence].run() > 0;
+    return fmt::format("{} {}{}", to_string(evidence), cases.size(), has_native ? "*" : "");
   }
 
-  std::string describe(const std::string& op, const std::string& platform, const std::string& tier) {
+  Finding describe(const std::string& op, const std::string& platform, const std::string& tier) {
     Cell& cell = cells_[{op, platform, tier}];
     const auto score = [](Evidence evidence, Tally& tally) {
       return fmt::format("{} {}/{}, {:.2f}", to_string(evidence), tally.count(Status::passed), tally.run(),
@@ -151,32 +224,30 @@ class Matrix {
     };
     for (auto& [evidence, tally] : cell.tallies) {
       if (tally.count(Status::failed) > 0)
-        return noted("failed: " + score(evidence, tally), tally.first_detail[Status::failed]);
+        return {"failed: " + score(evidence, tally), tally.first_detail[Status::failed]};
     }
     const bool compiled = cell.builds.count(Evidence::compiled) > 0;
     for (auto& [evidence, tally] : cell.tallies) {
       if (tally.run() == 0) continue;
       std::string text = score(evidence, tally) + (compiled && evidence != Evidence::hardware ? "; compiled" : "");
-      if (tally.count(Status::declined) == 0) return text;
-      return noted(fmt::format("{}; {} declined", text, tally.count(Status::declined)),
-                   "Sizes or alignments that the native kernel leaves to the tile tier.");
+      if (tally.count(Status::declined) == 0) return {text};
+      return {fmt::format("{}; {} declined", text, tally.count(Status::declined)),
+              "Sizes or alignments that the native kernel leaves to the tile tier."};
     }
-    if (compiled) return "compiled";
-    const auto [label, reason] = gap(cell, platform, tier, evidence_[platform], built_.count({op, platform}) > 0);
-    return noted(label, reason);
+    if (compiled) return {"compiled"};
+    return gap(cell, platform, tier, built_.count({op, platform}) > 0);
   }
 
-  std::vector<std::string> operations_;
-  std::vector<std::string> platforms_;
-  std::vector<std::string> reasons_;
-  std::map<std::string, std::set<Evidence>> evidence_;
+  Names operations_, platforms_;
+  Names leading_;  // The columns of a run that is set beside recorded cards.
+  std::set<std::string> with_files_;
   std::set<std::pair<std::string, std::string>> built_;
   std::map<std::tuple<std::string, std::string, std::string>, Cell> cells_;
 };
 
 }  // namespace
 
-CorrectnessMatrix correctness_matrix(const std::vector<Results>& files) { return Matrix(files).table(); }
+CorrectnessMatrix correctness_matrix(const std::vector<Card>& cards) { return Matrix(cards).tables(); }
 
 Table check_table(const Results& results) {
   Table table{fmt::format("Checks of {} on {} ({})", results.platform, results.device, to_string(results.evidence)),

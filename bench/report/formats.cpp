@@ -6,16 +6,10 @@
 namespace anywarp::bench {
 namespace {
 
-using Timings = std::vector<const Timing*>;
-
 /// The integer format of the same bytes, or else the format itself.
 std::string twin_of(const std::string& format) {
   if (format == "mxfp4" || format == "nvfp4") return "int4g32";
   return format == "fp8w" || format == "fp8wg128" ? "int8" : format;
-}
-
-std::int64_t size_named(const Timing& timing, const char* key) {
-  return conformance::size_or({timing.shape.begin(), timing.shape.end()}, key, 0);
 }
 
 const Timing* cublas_of(const Timings& timings) {
@@ -29,7 +23,7 @@ const Timing* cublas_of(const Timings& timings) {
 Table format_ratios(const Results& results) {
   std::map<std::string, Timings> layers;  // By their names, FORMAT.mM.nN.kK.
   for (const Timings& timings : by_case(results)) {
-    if (size_named(*timings.front(), "layer") != 0) layers[timings.front()->name] = timings;
+    if (is_layer(*timings.front())) layers[timings.front()->name] = timings;
   }
   std::map<std::pair<std::string, std::string>, Ratios> rows;
   for (const auto& layer : layers) {
@@ -61,6 +55,7 @@ Table format_ratios(const Results& results) {
   }
   table.notes.emplace_back(
       "The twin of fp4 is int4g32, and that of fp8 weights is int8. They take their twins' peers.");
+  table.notes.push_back(origin_of(results));
   return table;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "core/fail.hpp"
 
@@ -21,7 +22,12 @@ struct Ratios {
     worst = std::min(worst, ratio);
   }
 
-  std::string mean_text() const { return fmt::format("{:.2f}", std::exp(log_sum / count)); }
+  double mean() const { return std::exp(log_sum / count); }
+  /// Empty if there are no cases.
+  std::string mean_text() const { return count > 0 ? fmt::format("{:.2f}", mean()) : ""; }
+  std::string percent_text() const {
+    return count > 0 ? fmt::format("{:.{}f}%", 100 * mean(), mean() < 0.1 ? 1 : 0) : "";
+  }
   std::string worst_text() const { return fmt::format("{:.2f}", worst); }
 };
 

@@ -1,21 +1,43 @@
 #pragma once
 
+#include "bench/report/cards.hpp"
 #include "bench/report/table.hpp"
 #include "bench/results.hpp"
 
 namespace anywarp::bench {
 
 struct CorrectnessMatrix {
-  Table table;
-  /// A line for each case behind a cell, by row and column.
-  std::map<std::pair<std::size_t, std::size_t>, std::vector<std::string>> cases;
+  struct Tier {
+    std::string summary;
+    std::vector<std::string> cases;
+  };
+
+  /// Operation × platform: the strongest evidence, and the cases that passed with it.
+  Table compact;
+  /// What is behind each of its cells, by row and column.
+  std::map<std::pair<std::size_t, std::size_t>, std::vector<Tier>> details;
+  /// Operation × platform × tier, with the worst error and the reason for each gap.
+  Table by_tier;
 };
 
-/// Operation × platform × tier: the best evidence, the cases passed, the worst error, and the reason for each gap.
-CorrectnessMatrix correctness_matrix(const std::vector<Results>& files);
+CorrectnessMatrix correctness_matrix(const std::vector<Card>& cards);
 
 /// The timings of each case, in the order in which the cases first appear.
-std::vector<std::vector<const Timing*>> by_case(const Results& results);
+std::vector<Timings> by_case(const Results& results);
+
+/// Only a platform's own chip gives it a time.
+bool is_timed(const Results& file);
+
+std::int64_t size_named(const Timing& timing, const char* key, std::int64_t otherwise = 0);
+
+/// Whether it is a GEMM of the suites `serving` and `cliffs`.
+bool is_layer(const Timing& timing);
+
+/// Of a variant named peer.LIBRARY.SETTING.
+std::string library_of(const Timing& peer);
+
+/// A note that tells apart the tables of one card's files.
+std::string origin_of(const Results& file);
 
 /// What `plan` picks. Null if it was not timed.
 const Timing* selected_of(const std::vector<const Timing*>& timings);
@@ -63,10 +85,10 @@ struct Changes {
 /// With `partial`, a record that `now` lacks is no loss. Throws if there is nothing to compare.
 Changes changes(const Results& before, const Results& now, bool partial);
 
-/// `changed` may be null.
-std::string html_page(const std::vector<Results>& files, const Changes* changed);
+/// `cards` may hold recorded files beside `files`; only the latter are shown case by case. `changed` may be null.
+std::string html_page(const std::vector<Card>& cards, const std::vector<Results>& files, const Changes* changed);
 
 /// An SVG file of these cases' times.
-std::string time_chart(const std::vector<Results>& files, const std::vector<std::string>& cases);
+std::string time_chart(const std::vector<Card>& cards, const std::vector<std::string>& cases);
 
 }  // namespace anywarp::bench

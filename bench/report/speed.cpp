@@ -47,8 +47,23 @@ void add_other_times(Table& table, const std::vector<const Timing*>& timings) {
 
 }  // namespace
 
-std::vector<std::vector<const Timing*>> by_case(const Results& results) {
-  std::vector<std::vector<const Timing*>> cases;
+std::int64_t size_named(const Timing& timing, const char* key, std::int64_t otherwise) {
+  const auto found =
+      std::find_if(timing.shape.begin(), timing.shape.end(), [&](const auto& size) { return size.first == key; });
+  return found != timing.shape.end() ? found->second : otherwise;
+}
+
+// In add_norm's shape, `layer` is the kind of norm.
+bool is_layer(const Timing& timing) { return timing.op != "add_norm" && size_named(timing, "layer") != 0; }
+
+std::string library_of(const Timing& peer) { return tier_of(name_of(&peer)); }
+
+std::string origin_of(const Results& file) {
+  return fmt::format("From {}, at commit {}.", file.file_name, file.commit);
+}
+
+std::vector<Timings> by_case(const Results& results) {
+  std::vector<Timings> cases;
   std::map<std::pair<std::string, std::string>, std::size_t> places;
   for (const Timing& timing : results.timings) {
     const auto [place, is_new] = places.try_emplace({timing.op, timing.name}, cases.size());
@@ -57,6 +72,8 @@ std::vector<std::vector<const Timing*>> by_case(const Results& results) {
   }
   return cases;
 }
+
+bool is_timed(const Results& file) { return file.evidence == Evidence::hardware && !file.timings.empty(); }
 
 const Timing* selected_of(const std::vector<const Timing*>& timings) {
   const auto found =

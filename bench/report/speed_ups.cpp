@@ -11,27 +11,25 @@ namespace {
 
 /// Cases that other kernels serve, or that another resource limits, are kept apart: a mean would hide a loss.
 std::string family_of(const Timing& timing) {
-  const std::map<std::string, std::int64_t> shape(timing.shape.begin(), timing.shape.end());
-  const auto size = [&](const char* key, std::int64_t otherwise = 0) {
-    return conformance::size_or(shape, key, otherwise);
-  };
+  const auto size = [&](const char* key, std::int64_t otherwise = 0) { return size_named(timing, key, otherwise); };
   const std::string& op = timing.op;
-  if (size("layer") != 0) {
+  if (is_layer(timing)) {
     if (op != "quant_gemm") return op == "fp8_gemm" ? "layers, fp8" : "layers, bf16";
     return fmt::format(size("float") != 0 ? "layers, fp{} weights" : "layers, int{}", size("bits"));
   }
   if (op == "linear" || op == "gated_linear" || op == "add_norm" || op == "rope" || op == "rope_append")
     return "layer operations";
-  if (shape.empty()) return op;
+  if (timing.shape.empty()) return op;
   if (op == "quant_gemm") {
     if (size("bits") == 4) return op + (size("m") <= 16 ? ", 4 bits, M to 16" : ", 4 bits, M past 16");
     constexpr std::int64_t least_vocabulary = 32000;
     return op + (size("n") >= least_vocabulary ? ", 8-bit LM head" : ", 8 bits");
   }
   if (op == "fp8_gemm") return op + (size("m") <= 128 ? ", M to 128" : ", M past 128");
+  if (op == "moe") return op + (size("t") <= 128 ? ", to 128 tokens" : ", past 128 tokens");
   if (op == "gated_delta") return op + (size("t") == 1 ? ", decode" : ", prefill");
   if (op != "paged_attention") return op;
-  if (shape.count("spread") > 0) {
+  if (size("spread", -1) >= 0) {
     if (size("value_size") != size("head_size")) return op + ", served, MLA";
     return op + ", served" + (size("fp8") != 0 ? ", fp8 cache" : size("head_size") == 256 ? ", heads of 256" : "");
   }
@@ -59,8 +57,7 @@ Table speed_ups(const Results& results) {
     Summary& own = families[family_of(*ours) + (constant ? ", constant weights" : "")];
     own.as_run.add(peer->time_us / ours->time_us, ours->name);
     if (ours->alone_us > 0) own.without_pdl.add(peer->time_us / ours->alone_us, ours->name);
-    // peer.LIBRARY.SETTING
-    own.peers.insert(tier_of(peer->variant.substr(peer->variant.find('.') + 1)));
+    own.peers.insert(library_of(*peer));
   }
   const bool pdl = std::any_of(families.begin(), families.end(), [](const auto& own) { return own.second.has_both(); });
   Table table{
@@ -81,6 +78,7 @@ Table speed_ups(const Results& results) {
     row.resize(table.header.size());
     table.rows.push_back(row);
   }
+  table.notes.push_back(origin_of(results));
   return table;
 }
 

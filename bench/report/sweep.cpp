@@ -18,13 +18,12 @@ std::vector<Table> sweep_tables(const Results& results) {
   for (const SweepCase& tried : sweep.cases) {
     Table& table = tables.emplace_back(Table{fmt::format("{}, against the baseline {}", tried.name, tried.baseline),
                                              {"variant", "us", "spread", "speed-up"}});
-    for (const SweepPoint& point : sweep.points) {
-      if (point.name != tried.name) continue;
-      if (point.status == Status::timed) {
-        table.rows.push_back({point.variant, figure(point.time_us), fmt::format("{:.1f}%", 100 * point.spread),
-                              ratio(sweep.speed_up(tried, point.variant))});
+    for (const SweepPoint* point : sweep.points_of(tried.name)) {
+      if (point->status == Status::timed) {
+        table.rows.push_back({point->variant, figure(point->time_us), fmt::format("{:.1f}%", 100 * point->spread),
+                              ratio(sweep.speed_up(tried, point->variant))});
       } else {
-        table.notes.push_back(fmt::format("{} {}: {}", point.variant, to_string(point.status), point.detail));
+        table.notes.push_back(fmt::format("{} {}: {}", point->variant, to_string(point->status), point->detail));
       }
     }
     if (const SweepPoint* fastest = sweep.fastest(tried.name)) {

@@ -35,7 +35,7 @@ bool numeric(const Table& table, std::size_t column) {
 
 std::string Table::text() const {
   std::vector<std::vector<std::string>> lines = rows;
-  lines.insert(lines.begin(), header);
+  if (!header.empty()) lines.insert(lines.begin(), header);
   std::vector<std::string> texts(lines.size());
   for (std::size_t column = 0; column < header.size(); ++column) {
     std::size_t width = 0;
@@ -58,9 +58,12 @@ std::string Table::markdown() const {
     for (const std::string& cell : cells) out += " " + escaped(cell) + " |";
     return out + "\n";
   };
-  std::string out = "## " + escaped(title) + "\n\n" + line(header) + "|";
-  for (std::size_t column = 0; column < header.size(); ++column) out += numeric(*this, column) ? "--:|" : "---|";
-  out += "\n";
+  std::string out = "## " + escaped(title) + "\n";
+  if (!header.empty()) {
+    out += "\n" + line(header) + "|";
+    for (std::size_t column = 0; column < header.size(); ++column) out += numeric(*this, column) ? "--:|" : "---|";
+    out += "\n";
+  }
   for (const auto& row : rows) out += line(row);
   if (!notes.empty()) out += "\n";
   for (const std::string& note : notes) out += "- " + escaped(note) + "\n";

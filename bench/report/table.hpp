@@ -5,7 +5,7 @@
 
 namespace anywarp::bench {
 
-/// A titled table, with notes under it. Its cells are plain text, whatever characters they hold.
+/// A titled table, with notes under it; with no header, only those. Its cells are plain text, whatever they hold.
 struct Table {
   std::string title;
   std::vector<std::string> header;

@@ -105,7 +105,7 @@ class Report(CommandTest):
         self.assertEqual(self.cells(text, "cdna2")[1], "compiled")
         self.assertRegex(self.cells(text, "bi-v100")[1], r"not run \(\d+\)")
         self.assertRegex(self.cells(text, "volta")[0], r"unsupported \(\d+\)")
-        self.assertIn("No result file is of this platform", text)
+        self.assertRegex(text, r"No result file is of .*\bcdna3\b")
 
     def test_a_failure_shows_through_any_pass(self):
         failed = check("a", "failed", "tile.b", worst=None, detail="a write outside it")
