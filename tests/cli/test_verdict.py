@@ -160,10 +160,10 @@ class RunScript(CommandTest):
     def run_script(self, status, *checks):
         """In a checkout whose `check` exits with this status and leaves these checks, and whose `report` is real."""
         shutil.copytree(ROOT / "scripts", self.folder / "scripts")
+        (self.folder / "platforms").symlink_to(ROOT / "platforms")
         for path, text in {
             "scripts/setup": "",
             "scripts/build": "",
-            "platforms/cpu/platform.cmake": "",
             "build/cpu/anywarp": f'case $1 in check) exit {status} ;; report) exec "{ANYWARP}" "$@" ;; esac',
         }.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
