@@ -80,7 +80,7 @@ if(NOT ANYWARP_OPS AND ANYWARP_BACKEND STREQUAL "host")
   add_executable(anywarp-describe ../scripts/lib/describe.cpp)
   target_link_libraries(anywarp-describe PRIVATE anywarp anywarp_settings anywarp_json)
   target_compile_options(anywarp-describe PRIVATE -O0)
-  add_test(NAME generated_files COMMAND Python3::Interpreter "${ANYWARP_ROOT}/scripts/lib/generate.py" --check $<TARGET_FILE:anywarp-describe>)
+  add_test(NAME generated_files COMMAND Python3::Interpreter -B "${ANYWARP_ROOT}/scripts/lib/generate.py" --check $<TARGET_FILE:anywarp-describe>)
 endif()
 
 if(NOT ANYWARP_OPS)

@@ -1,4 +1,4 @@
-"""Writes Python's functions and the table of operations in docs/api.md, from the operations' C++ descriptions."""
+"""Writes Python's functions, the reference pages and their table in docs/api.md, from the operations in C++."""
 
 import argparse
 import json
@@ -6,11 +6,9 @@ import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).parents[2]
-Record = dict[str, Any]
+from contracts import ROOT, contract
+from reference import Record, reference, struct_of
 
 # What only Python needs to know. These optional tensors may be given by position.
 POSITIONAL = {"zero", "weight", "bias", "b_scale", "positions", "q_start", "ctx_len"}
@@ -31,20 +29,6 @@ from typing import Literal, Optional
 from ._frameworks import Array
 from ._operation import Operation
 '''
-
-
-def contract(name: str) -> tuple[str, Path, str]:
-    """Its struct, that struct's header, and the first sentence of its comment or else the header's."""
-    struct = name.title().replace("_", "")
-    for header in ROOT.glob("kernels/*/include/anywarp/*.hpp"):
-        text = header.read_text("utf-8")
-        if f"struct {struct} " in text:
-            found = re.search(rf"((?:^///.*\n)+)struct {struct} ", text, re.M) or re.search(
-                r"((?:^//.*\n)+)", text, re.M
-            )
-            comment = " ".join(re.sub("//+", "", found[1] if found else "").split())
-            return struct, header.relative_to(ROOT), comment.split(". ")[0]
-    sys.exit(f"no public header has a struct {struct}")
 
 
 def marked(tensor: Record) -> str:
@@ -68,6 +52,21 @@ def listed(start: str, items: list[str], end: str) -> str:
     indent = " " * (8 if start.startswith(("def", " ")) else 4)
     lines = textwrap.fill(text, 120, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
     return lines.replace("\0", " ")
+
+
+def documentation(name: str, tensors: list[Record], attributes: list[Record]) -> str:
+    outputs = [f"`{own['name']}`" for own in tensors if "output" in own["role"]]
+    if "`out`" in outputs:
+        in_python = "Python returns `out`, which it makes unless it is given one."
+    elif outputs:
+        some = ", as far as the call has them" * any(own["role"] == "optional output" for own in tensors)
+        in_python = f"Python makes and returns {', '.join(outputs)}{some}."
+    else:
+        in_python = "Python returns None."
+    in_python += " Padding rows are zero, or untouched in an output that is given." * (name in SKIPS_ROWS)
+    if name in FLATTENED:
+        in_python += f" `{tensors[0]['name']}` may have more leading dimensions, which the outputs keep."
+    return reference(name, tensors + attributes, in_python)
 
 
 def function(name: str, tensors: list[Record], attributes: list[Record]) -> str:
@@ -110,21 +109,29 @@ def function(name: str, tensors: list[Record], attributes: list[Record]) -> str:
     declared = [name, " ".join(map(marked, tensors)), *(f"{types(own)[1]} {own['name']}" for own in attributes)]
     declared = [*map(repr, declared), *(f"{key}={value}" for key, value in options.items() if value)]
     passed = [*(repr(tuple(own)).replace("'", "") for own in (names, [own["name"] for own in attributes])), "variant"]
-    summary = contract(name)[2].rstrip(".") + "."
-    summary += " Padding rows are zero, or untouched in an output that is given." * (name in SKIPS_ROWS)
     return "\n".join(
         [
             "",
             listed(f"_{name} = Operation(", declared, ")"),
             listed(f"def {name}(", [*by_position, "*", *by_name, "variant: str = ''"], f") -> {result}:"),
-            textwrap.fill(f'"""{summary}"""', 120, initial_indent="    ", subsequent_indent="    "),
+            textwrap.indent(f'"""{documentation(name, tensors, attributes)}\n"""', "    "),
             listed(f"    {start}_{name}.call(", passed, ")") + end,
         ]
     )
 
 
+def page(name: str, tensors: list[Record], attributes: list[Record]) -> str:
+    own = contract(struct_of(name))
+    return (
+        f"<!-- Written by scripts/generate. Do not edit. -->\n# {name}\n\n"
+        f"`anywarp.{name}` in Python, and [`{own.struct}`](../../{own.header}) in C++.\n"
+        '"Half" is f16 or bf16. The API has the '
+        "[common rules](../api.md#operations) and [more on accuracy](../api.md#accuracy).\n\n"
+        f"{documentation(name, tensors, attributes)}\n"
+    )
+
+
 def row(name: str, tensors: list[Record], attributes: list[Record]) -> str:
-    struct, header, summary = contract(name)
     inputs = [own["name"] + "?" * ("optional" in own["role"]) for own in tensors if "output" not in own["role"]]
     written = [marked(own).rstrip("!").replace("!", " with ") for own in tensors if "input" not in own["role"]]
     defaults = [
@@ -133,7 +140,8 @@ def row(name: str, tensors: list[Record], attributes: list[Record]) -> str:
         else own["name"] + ("?" if own["default"] is None else f"={json.dumps(own['default'])}")
         for own in attributes
     ]
-    cells = f"`{name}`, [`{struct}`](../{header})", summary.rstrip("."), *map(", ".join, (inputs, written, defaults))
+    summary = contract(struct_of(name)).summary
+    cells = f"[`{name}`](operations/{name}.md)", summary, *map(", ".join, (inputs, written, defaults))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 
@@ -146,15 +154,16 @@ def main() -> None:
 
     exported = listed("__all__ = [", [repr(own["name"]) for own in operations], "]")
     module = "\n".join([PREAMBLE, exported, *(function(**own) for own in operations)]) + "\n"
-    page = ROOT / "docs/api.md"
-    before, header, after = re.split(r"(\| operation \| computes .*\n.*\n)(?:\|.*\n)*", page.read_text("utf-8"))
+    api = ROOT / "docs/api.md"
+    before, header, after = re.split(r"(\| operation \| computes .*\n.*\n)(?:\|.*\n)*", api.read_text("utf-8"))
     texts = {ROOT / "python/anywarp/_functions.py": module}
-    texts[page] = before + header + "".join(row(**own) for own in operations) + after
+    texts[api] = before + header + "".join(row(**own) for own in operations) + after
+    texts |= {ROOT / f"docs/operations/{own['name']}.md": page(**own) for own in operations}
     for path, text in texts.items():
         if not options.check:
             path.write_text(text, "utf-8")
-        elif path.read_text("utf-8") != text:
-            sys.exit(f"{path.relative_to(ROOT)} disagrees with the operations' C++ descriptions; run scripts/generate")
+        elif not path.exists() or path.read_text("utf-8") != text:
+            sys.exit(f"{path.relative_to(ROOT)} is out of date; run scripts/generate")
 
 
 if __name__ == "__main__":
