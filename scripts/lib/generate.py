@@ -122,12 +122,13 @@ def function(name: str, tensors: list[Record], attributes: list[Record]) -> str:
 
 def page(name: str, tensors: list[Record], attributes: list[Record]) -> str:
     own = contract(struct_of(name))
+    signature = function(name, tensors, attributes).split("\ndef ")[1].split(":\n")[0]
     return (
         f"<!-- Written by scripts/generate. Do not edit. -->\n# {name}\n\n"
         f"`anywarp.{name}` in Python, and [`{own.struct}`](../../{own.header}) in C++.\n"
         '"Half" is f16 or bf16. The API has the '
         "[common rules](../api.md#operations) and [more on accuracy](../api.md#accuracy).\n\n"
-        f"{documentation(name, tensors, attributes)}\n"
+        f"```python\n{signature}\n```\n\n{documentation(name, tensors, attributes)}\n"
     )
 
 
