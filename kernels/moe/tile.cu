@@ -126,20 +126,18 @@ constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
   return best;
 }
 
-/// One tile for experts with a few rows, and one for those with many.
-template <const auto& all>
+/// One tile for a few tokens in all, one for experts with a few rows, and one for those with many.
+template <const auto& all, int most_tokens>
 struct ExpertFamily {
   using Rows = ExpertRows;
-  static constexpr struct {
-    GemmTile tiles[4];
-  } tiles{{nearest(all, 16), nearest(all, 32), nearest(all, 64), nearest(all, 128)}};
+  static constexpr struct { GemmTile tiles[3]; } tiles{{nearest(all, 16), nearest(all, 32), nearest(all, most_tokens)}};
 };
 
 template <int index>
 struct TileTier : TileRows {
   static constexpr bool quantises = false;
-  using Halves = tiled::Layout<ExpertFamily<presets::linear>, index>;
-  using Quantised = tiled::Layout<ExpertFamily<presets::quant_gemm_grouped>, index>;
+  using Halves = tiled::Layout<ExpertFamily<presets::linear, 128>, index>;
+  using Quantised = tiled::Layout<ExpertFamily<presets::quant_gemm_grouped, 64>, index>;
 
   /// Calls `function(kernel, tokens)`.
   template <class Function>
@@ -172,8 +170,11 @@ struct TileTier : TileRows {
                     [&](auto kernel, int /*tokens*/) { bytes = greater(bytes, +kernel.shared_bytes); });
       return static_cast<std::size_t>(bytes);
     };
-    made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-      return index == 3 || Layer(op).product(true).expected_rows <= 16;
+    // The narrowest tile gains only while the next would leave SMs idle.
+    made.suits = [](const Moe& op, const DeviceInfo& device) {
+      const gemm::Operands up = Layer(op).product(true);
+      const bool is_sparse = up.m() * ceil_div<i64>(up.n(), 128) < 2 * device.multiprocessors;
+      return index == 0 ? is_sparse && up.expected_rows <= 16 : index == 2 || up.expected_rows <= 32;
     };
     return layer_variant<TileTier>(made);
   }
@@ -200,8 +201,8 @@ void TileRows::sort(const Stream& stream, const Sort& sort, const Gather& gather
 
 template <>
 std::vector<Variant> tile_variants<Moe>() {
-  return {moe::TileTier<0>::variant("tile.few_rows"), moe::TileTier<1>::variant("tile.32"),
-          moe::TileTier<2>::variant("tile.64"), moe::TileTier<3>::variant("tile.many_rows")};
+  return {moe::TileTier<0>::variant("tile.few_tokens"), moe::TileTier<1>::variant("tile.few_rows"),
+          moe::TileTier<2>::variant("tile.many_rows")};
 }
 
 }  // namespace anywarp
