@@ -40,8 +40,6 @@ class Models(unittest.TestCase):
     def test_the_decoder_reads_each_form_of_configuration(self):
         transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES)).save_pretrained(self.folder)
         for settings in ({}, {"rope_theta": 50.0}, {"rope_parameters": {"rope_type": "default", "rope_theta": 7.0}}):
-            if "rope_parameters" in settings and transformers.__version__.startswith("4."):
-                continue
             with self.subTest(settings), torch.no_grad():
                 model, table = self.decoder(settings), indices([[2, 0, 1]])
                 ours = torch.cat([model(self.tokens[:, :25], 0, table), model(self.tokens[:, 25:], 25, table)], 1)
