@@ -84,6 +84,40 @@ class DropIns(unittest.TestCase):
             self.assertLess(deep_gemm.calc_diff(out[0], exact[0]), 0.001)
             self.assertEqual(deep_gemm.calc_diff(out[1], exact[1]), 1)
 
+    def test_deep_gemm_as_vllm_and_sglang_call_it(self):
+        x, w = normal(2, 128, 256), normal(2, 136, 256)
+        exact = x.float() @ w.float().mT
+        (a, a_scale), (b, b_scale) = anywarp.quantize_fp8(x), anywarp.quantize_fp8(w, block_rows=128)
+        transform = deep_gemm.transform_sf_into_required_layout
+        b_scale = transform(sf=b_scale, mn=136, k=256, recipe=(1, 128, 128), num_groups=2, is_sfa=False)
+        self.assertEqual(transform(a_scale[0, :5], 5, 256, (1, 128)).stride(), (1, 8))
+        deep_gemm.set_mk_alignment_for_contiguous_layout(
+            deep_gemm.get_theoretical_mk_alignment_for_contiguous_layout(4)
+        )
+        rows = deep_gemm.get_mk_alignment_for_contiguous_layout()
+        dense, contiguous, masked = torch.zeros(3, 2, 128, 136, dtype=torch.bfloat16, device=DEVICE)
+        first = (a[0], deep_gemm.get_mn_major_tma_aligned_tensor(a_scale[0])), (b[0], b_scale[0]), dense[0]
+        deep_gemm.fp8_gemm_nt(*first, disable_ue8m0_cast=True)
+        flat, groups = (a.flatten(0, 1), a_scale.flatten(0, 1)), indices([0] * rows + [1] * 9 + [-1] * (rows - 9))
+        deep_gemm.m_grouped_fp8_gemm_nt_contiguous(flat, (b, b_scale), contiguous.flatten(0, 1), groups)
+        batch = (a, a_scale), (b, b_scale), masked, indices([128, 9]), 64
+        deep_gemm.fp8_m_grouped_gemm_nt_masked(*batch, recipe_a=(1, 128), recipe_b=(128, 128))
+        exact[1, 9:] = 0
+        for out, expected in (*zip(contiguous, exact), *zip(masked, exact), (dense[0], exact[0])):
+            self.assertLess(deep_gemm.calc_diff(out, expected), 0.001)
+
+        for words, call in [
+            ("c=None", lambda: deep_gemm.fp8_gemm_nt(*first, dense[1])),
+            ("recipe=", lambda: deep_gemm.fp8_gemm_nt(*first, recipe=(1, 1, 128))),
+            ("recipe_b=", lambda: deep_gemm.fp8_m_grouped_gemm_nt_masked(*batch, recipe_b=(1, 32))),
+            ("enable_overlap", lambda: deep_gemm.fp8_m_grouped_gemm_nt_masked(*batch, enable_overlap=True)),
+            ("recipe is", lambda: transform(b_scale, 136, 256, (1, 32), 2)),
+            ("sf is torch.int32", lambda: transform(b_scale.int(), 136, 256, (128, 128), 2)),
+            ("not 64", lambda: deep_gemm.set_mk_alignment_for_contiguous_layout(64)),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(anywarp.Error, words):
+                call()
+
     def test_context_attention_fwd(self):
         q, k, v = normal(3, 4, 32), normal(19, 2, 32), normal(19, 2, 32)
         for name, dtype, x in (("auto", torch.bfloat16, 8), ("fp8", torch.float8_e4m3fn, 16)):
