@@ -9,23 +9,13 @@ import anywarp
 import torch
 from anywarp import hf
 from safetensors.torch import save_file
-from test_checkpoints import packed
-from tiny_models import DEVICE, ModelTest, on_device, tiny, tokens
+from tiny_models import DEVICE, ModelTest, configure, is_projection, on_device, pack_int4, rewrite, tiny, tokens
 
 UP = "model.layers.1.mlp.up_proj"
 
 
 def load(folder, **options):
     return hf.from_pretrained(folder, dtype=torch.float16, **options)
-
-
-def configure(folder, **settings):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
-
-
-def is_projection(name):
-    return re.search(r"_proj(_qkv|_z)?(\.weight)?$|\.W(qkv|o|i)\.weight", name)
 
 
 def held_by(format, shape):
@@ -80,29 +70,10 @@ class Quantising(ModelTest):
         self.assertLess((rounded - exact).float().norm(), 0.15 * exact.float().norm())
 
     def packed_model(self, family, config, skip="no layer", **settings):
-        """In groups of 32, and transformers' model of the same values. With desc_act each layer has its own order."""
+        """Its folder, and transformers' model of the same values."""
         theirs = tiny(family, **settings)
         exact, folder = self.saved(theirs), self.saved(theirs)
-        values = {}
-
-        def pack(tensors):
-            for key in [own for own in tensors if is_projection(own) and skip not in own]:
-                rows, inputs = tensors.pop(key).shape
-                q, zero = torch.randint(16, (rows, inputs)), torch.randint(6, 10, (rows, inputs // 32))
-                scales = torch.randint(8, 24, zero.shape) / 1024
-                g_idx = (torch.randperm(inputs) if config.get("desc_act") else torch.arange(inputs)) // 32
-                values[key] = (q - zero[:, g_idx]) * scales[:, g_idx]
-                layer = {"qweight": packed(q).T, "qzeros": packed(zero.T - 1), "g_idx": g_idx.int()}
-                layer["bias"] = torch.zeros(rows)  # As AutoGPTQ writes.
-                if "awq" in str(config):
-                    order = [0, 2, 4, 6, 1, 3, 5, 7]
-                    layer = {"qweight": packed(q.T, order), "qzeros": packed(zero.T, order)}
-                layer["scales"] = scales.T.half()
-                tensors.update({key.replace("weight", leaf): own for leaf, own in layer.items()})
-
-        self.rewrite(folder, pack)
-        self.rewrite(exact, lambda tensors: tensors.update(values))
-        configure(folder, quantization_config={"bits": 4, "group_size": 32} | config)
+        pack_int4(folder, exact, config, skip)
         return folder, type(theirs).from_pretrained(exact).requires_grad_(False)
 
     def test_gptq_and_awq(self):
@@ -128,7 +99,7 @@ class Quantising(ModelTest):
             (r"scales \[4, 120\]", lambda own: own.update({f"{UP}.scales": own[f"{UP}.scales"][:, :120]})),
             ("qzeros is missing", lambda own: own.pop(f"{UP}.qzeros")),
         ]:
-            self.rewrite(folder, change)
+            rewrite(folder, change)
             with self.subTest(words), self.assertRaisesRegex(anywarp.Error, f"{UP}: .*{words}"):
                 load(folder)
         (folder / "quantize_config.json").unlink()
@@ -171,7 +142,7 @@ class Files(ModelTest):
             dict.fromkeys(("Qwen3_5Moe", "GraniteMoe", "GptOss"), "ForCausalLM") | {"ModernBert": "ForMaskedLM"}
         ).items():
             folder, whole = self.saved(tiny(family, head)), {}
-            self.rewrite(folder, whole.update)
+            rewrite(folder, whole.update)
             # One of each kind.
             for name in {re.sub(r"\d+", "", own): own for own in whole}.values():
                 others = {key: own for key, own in whole.items() if key != name}
@@ -216,6 +187,7 @@ class Files(ModelTest):
             ("Llama", {"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
             ("Qwen2", {"layer_types": ["full_attention", "chunked_attention"]}, "chunked_attention"),
             ("Qwen3_5", {"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+            ("Qwen3_5", {"output_gate_type": "sigmoid"}, "output_gate_type"),
             ("GptOss", {"swiglu_alpha": 1.0}, "swiglu_alpha"),
         ]:
             folder = self.saved(tiny(family))

@@ -1,5 +1,7 @@
 """A small random model of each architecture that anywarp.hf runs, and how ours is compared with it."""
 
+import json
+import re
 import tempfile
 import unittest
 from pathlib import Path
@@ -8,6 +10,7 @@ import anywarp
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from test_checkpoints import packed
 
 DEVICE = "cpu" if anywarp.platform == "cpu" else "cuda"
 VOCABULARY = 96
@@ -72,6 +75,51 @@ def on_device(batch):
     return {key: own.to(DEVICE) for key, own in batch.items()}
 
 
+def rewrite(folder, change):
+    """`change` edits the dictionary of tensors."""
+    path = folder / "model.safetensors"
+    tensors = load_file(path, backend="pread")
+    change(tensors)
+    save_file({key: own.contiguous() for key, own in tensors.items()}, path)
+
+
+def configure(folder, **settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+def is_projection(name):
+    return re.search(r"_proj(_qkv|_z)?(\.weight)?$|\.W(qkv|o|i)\.weight", name)
+
+
+def pack_int4(folder, exact, config, skip="no layer"):
+    """Of two saved copies of a model, gives one random 4-bit layers in groups of 32, and the other their values."""
+    values = {}
+
+    def pack(tensors):
+        for key in [own for own in tensors if is_projection(own) and skip not in own]:
+            rows, inputs = tensors.pop(key).shape
+            q, zero = torch.randint(16, (rows, inputs)), torch.randint(6, 10, (rows, inputs // 32))
+            zero = torch.full_like(zero, 8) if config.get("sym") else zero
+            scales = (torch.randint(8, 24, zero.shape) / 1024).half()
+            g_idx = (torch.randperm(inputs) if config.get("desc_act") else torch.arange(inputs)) // 32
+            values[key] = ((q - zero[:, g_idx]) * scales[:, g_idx]).float()
+            if "config_groups" in config:
+                layer = {"weight_packed": packed(q), "weight_scale": scales, "weight_zero_point": packed(zero.T).T}
+                layer["weight_shape"] = torch.tensor(q.shape)
+            elif "awq" in str(config):
+                order = [0, 2, 4, 6, 1, 3, 5, 7]
+                layer = {"qweight": packed(q.T, order), "qzeros": packed(zero.T, order), "scales": scales.T}
+            else:
+                layer = {"qweight": packed(q).T, "qzeros": packed(zero.T - 1), "scales": scales.T, "g_idx": g_idx.int()}
+                layer["bias"] = torch.zeros(rows)  # As AutoGPTQ writes.
+            tensors.update({key.replace("weight", leaf): own for leaf, own in layer.items()})
+
+    rewrite(folder, pack)
+    rewrite(exact, lambda tensors: tensors.update(values))
+    configure(folder, quantization_config={"bits": 4, "group_size": 32} | config)
+
+
 def reference(model, batch):
     """Its logits, and the tokens to compare. A near tie between experts may go either way, and change all after it."""
     live = batch["attention_mask"].bool()
@@ -93,13 +141,6 @@ class ModelTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         model.save_pretrained(folder.name, **options)
         return Path(folder.name)
-
-    def rewrite(self, folder, change):
-        """`change` edits the dictionary of tensors."""
-        path = folder / "model.safetensors"
-        tensors = load_file(path, backend="pread")
-        change(tensors)
-        save_file({key: own.contiguous() for key, own in tensors.items()}, path)
 
     def assert_near(self, ours, theirs, bound=0.01):
         """Each token by itself, so that a fault at one edge is not averaged away. The bound is for f16."""

@@ -77,6 +77,8 @@ class LinearAttention(Module):
         super().__init__()
         if activation_of(config, "hidden_act") != "silu":
             raise Error(f"hidden_act is {config.hidden_act!r}; anywarp's linear attention runs only silu")
+        if (gate := getattr(config, "output_gate_type", None)) not in (None, "silu", "swish"):
+            raise Error(f"output_gate_type is {gate!r}; anywarp's linear attention runs only silu")
         self.index, self.key_heads, self.heads = module.layer_idx, module.num_k_heads, module.num_v_heads
         self.sizes = [module.key_dim, module.key_dim, module.value_dim]
         self.conv_shape = module.conv_kernel_size - 1, module.conv_dim
