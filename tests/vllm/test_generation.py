@@ -110,7 +110,10 @@ class Generation(unittest.TestCase):
         self.compare([(DENSE, job("SmolLM2", SMOLLM2)), (DENSE | {"moe"}, job("Granite", GRANITE))])
 
     def test_small_models(self):
-        gpt_oss = self.saved("gpt-oss", tiny("GptOss", intermediate_size=128, sliding_window=20))
+        model = tiny("GptOss", intermediate_size=128, sliding_window=20)
+        for layer in model.model.layers:
+            layer.self_attn.sinks += 4  # To weigh as much as a window of keys.
+        gpt_oss = self.saved("gpt-oss", model)
         qwen = self.saved("qwen", tiny_qwen3_5())
         cases = [
             (DENSE, job("gpt-oss", gpt_oss)),
