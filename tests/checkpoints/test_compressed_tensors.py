@@ -23,19 +23,24 @@ def calibrate(module):
         module.weight_zero_point.data.copy_(zero.view_as(module.weight_zero_point))
 
 
+def save_quantised(model, groups, folder):
+    """Leaves the model decompressed."""
+    apply_quantization_config(model, QuantizationConfig(config_groups=groups, ignore=["lm_head"]))
+    for module in filter(is_module_quantized, model.modules()):
+        calibrate(module)
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+    compressor.decompress_model(model)
+
+
 class CompressedTensors(CheckpointTest):
     def written(self, preset, **changes):
         """The model after decompression, and its checkpoint."""
         model, folder, scheme = tiny_llama(), self.new_folder(), preset_name_to_scheme(preset, ["Linear"])
         scheme.weights = scheme.weights.model_copy(update=changes)
-        apply_quantization_config(model, QuantizationConfig(config_groups={"group_0": scheme}, ignore=["lm_head"]))
-        for module in filter(is_module_quantized, model.modules()):
-            calibrate(module)
-        compressor = ModelCompressor.from_pretrained_model(model)
-        compressor.compress_model(model)
-        model.save_pretrained(folder)
-        compressor.update_config(folder)
-        compressor.decompress_model(model)
+        save_quantised(model, {"group_0": scheme}, folder)
         return model, *self.read(folder)
 
     def test_each_scheme_alone_and_fused(self):

@@ -8,14 +8,12 @@ import modelopt.torch.quantization as mtq
 import torch
 import transformers
 from anywarp import hf
-from compressed_tensors import ModelCompressor
-from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
-from compressed_tensors.quantization.utils import is_module_quantized
+from compressed_tensors.quantization import preset_name_to_scheme
 from modelopt.torch.export import export_hf_checkpoint
 from modelopt.torch.quantization.qtensor import MXFP4QTensor
 from safetensors.torch import load_file, save_file
 from support import DEVICE, DOWN, GATE, QKV, UP, CheckpointTest
-from test_compressed_tensors import calibrate
+from test_compressed_tensors import save_quantised
 from test_modelopt import dequantised
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -56,14 +54,9 @@ class WholeModels(CheckpointTest):
                 theirs, folder = tiny("Llama"), self.new_folder()
                 model = copy.deepcopy(theirs)
                 groups = {own: preset_name_to_scheme(own, [target]) for target, own in schemes.items()}
-                apply_quantization_config(model, QuantizationConfig(config_groups=groups, ignore=["lm_head"]))
-                for module in filter(is_module_quantized, model.modules()):
-                    calibrate(module)
-                compressor = ModelCompressor.from_pretrained_model(model)
-                compressor.compress_model(model)
-                model.save_pretrained(folder)
-                compressor.update_config(folder)
-                compressor.decompress_model(model)
+                save_quantised(model, groups, folder)
+                stored = {str(model.get_submodule(own).quantization_scheme.weights) for own in (GATE, UP, DOWN)}
+                self.assertEqual(len(stored), len(schemes))
                 theirs.load_state_dict({key: model.state_dict()[key] for key in theirs.state_dict()})
                 self.assert_loads(folder, theirs)
 
