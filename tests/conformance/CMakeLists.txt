@@ -11,7 +11,7 @@ target_link_libraries(anywarp_conformance PUBLIC anywarp anywarp_settings PRIVAT
 set_source_files_properties(catalogue.cpp PROPERTIES INCLUDE_DIRECTORIES "${ANYWARP_GENERATED}")
 set_source_files_properties(emulation.cpp PROPERTIES COMPILE_DEFINITIONS ANYWARP_EMULATED=$<STREQUAL:${ANYWARP_TARGET},emulated>)
 
-if(ANYWARP_NATIVE_SOURCE STREQUAL "hopper.cu")
+if("ANYWARP_OVERLAPS_LAUNCHES" IN_LIST ANYWARP_PLATFORM_DEFINITIONS)
   add_library(anywarp_slow_writer OBJECT)
   target_link_libraries(anywarp_slow_writer PRIVATE anywarp_settings)
   anywarp_device_sources(anywarp_slow_writer slow_writer.cu)
