@@ -14,6 +14,7 @@ struct AttentionTile {
   int max_rows;                   // The default up to this many rows a sequence and KV head.
   GemmTile::Grid grid;
   int columns;  // The most of the output that it accumulates at a time, or 0 for 256. Wider values take more passes.
+  int query_registers;  // The most in which it holds its queries, or 0 for 32. Larger ones stay in shared memory.
 };
 
 }  // namespace anywarp

@@ -42,7 +42,8 @@ struct TileLayout {
 
   /// Queries that take few registers stay in them, and leave their tile to the values.
   static constexpr bool holds_queries =
-      tile::has_matrix_unit && !slices_keys && warp_rows * head / 2 / tile::lanes <= 32;
+      tile::has_matrix_unit && !slices_keys &&
+      warp_rows * head / 2 / tile::lanes <= (config.query_registers > 0 ? +config.query_registers : 32);
   static constexpr bool may_rescale = !std::is_same_v<tile::Unit<BF16>, BF16>;
 
   static constexpr int value_base = KeyTile::bytes, value_end = value_base + keys * 2 * columns;

@@ -15,8 +15,6 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {5, 128, 128}, {1, 4, 1}, 2, 1},
     // 320 rows keep the tokens' re-reads under a tenth of the weights.
     {tiled, {16, 320, 64}, {1, 4, 1}, 2, 1},
-    // A narrow layer, so that 4096 rows still make 64 blocks.
-    {tiled, {16, 64, 128}, {1, 4, 1}, 2, 2},
     // A verification batch, 8 x 4 sums a lane.
     {tiled, {64, 128, 64}, {1, 4, 1}, 2, 1},
     // 16 x 4 sums a lane need fewer registers for dequantised weights than 8 x 8.
@@ -36,11 +34,13 @@ inline constexpr GemmTile fp8_gemm[] = {
 // Columns: rows, keys, warps, least and most head size, blocks an SM, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
     // Decoding: a padded row costs as much as a real one, so the waves share out the keys.
-    {8, 64, 4, 64, 128, 1, 8, any_grid},
-    // Each key or value from the LDS serves three rows a lane.
-    {96, 32, 4, 64, 128, 1, any_m, fills_card},
-    // Whatever is too small to fill the card with that, and heads of 256 or more within 48 KiB.
-    {32, 16, 4, 64, 576, 1, any_m, any_grid},
+    {8, 32, 4, 64, 128, 1, 8, any_grid},
+    // Each key or value from the LDS serves two rows a lane; three would spill.
+    {64, 32, 4, 64, 128, 1, any_m, fills_card},
+    // Whatever is too small to fill the card with that.
+    {32, 32, 4, 64, 128, 1, any_m, any_grid},
+    // Heads of 256 or more, within 48 KiB.
+    {32, 16, 4, 256, 576, 1, any_m, any_grid},
 };
 
 // Columns as for quant_gemm.

@@ -28,20 +28,20 @@ inline constexpr GemmTile fp8_gemm[] = {
     // Two accumulators leave registers for 32 x 32 a wave.
     {tiled, {128, 128, 64}, {4, 4, 1}, 2, 1},
     // The middle sizes.
-    {tiled, {64, 64, 128}, {2, 2, 1}, 2, 2},
+    {tiled, {64, 64, 64}, {2, 2, 1}, 2, 2},
     // Up to 32 tokens: the waves split K.
     {tiled, {32, 32, 256}, {1, 2, 2}, 2, 2},
 };
 
 // Columns: rows, keys, warps, least and most head size, blocks an SM, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding: two waves share out the keys, and two more only copy. Also heads of 256 or more, within 48 KiB. A lane
+    // Decoding: two waves share out the keys, and six more only copy. Also heads of 256 or more, within 48 KiB. A lane
     // holds half a row of the accumulator, so those take it 128 columns at a time.
-    {16, 32, 4, 64, 576, 3, 16, any_grid, /*columns=*/128},
-    // One WMMA's height a wave leaves registers for 32 keys.
-    {128, 32, 8, 64, 128, 2, any_m, fills_card},
-    // Whatever is too small to fill the card with that.
-    {64, 32, 4, 64, 128, 3, any_m, any_grid},
+    {16, 32, 8, 64, 576, 2, 16, any_grid, /*columns=*/128, /*query_registers=*/16},
+    // One WMMA's height a wave leaves registers for 16 keys, if queries of 128 stay in the LDS.
+    {128, 32, 16, 64, 128, 1, any_m, fills_card, /*columns=*/0, /*query_registers=*/16},
+    // Whatever is too small to fill the card with that. Two waves share out the keys of each row.
+    {64, 32, 8, 64, 128, 2, any_m, any_grid, /*columns=*/0, /*query_registers=*/16},
 };
 
 // Columns as for quant_gemm.
@@ -64,7 +64,7 @@ inline constexpr GemmTile quant_gemm_grouped[] = {
     {tiled, {16, 64, 128}, {1, 4, 1}, 2, 3},
     // The middle sizes: each weight is dequantised once.
     {tiled, {32, 128, 64}, {1, 4, 1}, 2, 3},
-    {tiled, {64, 128, 64}, {1, 4, 1}, 2, 2},
+    {tiled, {64, 128, 64}, {1, 8, 1}, 2, 2},
     // 64 x 32 a wave, as for int8.
     {tiled, {128, 128, 64}, {2, 4, 1}, 2, 2},
 };

@@ -37,10 +37,10 @@ inline constexpr GemmTile fp8_gemm[] = {
 
 // Columns: rows, keys, warps, least and most head size, blocks an SM, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding, with three blocks an SM; the second warp only copies. Also heads of 256 or more, within 48 KiB.
-    {16, 32, 2, 64, 576, 3, 16, any_grid, /*columns=*/128},
-    // One MMA's height a warp leaves registers for the queries and the copies.
-    {128, 64, 8, 64, 128, 1, any_m, fills_card},
+    // Decoding, in which three warps only copy. Also heads of 256 or more, within 48 KiB.
+    {16, 32, 4, 64, 576, 2, 16, any_grid, /*columns=*/128},
+    // One MMA's height a warp leaves registers for the queries and 32 keys.
+    {128, 32, 8, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that.
     {64, 32, 4, 64, 128, 2, any_m, any_grid},
 };

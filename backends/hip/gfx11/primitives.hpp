@@ -12,12 +12,12 @@ inline constexpr float fp8_product_scale = 1;
 
 AW_DEVICE Operand<Fp8Unit> operand_from_fp8(u32 low, u32 high, bool /*is_fnuz*/) { return f16_from_fp8(low, high); }
 
-/// The instruction deals its columns to the two halves by turns. B's rows swap their low bits, so they go in pairs.
+/// The instruction deals its columns to the two halves by turns. B's rows rotate their low bits, so they go in fours.
 struct Atom : Wmma {
-  static AW_DEVICE int b_row(int lane) { return (lane & 12) | (lane & 1) << 1 | (lane >> 1 & 1); }
-  static AW_DEVICE int c_col(int lane, int value) { return 4 * (value / 2) + 2 * (lane >> 4) + value % 2; }
+  static AW_DEVICE int b_row(int lane) { return (lane & 8) | (lane & 1) << 2 | (lane >> 1 & 3); }
+  static AW_DEVICE int c_col(int lane, int value) { return 8 * (value / 4) + 4 * (lane >> 4) + value % 4; }
   static AW_SHARED_CODE constexpr int carried_key(int column) {
-    return (column & ~14) | (column & 2) << 2 | (column & 12) >> 1;
+    return (column & ~12) | (column & 4) << 1 | (column & 8) >> 1;
   }
 
   /// The compiler swaps an operand once for all the products that share it.

@@ -22,6 +22,7 @@ AW_DEVICE void add_dot(float& sum, const Operand<T>& a, const Operand<T>& b) {
       for (int i = 0; i < 2; ++i) sum += element<T>({{a.word[w]}}, i) * element<T>({{b.word[w]}}, i);
     }
   }
+  sum = simt::in_vgpr(sum);  // Or clang would sink these past the wait for the next loads.
 }
 
 template <class T>

@@ -64,6 +64,7 @@ AW_DEVICE void wmma(float (&c)[8], const u32 (&a)[words], const u32 (&b)[words])
   } else {
     sums = __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(x, y, sums);
   }
+  sums = simt::in_vgpr(sums);  // Or clang would sink it past the wait for the next loads.
   AW_UNROLL
   for (int r = 0; r < 8; ++r) c[r] = sums[r];
 }

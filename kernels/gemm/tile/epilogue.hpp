@@ -90,7 +90,9 @@ class OutputTile {
   static AW_DEVICE int swizzle(int row) { return row >> 2 & 2; }
   /// `token` counts from the pass's first.
   static AW_DEVICE int offset(int part, int token, int row) {
-    return affine_bytes + (part * tokens + token) * pitch + 4 * (row ^ swizzle(row));
+    // WMMA's two halves of a wave may hold the same 16 rows, eight tokens apart.
+    const int flip = tile::Atom::cols == 16 && tile::Atom::values == 8 && bn % 32 == 0 ? 2 * (token & 8) : 0;
+    return affine_bytes + (part * tokens + token) * pitch + 4 * (row ^ swizzle(row) ^ flip);
   }
 
   /// By the whole block, whose shared memory it overwrites. `spill(first_token)` stores a pass's accumulators.
