@@ -75,7 +75,8 @@ class Groups {
     for (int group = 0; group < lanes; ++group) {
       Ints high{}, low{};
       const bool is_whole = (group + 1) * size <= count;
-      for (int i = group * size; i < (group + 1) * size; i += lanes) {
+      for (int vector = 0; vector < size / lanes; ++vector) {
+        const int i = group * size + vector * lanes;
         const Floats values = is_whole ? w.load(i) : i < count ? w.load(i, count - i) : Floats{};
         store(values_ + i, values);
         high = maximum(high, is_integer ? Ints(values) : magnitude_bits(values));
