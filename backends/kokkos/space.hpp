@@ -18,7 +18,7 @@ using Space = Kokkos::Cuda;
 inline constexpr int lanes = 32;
 #elif defined(KOKKOS_ENABLE_HIP)
 using Space = Kokkos::HIP;
-inline constexpr int lanes = 64;
+inline constexpr int lanes = ANYWARP_LANES;
 #else
 using Space = Kokkos::DefaultHostExecutionSpace;
 inline constexpr int lanes = 1;
