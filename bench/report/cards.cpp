@@ -1,6 +1,7 @@
 #include "bench/report/cards.hpp"
 
 #include <algorithm>
+#include <list>
 #include <set>
 #include <tuple>
 
@@ -109,8 +110,10 @@ std::vector<Card> cards_of(const std::vector<Results>& files, const std::vector<
   const auto rank = [](const Card& card) {
     return std::tuple(card.role != Card::Role::recorded, card.failed > 0, card.evidence, card.cases.size());
   };
-  std::stable_sort(cards.begin(), cards.end(), [&](const Card& a, const Card& b) { return rank(a) > rank(b); });
-  return cards;
+  // A list's sort is stable too, and clang 19 warns about std::stable_sort in GCC 12's library.
+  std::list<Card> ranked(std::make_move_iterator(cards.begin()), std::make_move_iterator(cards.end()));
+  ranked.sort([&](const Card& a, const Card& b) { return rank(a) > rank(b); });
+  return {std::make_move_iterator(ranked.begin()), std::make_move_iterator(ranked.end())};
 }
 
 std::vector<const Check*> checks_of_card(const Results& file) {

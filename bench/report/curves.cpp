@@ -121,8 +121,9 @@ class Family {
     std::vector<Curve> curves;
     for (auto& [key, points] : chart.lines) {
       const auto& [line, peer] = key;
-      std::stable_sort(points.begin(), points.end(),
-                       [](const CurvePoint& a, const CurvePoint& b) { return a.x < b.x; });
+      std::sort(points.begin(), points.end(), [](const CurvePoint& a, const CurvePoint& b) {
+        return std::pair(a.x, a.share) < std::pair(b.x, b.share);
+      });
       curves.push_back({line + peer, number_of(colours_, line), peer.empty() ? -1 : number_of(peers_, peer), points});
     }
     return curves;

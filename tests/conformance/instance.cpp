@@ -15,9 +15,9 @@ bool is_view(const Operand& operand) { return operand.values.present() && operan
 /// Takes them out of the problem.
 std::vector<Operand> take_views(Problem& problem) {
   std::vector<Operand>& operands = problem.operands;
-  const auto first = std::stable_partition(operands.begin(), operands.end(), std::not_fn(is_view));
-  std::vector<Operand> views(first, operands.end());
-  operands.erase(first, operands.end());
+  std::vector<Operand> views;
+  std::copy_if(operands.begin(), operands.end(), std::back_inserter(views), is_view);
+  operands.erase(std::remove_if(operands.begin(), operands.end(), is_view), operands.end());
   return views;
 }
 

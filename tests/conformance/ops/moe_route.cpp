@@ -15,7 +15,8 @@ constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32;
 std::vector<i64> in_order(const std::vector<double>& values) {
   std::vector<i64> order(values.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](i64 a, i64 b) { return values[a] > values[b]; });
+  std::sort(order.begin(), order.end(),
+            [&](i64 a, i64 b) { return std::pair(-values[a], a) < std::pair(-values[b], b); });
   return order;
 }
 
