@@ -50,6 +50,20 @@ class ChunkCopy {
   tile::Copies<Share::passes> copies_;
 };
 
+/// A chunk's values, which lanes read an element at a time. Where one such read takes two rows that are eight apart,
+/// the swizzle alone would leave them in the same banks.
+template <int columns>
+struct ValueTile : tile::SharedTile<chunk_tokens, 2 * columns> {
+  using Plain = tile::SharedTile<chunk_tokens, 2 * columns>;
+
+  static AW_DEVICE u32 twist(u32 row) { return tile::Atom::c_col(tile::lanes - 1, 0) == 8 ? row >> 2 & 2 : 0; }
+
+  AW_DEVICE int offset(u32 row, u32 chunk) const { return Plain::offset(row, chunk ^ twist(row)); }
+  AW_DEVICE int offset(int row, int chunk, int own_row, int own_chunk) const {
+    return Plain::offset(row, chunk, own_row, own_chunk ^ twist(row + own_row));
+  }
+};
+
 /// Four warps: one for each of an SM's tensor cores, and two blocks for a head of 128.
 inline constexpr int scan_rows = 4 * tile::Atom::rows;
 
@@ -67,7 +81,7 @@ class ScanKernel {
 
  private:
   using Vectors = tile::SharedTile<chunk_tokens, 2 * depth>;
-  using Values = tile::SharedTile<chunk_tokens, 2 * rows>;  // The outputs replace them.
+  using Values = ValueTile<rows>;  // The outputs replace them.
   using Matrices = tile::SharedTile<chunk_tokens, 16 * matrix_pieces>;
   using Factors = tile::SharedTile<chunk_tokens, 32>;
   using KeyColumns = tile::SharedTile<depth, 2 * chunk_tokens>;  // Where no load transposes.
@@ -75,7 +89,6 @@ class ScanKernel {
   // Copies through registers are their own second stage.
   static constexpr int stages = !is_asynchronous ? 1 : depth > 128 ? 2 : 3;
   // On 32 lanes, the state leaves registers for only half of those copies, and for one product at a time.
-  // time.
   static constexpr bool is_crowded = !is_asynchronous && tile::lanes == 32;
   static constexpr int stage_bytes = 2 * Vectors::bytes + Values::bytes + Matrices::bytes + Factors::bytes;
 
@@ -90,7 +103,7 @@ class ScanKernel {
 
     AW_DEVICE Vectors keys() const { return {base}; }
     AW_DEVICE Vectors queries() const { return {base + Vectors::bytes}; }
-    AW_DEVICE Values values() const { return {base + 2 * Vectors::bytes}; }
+    AW_DEVICE Values values() const { return {{base + 2 * Vectors::bytes}}; }
     AW_DEVICE Matrices matrices() const { return {values().base + Values::bytes}; }
     AW_DEVICE Factors factors() const { return {matrices().base + Matrices::bytes}; }
     AW_DEVICE Stage next() const { return {base + stage_bytes == stages * stage_bytes ? 0 : base + stage_bytes}; }
