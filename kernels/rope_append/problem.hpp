@@ -57,9 +57,15 @@ struct Problem : CacheWrites {
   AW_SHARED_CODE Vector vector(int index) const {
     const int token = index / vectors;
     const int head = index - token * vectors - q_heads;
-    if (head < 0) return {Kind::query, token, head + q_heads, q, pieces};
-    if (head < heads) return {Kind::key, token, head, k, pieces};
-    return {Kind::value, token, head - heads, v, value_pieces};
+    const bool is_query = head < 0, is_value = head >= heads;
+    return {is_query   ? Kind::query
+            : is_value ? Kind::value
+                       : Kind::key,
+            token,
+            head + (is_query   ? +q_heads
+                    : is_value ? -heads
+                               : 0),
+            HeadVectors::either(is_query, q, HeadVectors::either(is_value, v, k)), is_value ? +value_pieces : +pieces};
   }
 
   /// Absent if the vector is not normalised.
