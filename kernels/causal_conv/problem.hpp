@@ -99,7 +99,7 @@ struct Spans {
     if (unit < sequences.count) lane.save_states(sequence, earlier);
   }
 
- private:
+ protected:
   template <class Memory>
   struct Lane {
     const Spans& p;
@@ -129,8 +129,19 @@ struct Spans {
       store(p.out.at(0, token) + 2 * i64{channel}, 2, whole, chunk);
     }
 
+    AW_SHARED_CODE void put_sums(int token, float (&sums)[8]) const {
+      if (p.has_silu) {
+        AW_VECTORISE
+        for (float& sum : sums) sum *= sigmoid(sum);
+      }
+      Chunk result;
+      AW_UNROLL
+      for (int w = 0; w < 4; ++w) result.word[w] = narrow_pair<T>(sums[2 * w], sums[2 * w + 1]);
+      put(token, result);
+    }
+
     template <class Element>
-    AW_SHARED_CODE void load_whole_weights(float (&weights)[8][most_taps]) const {
+    AW_SHARED_CODE void load_whole_weights_of(float (&weights)[8][most_taps]) const {
       constexpr int per_chunk = 16 / sizeof(Element);
       AW_UNROLL
       for (int first = 0; first < 8 * most_taps; first += per_chunk) {
@@ -142,9 +153,12 @@ struct Spans {
       }
     }
 
+    AW_SHARED_CODE void load_whole_weights(float (&weights)[8][most_taps]) const {
+      p.weight.dtype == DType::f32 ? load_whole_weights_of<float>(weights) : load_whole_weights_of<T>(weights);
+    }
+
     AW_SHARED_CODE void load_weights(float (&weights)[8][most_taps]) const {
-      if (p.whole_weights)
-        return p.weight.dtype == DType::f32 ? load_whole_weights<float>(weights) : load_whole_weights<T>(weights);
+      if (p.whole_weights) return load_whole_weights(weights);
       AW_UNROLL
       for (int tap = 0; tap < most_taps; ++tap) {
         u32 bits[8] = {};
@@ -193,14 +207,7 @@ struct Spans {
           if (done + i >= tokens) break;
           take(inputs[i], sums);
           if (done + batch < tokens) inputs[i] = input(start + lesser(done + batch + i, tokens - 1));
-          if (p.has_silu) {
-            AW_VECTORISE
-            for (float& sum : sums) sum *= sigmoid(sum);
-          }
-          Chunk result;
-          AW_UNROLL
-          for (int w = 0; w < 4; ++w) result.word[w] = narrow_pair<T>(sums[2 * w], sums[2 * w + 1]);
-          put(start + done + i, result);
+          put_sums(start + done + i, sums);
         }
       }
     }
