@@ -96,15 +96,17 @@ class Softmax {
       tops[held] = lane_top(scores, held);
       unusual |= ((tops[held] - seen_[held].row_max) * rate > slack) | is_huge(seen_[held].row_max, rate);
     }
-    if (simt::any_lane(unusual)) {
+    const int moves = simt::any_lane(unusual) ? 1 : 0;
+    if (moves != 0) {
       AW_UNROLL
       for (int held = 0; held < rows; ++held) {
         const float top = over_row(tops[held]);
         move_row_max(scores, held, (top - seen_[held].row_max) * rate > slack ? top : seen_[held].row_max, rate);
         kept_[held] *= factor;
       }
-      scale(output);
     }
+    // AMD's compiler must take this for another branch, or it copies the accumulator in every block.
+    if (simt::in_vgpr(moves) != 0) scale(output);
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       const float offset = offset_for(seen_[held].row_max, rate);

@@ -1,8 +1,8 @@
 #pragma once
 
 // How queries, keys and values reach shared memory. Aligned chunks are copied between `start` and `finish`, while the
-// MMAs run, and anything else is gathered in `finish`. Of fp8, a thread copies the chunk that holds its eight elements
-// to where their halves belong, and converts them there.
+// MMAs run, and anything else is gathered in `finish`. A thread copies fp8 to where its halves belong, and converts it
+// there.
 
 #include "backends/fp8_halves.hpp"
 #include "backends/tile/shared_tile.hpp"
@@ -122,7 +122,7 @@ class KeyTable {
 /// that are not wanted load a `spare` chunk, which is the workspace's first.
 inline constexpr bool always_loads = !tile::has_async_copies;
 
-/// Each thread's own chunks of a tile, once they have landed.
+/// Each thread's own chunks of a tile, once each has become the chunk of fp8 that holds its eight elements.
 template <class T, int threads, class Tile>
 AW_DEVICE void convert_fp8(const Tile& tile, bool is_fnuz) {
   using Share = tile::TileShare<Tile, threads>;
@@ -143,6 +143,47 @@ AW_DEVICE void convert_fp8(const Tile& tile, bool is_fnuz) {
   }
 }
 
+/// Rows of fp8, of which a thread takes whole chunks and makes two of each. Two asynchronous copies of one chunk would
+/// be fetched each on its own, and decoding would take longer than with halves.
+template <class T, class Tile, int threads>
+struct Fp8Rows {
+  using Share = tile::TileShare<tile::SharedTile<Tile::rows, 8 * Tile::chunks>, threads>;
+
+  static AW_DEVICE int offset(const Tile& tile, int pass) {
+    return Share::row_step % 8 == 0 ? tile.offset(pass * Share::row_step, 0, Share::first_row(), 2 * Share::chunk())
+                                    : tile.offset(Share::row(pass), 2 * Share::chunk());
+  }
+
+  template <class VectorOf>
+  static AW_DEVICE void start(const Tile& tile, int pitch, int pieces, VectorOf vector_of) {
+    const i64 own = i64{lesser(Share::chunk(), (pieces - 1) / 2)} * pitch;
+    const char* sources[Share::passes] = {};
+    Share::for_each_pass([&](int pass, int row) { sources[pass] = vector_of(row) + own; });
+    Share::for_each_pass([&](int pass, int /*row*/) {
+      tile::Copies<threads>{}.start(0, offset(tile, pass), sources[pass], 2 * Share::chunk() < pieces);
+    });
+  }
+
+  static AW_DEVICE void convert(const Tile& tile, bool is_fnuz) {
+    constexpr int batch = Share::passes % 4 == 0 ? 4 : Share::passes % 2 == 0 ? 2 : 1;
+    AW_ROLLED
+    for (int first = 0; first < Share::passes && Share::takes_part(first); first += batch) {
+      Chunk bytes[batch];
+      AW_UNROLL
+      for (int i = 0; i < batch; ++i) bytes[i] = simt::load_shared<Chunk>(offset(tile, first + i));
+      const auto convert_all = [&](bool fnuz) {
+        AW_UNROLL
+        for (int i = 0; i < 2 * batch; ++i) {
+          const Chunk& own = bytes[i / 2];
+          const std::uint64_t eight = own.word[i % 2 * 2] | std::uint64_t{own.word[i % 2 * 2 + 1]} << 32;
+          simt::store_shared(offset(tile, first + i / 2) ^ 16 * (i % 2), halves_of_fp8<T>(eight, fnuz));
+        }
+      };
+      is_fnuz ? convert_all(true) : convert_all(false);
+    }
+  }
+};
+
 /// A tile with one vector in each row. `vector_of(row)` gives its address; chunks from `pieces` on become zeros.
 /// `pitch` is their format's `copied_pitch`.
 template <class T, class Tile, int threads>
@@ -153,6 +194,9 @@ struct VectorRows : tile::TileShare<Tile, threads> {
   static AW_DEVICE void start(Copies& copies, const Tile& tile, int pitch, bool is_fp8, int pieces, VectorOf vector_of,
                               const char* spare) {
     if (!always_loads && pitch == 0) return;
+    if constexpr (!always_loads) {
+      if (is_fp8) return Fp8Rows<T, Tile, threads>::start(tile, pitch, pieces, vector_of);
+    }
     const i64 own = i64{lesser(Share::chunk(), pieces - 1) >> (is_fp8 ? 1 : 0)} * pitch;
     // Addresses first, as many as there are registers for: a read of shared memory between two asynchronous copies
     // stalls the second.
@@ -182,7 +226,7 @@ struct VectorRows : tile::TileShare<Tile, threads> {
     Share::for_each_pass([&](int pass, int row) { copies.finish(pass, tile.offset(row, Share::chunk())); });
     if (pitch != 0 && format.fp8) {
       Copies::template wait<0>();
-      convert_fp8<T, threads>(tile, format.fnuz);
+      always_loads ? convert_fp8<T, threads>(tile, format.fnuz) : Fp8Rows<T, Tile, threads>::convert(tile, format.fnuz);
     }
     if (pitch != 0 && (!always_loads || Share::chunk() < pieces)) return;
     AW_ROLLED
@@ -298,7 +342,8 @@ class ValueCopy {
       if (!all_live()) zero_dead_columns();
     } else if constexpr (!transposes) {
       Along::finish(copies_, ByKey{base_}, pitch_, format_, pieces_, value_of);
-      if (!all_live()) zero_dead_rows();
+      // A dead row repeats a live one, which in fp8 cannot be infinite.
+      if (!all_live() && !format_.fp8) zero_dead_rows();
     } else if (pitch_ != 0) {
       AW_UNROLL
       for (int pass = 0; pass < run_passes; ++pass) {
@@ -352,7 +397,9 @@ class ValueCopy {
     AW_UNROLL
     for (int i = 0; i < 8; ++i) {
       const auto word = [&](int key) {
-        return (flip & 2) != 0 ? +chunks[key].word[i / 2 ^ 1] : +chunks[key].word[i / 2];
+        // By a mask, since clang would make a choice an index, and put the chunks on the stack.
+        const u32 own = chunks[key].word[i / 2];
+        return own ^ ((own ^ chunks[key].word[i / 2 ^ 1]) & -static_cast<u32>(flip >> 1));
       };
       const auto pair = [&](int key) { return pick_halves(word(key), word(key + 1), (i ^ flip) & 1); };
       const int offset =

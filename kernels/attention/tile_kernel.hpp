@@ -174,7 +174,8 @@ class TileKernel {
       rescale(typename Values::ByElement{Layout::value_base}, Layout::value_factors);
 
       copy_keys(index + 1, has_next && !Layout::slices_keys, 0, [&] {
-        if (multiplies()) add_values(weights, by_element);
+        // The second test always holds. Without a branch, clang sinks FMAs past the copies, and spills their operands.
+        if (multiplies() && (!tile::multiplies_floats || index + p_.sequences != 0)) add_values(weights, by_element);
       });
     }
   }
