@@ -11,7 +11,7 @@ namespace anywarp::conformance {
 struct CacheShape {
   std::string layout;
   DType dtype;
-  i64 pages, page, heads, size;
+  i64 pages = 0, page = 0, heads = 0, size = 0;
   i64 value_size = size;
 
   i64 size_of_vector(bool values) const { return values ? value_size : size; }
