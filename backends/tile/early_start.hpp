@@ -25,11 +25,23 @@ AW_DEVICE void prefetch_bytes(const void* address, int bytes) {
       " cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, policy; }" ::"l"(address),
       "r"(bytes));
 }
+
+/// As `load_streaming`, and it leaves the L2 first. A model's code and small tensors then stay there between layers.
+AW_DEVICE Chunk load_for_one_use(const void* address) {
+  std::uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  Chunk chunk;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(chunk.word[0]), "=r"(chunk.word[1]), "=r"(chunk.word[2]), "=r"(chunk.word[3])
+               : "l"(address), "l"(policy));
+  return chunk;
+}
 #else
 AW_DEVICE void let_next_kernel_start() {}
 AW_DEVICE void wait_for_earlier_kernels() {}
 AW_DEVICE void prefetch_line(const void* /*address*/) {}
 AW_DEVICE void prefetch_bytes(const void* /*address*/, int /*bytes*/) {}
+AW_DEVICE Chunk load_for_one_use(const void* address) { return simt::load_streaming(address); }
 #endif
 
 }  // namespace anywarp::tile

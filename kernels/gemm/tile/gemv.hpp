@@ -56,7 +56,7 @@ class Gemv {
     Divisor steps;
     int sharers_shift;  // Of the warps that share a tile.
     int own_items;      // Of each of those. An item is a step of a term.
-    bool prefetches;    // Whether the L2 has room for all the weights at once, and their rows are dense.
+    bool prefetches;  // Whether there is a wait to fill, the L2 has room for all the weights, and their rows are dense.
     bool has_affine;
   };
 
@@ -76,9 +76,10 @@ class Gemv {
     const Problem p = Problem::of(op);
     const i64 matrices = lesser(i64{route.units} * route.terms, op.matrices());
     const bool fits = matrices * matrix_bytes(op) <= static_cast<i64>(context.device.cache_bytes / 2);
+    const bool prefetches = route.is_early && fits && p.w.data.row_pitch == op.k() * bits / 8;
     simt::launch<Gemv>(context.stream, blocks(best),
                        tile::StartsEarly<Arguments>{
-                           {p, route, steps, best, own_items(best), fits && p.w.data.row_pitch == op.k() * bits / 8,
+                           {p, route, steps, best, own_items(best), prefetches,
                             p.epilogue.row_scale.present() || op.channel_scale.present() || op.bias.present()}});
   }
 

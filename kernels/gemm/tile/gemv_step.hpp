@@ -5,6 +5,7 @@
 // groups and the scales' range.
 
 #include "backends/tile/dequantise.hpp"
+#include "backends/tile/early_start.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/gemv_vectors.hpp"
 #include "platform.hpp"
@@ -37,7 +38,7 @@ class GemvStep : GemvShape<T, bits> {
       for (int i = 0; i < 2 * slabs; ++i) codes_[i % 2][i / 2] = {};  // These may be infinite.
     }
     for_each_live(p, at, w.data, 0, own_k(at) / 8 * bits, [&](int row, int slab, const char* start) {
-      codes_[row][slab] = simt::load_streaming(start + 64 * slab);
+      codes_[row][slab] = tile::load_for_one_use(start + 64 * slab);
     });
     // The scales and zeros, as they are stored. The branches are outside the loads, so that those overlap.
     AW_UNROLL
