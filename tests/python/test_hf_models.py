@@ -1,6 +1,7 @@
 """anywarp.hf's models beside transformers' in f32."""
 
 import copy
+import unittest
 
 import anywarp
 import torch
@@ -159,6 +160,22 @@ class Decoders(HfTest):
                 cache.reorder_cache(torch.tensor(kept))
                 rest = torch.cat([ours(own, cache=cache).logits for own in ids[kept, 7:].split(1, 1)], 1).cpu()
                 self.assert_near(rest[compared[kept, 7:]], expected[kept, 7:][compared[kept, 7:]])
+
+    @unittest.skipUnless(anywarp.platform not in ("cpu", "bi-v100"), "it needs graphs")
+    def test_a_captured_step_gives_the_bits_of_an_eager_one(self):
+        """With quantised weights, the decays' GEMM is a branch of the graph."""
+        ours = hf.from_pretrained(self.saved(tiny("Qwen3_5Moe")), quantize="int8")
+        ids, cache = tokens(12, 12)["input_ids"].to(DEVICE), transformers.StaticCache(ours.config, 32)
+        ours(ids[:, :7], cache=cache)
+        token = ids[:, 7:8].clone()
+        ours(token, cache=cache)
+        eager_cache, graph = copy.deepcopy(cache), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            logits = ours(token, cache=cache).logits
+        for own in ids[:, 8:].split(1, 1):
+            token.copy_(own)
+            graph.replay()
+            self.assertTrue(torch.equal(logits, ours(own, cache=eager_cache).logits))
 
     def test_a_static_step_compiles_once_as_one_graph(self):
         ours, theirs = self.pair("Qwen3_5Moe")

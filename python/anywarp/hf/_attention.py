@@ -99,8 +99,8 @@ class LinearAttention(Module):
             return own.new_empty(own.shape) if step.first_token is None else None
 
         conv_state, state = step.states(self.index, self.conv_shape, self.delta_shape)
-        x, z, a, b = self.in_proj(x)
-        q, k, v = causal_conv(x, self.conv, conv_state, *step.runs(), out=out_like(x)).split(self.sizes, 1)
+        with self.in_proj.overlapped(x) as (qkv, z, a, b):
+            q, k, v = causal_conv(qkv, self.conv, conv_state, *step.runs(), out=out_like(qkv)).split(self.sizes, 1)
         q, k = (own.unflatten(1, (self.key_heads, -1)) for own in (q, k))
         v, z = (own.unflatten(1, (self.heads, -1)) for own in (v, z))
         out = gated_delta(q, k, v, a, b, self.a_log, self.dt_bias, state, *step.runs(), out=out_like(v))

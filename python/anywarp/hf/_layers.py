@@ -1,7 +1,8 @@
 """Linear layers, norms and feed-forward blocks. Each is made from transformers' module and the checkpoint."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, Optional
 
 import torch
@@ -91,6 +92,11 @@ class Linear(Weight):
         return self(x, x.new_empty(len(x), self.shape[0], dtype=torch.float32))
 
 
+@cache
+def _branch_stream(device: torch.device) -> Any:
+    return torch.cuda.Stream(device)
+
+
 class Projections(Module):
     """Linear layers of one input. Neighbours share a GEMM where their formats allow it.
 
@@ -115,7 +121,28 @@ class Projections(Module):
             self.gemms.append(Linear(weights, matrix, bias, format))
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [own for gemm, sizes in zip(self.gemms, self.sizes) for own in gemm(x).split(sizes, -1)]
+        return self._split([gemm(x) for gemm in self.gemms])
+
+    @contextmanager
+    def overlapped(self, x: Tensor) -> Iterator[list[Tensor]]:
+        """As `forward`, but only the first layer's output is ready within the block.
+
+        In a captured step of decoding, the later GEMMs are a branch of the graph, which saves their latency.
+        """
+        may_branch = len(self.gemms) > 1 and x.is_cuda and len(x) <= MOST_ROWS_IN_HALF
+        if not may_branch or torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing():
+            yield self(x)
+            return
+        first, *later = self.gemms
+        trunk, branch = torch.cuda.current_stream(x.device), _branch_stream(x.device)
+        branch.wait_stream(trunk)
+        with torch.cuda.stream(branch):
+            outputs = [gemm(x) for gemm in later]
+        yield self._split([first(x), *outputs])
+        trunk.wait_stream(branch)
+
+    def _split(self, outputs: list[Tensor]) -> list[Tensor]:
+        return [own for output, sizes in zip(outputs, self.sizes) for own in output.split(sizes, -1)]
 
 
 class Norm(Module):
