@@ -11,7 +11,8 @@ using Problem = quantize_fp8::Problem<float, PlainMemory>;
 /// Neighbouring blocks. They are read twice, the second time from the cache, and row by row, as the prefetchers like.
 class Run {
  public:
-  static constexpr int most_blocks = 8;
+  /// Narrower runs of 128 rows would crowd into a few of the L2's sets.
+  static constexpr int most_blocks = 32;
 
   Run(const Problem& p, int group, int block_row, int first_block)
       : p_(p),
@@ -29,6 +30,9 @@ class Run {
         __builtin_prefetch(x.at(i) + 2 * p_.x.row_pitch);
       sizes[block] = maximum(sizes[block], largest_sizes<dtype>(x, count));
     });
+    const bool ends_row = first_block_ * block_columns + columns_ == p_.columns;
+    const i64 ahead =
+        !ends_row ? columns_ : p_.block_rows * p_.x.row_pitch / size_of(dtype) - first_block_ * block_columns;
     float factors[most_blocks];
     for (int block = 0; block * block_columns < columns_; ++block) {
       const auto largest = static_cast<u32>(reduce(sizes[block], Max{}));
@@ -39,7 +43,7 @@ class Run {
       const Elements x(p_.x.at(group_, row, column), dtype), q(p_.q.at(group_, row, column), DType::fp8);
       const float factor = factors[block];
       // A block with an infinity or NaN has no positive factor.
-      if (count == block_columns && factor > 0) return convert_block(x, factor, q, columns_);
+      if (count == block_columns && factor > 0) return convert_block(x, factor, q, ahead);
       for_each_vector(count, [&](int i, int live) AW_INLINED { q.store(i, x.load(i, live) * factor, live); });
     });
   }
@@ -66,7 +70,7 @@ class Run {
   }
 
   /// It prefetches the elements that are `ahead` further on: the next run's.
-  static AW_INLINE void convert_block(Elements x, float factor, Elements q, int ahead) {
+  static AW_INLINE void convert_block(Elements x, float factor, Elements q, i64 ahead) {
     for (int i = 0; i < block_columns; i += 4 * lanes) {
       Floats values[4];
       AW_UNROLLED

@@ -15,10 +15,10 @@ constexpr int infinity_bits = quantize_weight::infinity_bits;
 
 AW_INLINE Ints rounded(Floats values) { return Ints(values + rounder) - 0x4b400000; }
 
-/// Each even lane gets its neighbour's nibble above its own.
-AW_INLINE Ints paired(Ints nibbles) {
-  using Pairs = std::uint64_t __attribute__((vector_size(vector_bytes)));
-  return nibbles | Ints(Pairs(nibbles) >> 28);
+/// Two to a byte, in the low half of each lane.
+AW_INLINE Ints packed_nibbles(const Ints (&nibbles)[4]) {
+  const Ints bytes = in_order(saturated_bytes(nibbles)), pairs = (bytes | bytes >> 4) & 0x00ff00ff;
+  return pairs | pairs >> 8;
 }
 
 /// Of a row. `finite_only` leaves out each group of NVFP4 that is not finite.
@@ -54,6 +54,7 @@ template <class Format>
 class Groups {
   static constexpr bool is_integer = std::is_same_v<Format, quantize_weight::Int4>;
   static constexpr bool is_mx = std::is_same_v<Format, quantize_weight::Mxfp4>;
+  static constexpr int least_group = is_integer || is_mx ? 32 : 16;
 
  public:
   template <DType dtype>
@@ -65,7 +66,7 @@ class Groups {
       const Elements w(p.w.at(0, row, static_cast<int>(first)), dtype);
       Groups own(w, count, size);
       own.find_scales(p, row, static_cast<int>(first / size), ceil_div(count, size), tensor_scale);
-      own.encode(w, {p.q.at(0, row) + first / 2, DType::u8}, count, size);
+      own.encode(w, p.q.at(0, row) + first / 2, count, size);
     }
   }
 
@@ -74,14 +75,18 @@ class Groups {
     Ints above[lanes], below[lanes];
     for (int group = 0; group < lanes; ++group) {
       Ints high{}, low{};
-      const bool is_whole = (group + 1) * size <= count;
-      for (int vector = 0; vector < size / lanes; ++vector) {
-        const int i = group * size + vector * lanes;
-        const Floats values = is_whole ? w.load(i) : i < count ? w.load(i, count - i) : Floats{};
+      const auto take = [&](int i, Floats values) AW_INLINED {
         store(values_ + i, values);
         high = maximum(high, is_integer ? Ints(values) : magnitude_bits(values));
         if (is_integer) low = maximum(low, Ints(values) ^ INT32_MIN);
+      };
+      const int end = (group + 1) * size;
+      int i = group * size;
+      for (; end <= count && i < end; i += least_group) {
+        AW_UNROLLED
+        for (int j = 0; j < least_group; j += lanes) take(i + j, w.load(i + j));
       }
+      for (; i < end; i += lanes) take(i, i < count ? w.load(i, count - i) : Floats{});
       above[group] = high;
       below[group] = low;
     }
@@ -126,15 +131,25 @@ class Groups {
     return ((Ints(least) & 7) | (Ints(values) >> 28 & 8)) & is_finite_[group];
   }
 
-  AW_INLINE void encode(Elements w, Elements q, int count, int size) const {
+  AW_INLINE void encode(Elements w, char* q, int count, int size) const {
     const int shift = __builtin_ctz(size);
-    for_each_vector(count / 2, [&](int byte, int live) AW_INLINED {
-      const int i = 2 * byte;
-      w.prefetch(i + 2048);
-      const int group = i >> shift;
-      const Ints low = codes_of(i, group), high = codes_of(i + lanes, lanes < 16 ? group : (i + lanes) >> shift);
-      q.store_integers(byte, alternate<0>(paired(low), paired(high), Lanes{}), live);
-    });
+    for (int first = 0; first < count; first += 4 * lanes) {
+      Ints codes[4];
+      AW_UNROLLED
+      for (int j = 0; j < 4; ++j) {
+        // Where two vectors must lie in one group, the compiler sees that they share its scale.
+        const int i = first + j * lanes, group = (first + j * lanes / least_group * least_group) >> shift;
+        if (j * lanes % 16 == 0) w.prefetch(i + 2048);
+        codes[j] = codes_of(i, group);
+      }
+      if (first + 4 * lanes <= count) {
+        store_u16(q + first / 2, packed_nibbles(codes));
+      } else {
+        Ints last;
+        store_u16(&last, packed_nibbles(codes));
+        store_bytes(q + first / 2, last, (count - first) / 2);
+      }
+    }
   }
 
   alignas(64) float values_[lanes * Format::largest_group];
