@@ -6,6 +6,7 @@ from functools import partial
 import attention
 import delta
 import encoder
+import experts
 import fp8
 import layers
 import quantised
@@ -23,6 +24,7 @@ PEERS: dict[str, Callable[[Shape], Iterator[Peer]]] = {
     "encoder_attention": encoder.peers,
     "linear": layers.linear,
     "gated_linear": layers.gated_linear,
+    "moe": experts.peers,
     "gated_delta": delta.peers,
     "sample": sampling.peers,
     "add_norm": layers.add_norm,

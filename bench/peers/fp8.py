@@ -12,6 +12,10 @@ from peer import DEVICE, Peer, Setting, Shape, indices, normal
 from torch import Tensor
 
 BLOCK = 128
+HUMMING_FORM = {
+    "input_config": {"dtype": "float8e4m3", "group_size": BLOCK},
+    "weight_config": {"dtype": "float8e4m3", "group_size": BLOCK, "group_size_n": BLOCK},
+}
 
 
 def column_major(scales: Tensor) -> Tensor:
@@ -92,9 +96,7 @@ def deep_gemm(form: str, shape: Shape) -> Iterator[Setting]:
 def humming(shape: Shape) -> Iterator[Setting]:
     inputs = operands(shape)
     a, a_scale, b, b_scale = (tensor[0] for tensor in inputs)
-    by_row = {"dtype": "float8e4m3", "group_size": BLOCK}
-    form = {"input_config": by_row, "weight_config": {**by_row, "group_size_n": BLOCK}}
-    weights, runs = humming_calls(shape, form, b.view(torch.int32).clone(), b_scale.clone())
+    weights, runs = humming_calls(shape, HUMMING_FORM, b.view(torch.int32).clone(), b_scale.clone())
     reference = cache(partial(product, *inputs))
     for name, run in runs.items():
         yield Setting(name, [a_scale.clone(memory_format=torch.contiguous_format), a, *weights], run, reference)

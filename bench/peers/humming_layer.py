@@ -1,4 +1,4 @@
-"""Humming, which is a peer of both quant_gemm and fp8_gemm."""
+"""Humming, which is a peer of quant_gemm, fp8_gemm and moe."""
 
 import json
 from collections.abc import Callable
@@ -10,18 +10,24 @@ from peer import DEVICE, Shape
 from torch import Tensor
 
 
+def repacked(n: int, k: int, form: dict[str, Any], words: Tensor, scales: Tensor) -> Any:
+    from humming.layer import HummingLayer
+
+    with torch.device(DEVICE):
+        layer = HummingLayer(shape_n=n, shape_k=k, torch_dtype=torch.bfloat16, **form)
+    layer.load_from_tensors({"weight": words, "weight_scale": scales})
+    layer.transform()
+    return layer
+
+
 def humming_calls(
     shape: Shape, form: dict[str, Any], words: Tensor, scales: Tensor
 ) -> tuple[list[Tensor], dict[str, Callable[..., Tensor]]]:
     """The repacked weights, and by each setting's name a function of x's scale, x and those weights."""
     from humming.forward import humming_forward
-    from humming.layer import HummingLayer
     from humming.tune import get_heuristics_config
 
-    with torch.device(DEVICE):
-        packed = HummingLayer(shape_n=shape["n"], shape_k=shape["k"], torch_dtype=torch.bfloat16, **form)
-    packed.load_from_tensors({"weight": words, "weight_scale": scales})
-    packed.transform()
+    packed = repacked(shape["n"], shape["k"], form, words, scales)
     known = ("weight", "weight_scale", "weight_scale_2", "zero_point")
     names = [name for name in known if getattr(packed, name, None) is not None]
 
