@@ -17,8 +17,11 @@ Ceilings measure_ceilings(Device device) {
 
   const auto us_of = [&](auto launch) { return time_launches(stream, 1, [&](std::size_t /*turn*/) { launch(); }).us; };
   Ceilings ceilings;
-  const double read_us = us_of([&] { probes::read(stream, data.data(), data.bytes(), sink.data()); });
-  ceilings.read_gb_s = static_cast<double>(data.bytes()) / read_us * 1e-3;
+  // Prefetching helps on some chips, and costs others several percent.
+  for (const bool prefetches : {false, true}) {
+    const double us = us_of([&] { probes::read(stream, data.data(), data.bytes(), prefetches, sink.data()); });
+    ceilings.read_gb_s = std::max(ceilings.read_gb_s, static_cast<double>(data.bytes()) / us * 1e-3);
+  }
   for (const bool fp8 : {false, true}) {
     double flops = 0;
     const double us = us_of([&] { flops = probes::multiply(stream, fp8, sink.data()); });

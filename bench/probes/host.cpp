@@ -20,6 +20,7 @@ struct Vectors {
 /// A core's prefetchers follow several streams faster than one.
 struct Read {
   const char* data;
+  bool prefetches;
 
   template <class Floats>
   AW_INLINE void run(std::int64_t piece, Floats& result) const {
@@ -29,7 +30,7 @@ struct Read {
       AW_UNROLLED
       for (std::size_t stream = 0; stream < streams; ++stream) {
         const char* address = data + piece * piece_bytes + stream * length + at;
-        __builtin_prefetch(address + 1024);
+        if (prefetches) __builtin_prefetch(address + 1024);
         Floats own;
         std::memcpy(&own, address, sizeof own);
         sums[stream] = own > sums[stream] ? own : sums[stream];
@@ -101,8 +102,9 @@ void on_all_threads(std::int64_t pieces, const Work& work, void* sink) {
 
 }  // namespace
 
-void read(const Stream& /*stream*/, const void* data, std::size_t bytes, void* sink) {
-  on_all_threads(static_cast<std::int64_t>(bytes / piece_bytes), Read{static_cast<const char*>(data)}, sink);
+void read(const Stream& /*stream*/, const void* data, std::size_t bytes, bool prefetches, void* sink) {
+  on_all_threads(static_cast<std::int64_t>(bytes / piece_bytes), Read{static_cast<const char*>(data), prefetches},
+                 sink);
 }
 
 void nothing(const Stream& /*stream*/) {}
