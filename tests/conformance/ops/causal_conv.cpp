@@ -133,6 +133,7 @@ Family causal_conv_family() {
              }}),
       named("nan_stays_in_its_window", two_taps, {0, 0, false, [=] { return with_nan.problem(); }}),
       named("f32_weights", wide_weights),
+      named("decoding.f32_weights_and_bias", {RaggedBatch::of({1, 1}), 520, 4, DType::f16, DType::f32, DType::f16}),
       named("no_channels", {small.batch, 0}),
       named("threads_and_streams", small, {8, 2}),
       named("70000_sequences", {RaggedBatch::of(std::vector<i64>(70000, 2)), 8}, {}, Suite::full),

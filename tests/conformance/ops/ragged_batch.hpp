@@ -138,6 +138,8 @@ inline std::vector<std::pair<std::string, RaggedBatch>> common_batches() {
   };
   Batch fresh = Batch::of({40, 0, 2, 0, 33});
   fresh.has_state = {0, 0, 0, 1, 1};
+  Batch one_fresh = Batch::of({1, 1, 1});
+  one_fresh.has_state = {1, 0, 1};
   Batch wrapping = Batch::of({3, 20}, {0, (i64{1} << 32) + 1});
   wrapping.index = DType::i64;
   Batch none = Batch::of({});
@@ -145,6 +147,9 @@ inline std::vector<std::pair<std::string, RaggedBatch>> common_batches() {
   return {
       {"decoding", Batch::of({1, 1, 1})},
       {"decoding_with_padding", Batch::of({1, 2, 0, 1, 1}, {0, 1, 2, -1, 4})},
+      {"decoding_without_state", one_fresh},
+      {"decoding_slot_out_of_range", spoiling(Batch::of({1, 1, 1}, {0, 3, 2}), "slots[1] is 3", {1}, 1, 2)},
+      {"as_many_tokens_as_sequences", Batch::of({1, 1, 1, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1})},
       {"mixed", Batch::of({1, 0, 13, 16, 17, 64, 2, 35})},
       {"no_sequences", none},
       {"no_tokens", Batch::of({0, 0})},
