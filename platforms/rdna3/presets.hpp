@@ -38,7 +38,7 @@ inline constexpr AttentionTile attention[] = {
     // Decoding: two waves share out the keys, and six more only copy. Also heads of 256 or more, within 48 KiB. A lane
     // holds half a row of the accumulator, so those take it 128 columns at a time.
     {16, 32, 8, 64, 576, 2, 16, any_grid, /*columns=*/128, /*query_registers=*/16},
-    // One WMMA's height a wave leaves registers for 16 keys, if queries of 128 stay in the LDS.
+    // One WMMA's height a wave leaves registers for 16 keys. Past heads of 64, the waves' merge outgrows the LDS.
     {128, 32, 16, 64, 128, 1, any_m, fills_card, /*columns=*/0, /*query_registers=*/16},
     // Whatever is too small to fill the card with that. Two waves share out the keys of each row.
     {64, 32, 8, 64, 128, 2, any_m, any_grid, /*columns=*/0, /*query_registers=*/16},
