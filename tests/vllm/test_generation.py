@@ -1,6 +1,5 @@
 """vLLM's greedy text with the plug-in, beside stock vLLM's. scripts/test-vllm runs this."""
 
-import itertools
 import json
 import os
 import re
@@ -10,7 +9,6 @@ import tempfile
 import unittest
 from pathlib import Path
 
-import torch
 import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
@@ -57,13 +55,6 @@ def tiny_qwen3_5():
     return randomised(transformers.Qwen3_5MoeForConditionalGeneration(config))
 
 
-def logits_in_f32(model, tokens):
-    """Of the next token. Stock vLLM cannot say what a near tie is: on Granite its own are off by up to 1."""
-    exact = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-    with torch.no_grad():
-        return exact(torch.tensor([tokens]), logits_to_keep=1).logits[0, 0]
-
-
 class Generation(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -85,19 +76,16 @@ class Generation(unittest.TestCase):
         logs = re.split(r"^job .*", done.stdout, flags=re.MULTILINE)[1:]
         return list(zip(json.loads(paths[1].read_text()).values(), logs))
 
-    def assert_agrees(self, stock_job, ours, stock):
+    def assert_agrees(self, name, ours, stock):
         """The texts may part only at a near tie."""
-        errors, steps, name = [], 0, stock_job["name"]
-        for prompt, own, theirs in zip(itertools.chain(*stock_job["batches"]), ours, stock):
-            text = list(prompt)
+        errors, steps = [], 0
+        for own, theirs in zip(ours, stock):
             steps += len(theirs["tokens"])
             for token, expected, *logprobs in zip(own["tokens"], theirs["tokens"], own["logprobs"], theirs["logprobs"]):
                 own_top, their_top = map(dict, logprobs)
                 if token != expected:
-                    logits = logits_in_f32(stock_job["settings"]["model"], text)
-                    self.assertLess(abs(logits[token] - logits[expected]), NEAR_TIE)
+                    self.assertLess(their_top[expected] - their_top.get(token, -99), NEAR_TIE)
                     break
-                text.append(token)
                 errors.append(abs(own_top[token] - their_top[token]))
         same = len(errors)
         self.assertGreater(same, steps / 3)
@@ -110,16 +98,18 @@ class Generation(unittest.TestCase):
         """Each is the operations that must run, a job, and another for stock vLLM if that differs."""
         stock = self.generate([own[-1] for own in cases], "0")
         ours = self.generate([own[1] for own in cases], "1")
-        for (operations, *jobs), (results, log), (expected, stock_log) in zip(cases, ours, stock):
-            with self.subTest(jobs[0]["name"]):
-                self.assert_agrees(jobs[-1], results, expected)
+        for (operations, own, *_), (results, log), (expected, stock_log) in zip(cases, ours, stock):
+            with self.subTest(own["name"]):
+                self.assert_agrees(own["name"], results, expected)
                 self.assertEqual(set(re.findall(r"anywarp: (\w+)", log)), operations)
                 self.assertIn("anywarp took attention", log)
                 self.assertNotRegex(stock_log, "anywarp(:| took)")
         return [log for _, log in ours]
 
     def test_real_models(self):
-        self.compare([(DENSE, job("SmolLM2", SMOLLM2)), (DENSE | {"moe"}, job("Granite", GRANITE))])
+        # In bf16, stock vLLM's own gap between two of Granite's logits can be off by more than a near tie.
+        granite = job("Granite", GRANITE), job("Granite", GRANITE, dtype="float32")
+        self.compare([(DENSE, job("SmolLM2", SMOLLM2)), (DENSE | {"moe"}, *granite)])
 
     def test_small_models(self):
         model = tiny("GptOss", intermediate_size=128, sliding_window=20)
