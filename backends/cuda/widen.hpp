@@ -45,10 +45,10 @@ AW_DEVICE Operand<T> operand_from_codes(const Chunk& pairs, u32 lift, u32 bias, 
   return operand;
 }
 
-// What a product of two fp8 operands must be multiplied by is `fp8_product_scale`. sm_90 assembles the fp8 MMA too, but
-// into these same conversions and f16 MMAs, and further additions. The emulator imitates the newest card of a platform.
-#if defined(ANYWARP_FP8_MMA) && \
-    (!defined(__CUDACC__) || (__CUDA_ARCH__ >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204))
+// A product of two fp8 operands must be multiplied by `fp8_product_scale`. sm_90 and sm_10x assemble the fp8 MMA into
+// these same conversions and f16 MMAs, with more registers. The emulator imitates the newest card of a platform.
+#if defined(ANYWARP_FP8_MMA) && (!defined(__CUDACC__) || (__CUDA_ARCH__ >= 890 && __CUDA_ARCH__ / 100 != 10 && \
+                                                          __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204))
 template <>
 struct Operand<Fp8> {
   u32 word[2];

@@ -96,6 +96,8 @@ class Softmax {
       tops[held] = lane_top(scores, held);
       unusual |= ((tops[held] - seen_[held].row_max) * rate > slack) | is_huge(seen_[held].row_max, rate);
     }
+    // AMD's compiler must see two branches, or it copies the accumulator in every block. Turing spills with two.
+    constexpr bool branches_once = tile::Atom::has_matrix_loads && !tile::has_async_copies;
     const int moves = simt::any_lane(unusual) ? 1 : 0;
     if (moves != 0) {
       AW_UNROLL
@@ -104,9 +106,9 @@ class Softmax {
         move_row_max(scores, held, (top - seen_[held].row_max) * rate > slack ? top : seen_[held].row_max, rate);
         kept_[held] *= factor;
       }
+      if (branches_once) scale(output);
     }
-    // AMD's compiler must take this for another branch, or it copies the accumulator in every block.
-    if (simt::in_vgpr(moves) != 0) scale(output);
+    if (!branches_once && simt::in_vgpr(moves) != 0) scale(output);
     AW_UNROLL
     for (int held = 0; held < rows; ++held) {
       const float offset = offset_for(seen_[held].row_max, rate);

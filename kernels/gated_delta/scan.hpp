@@ -246,7 +246,8 @@ class ScanKernel {
     tile::Copies<1>::template wait<0>();
     simt::barrier();
     // Neither the sequence nor the state's columns are kept in registers meanwhile.
-    const Scan again = is_crowded ? Scan::of<tile::GlobalMemory>(slab, rows) : own;
+    constexpr bool reads_again = is_crowded || (is_asynchronous && Lifted::is_needed);
+    const Scan again = reads_again ? Scan::of<tile::GlobalMemory>(slab, rows) : own;
     store_outputs(p, again, again.chunks - 1, last);
     store_state(p, state, again.row + tile::warp_index() * Atom::rows, is_crowded ? again.start >> 31 : 0,
                 [&](int index) { return again.target(slab, index); });
