@@ -178,8 +178,8 @@ AW_DEVICE void multiply_fp8(Sums<Atom, row_atoms, col_atoms>& sums, const Bytes&
 
 /// sums += a · bᵀ over `chunks` of a tile of halves. `load(atom, chunk, operands)` loads a's. T is a type that the unit
 /// takes.
-template <class T, int chunks, Copying copying = Copying::first, int row_atoms, int col_atoms, class LoadA, class TileB,
-          class Progress = NoCopies>
+template <class T, int chunks, Copying copying = Copying::first, class Atom, int row_atoms, int col_atoms, class LoadA,
+          class TileB, class Progress = NoCopies>
 AW_DEVICE void multiply_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, LoadA load, const TileB& b_tile, int b_row,
                                   int first_chunk, Progress progress = {}) {
   const auto multiply_step = [&](int chunk) {

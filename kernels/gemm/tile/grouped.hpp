@@ -110,7 +110,7 @@ class GroupedLoop {
   using Layout = Preset;
 
  private:
-  using Atom = tile::Atom;
+  using Atom = typename Layout::Atom;
   using Sums = typename Layout::Sums;
   using Operand = tile::Operand<tile::Unit<T>>;
   using Reader = GroupReader<T, bits>;

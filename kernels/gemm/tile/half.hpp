@@ -10,6 +10,7 @@ namespace anywarp::gemm::tiled {
 template <class T, class Preset>
 struct HalfLoop {
   using Layout = Preset;
+  using Atom = typename Layout::Atom;
   using Sums = typename Layout::Sums;
   using Weights = typename Layout::template Halves<T, Layout::bn>;
   using Tokens = typename Layout::template Halves<T, Layout::bm>;
@@ -22,8 +23,7 @@ struct HalfLoop {
     Tokens tokens(work.tokens<16>(p), Weights::shared_bytes);
     const auto multiply_into = [&](Sums& target, int stage, auto progress) {
       const auto load = [&](int atom, int chunk, auto& a) {
-        tile::load_a<tile::Atom>(tile::lane_index(), weights.tile(stage), warp.first_row + atom * tile::Atom::rows,
-                                 chunk, a);
+        tile::load_a<Atom>(tile::lane_index(), weights.tile(stage), warp.first_row + atom * Atom::rows, chunk, a);
       };
       tile::multiply_by_halves<tile::Unit<T>, Layout::warp_k / 8, copying>(
           target, load, tokens.tile(stage), warp.first_token, warp.first_k / 8, progress);

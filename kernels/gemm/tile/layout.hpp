@@ -57,6 +57,16 @@ struct Work {
   }
 };
 
+/// The backend's widest atom.
+template <class Atom, class = void>
+struct Widest {
+  using Type = Atom;
+};
+template <class Atom>
+struct Widest<Atom, std::void_t<typename Atom::Wide>> {
+  using Type = typename Atom::Wide;
+};
+
 /// Preset `index` of a family. The weights are the MMA's A operand and the tokens its B, since B is the narrow side of
 /// every MMA.
 template <class OwnFamily, int index>
@@ -78,7 +88,11 @@ struct Layout {
   }
   static constexpr int threads = config.warp_count() * tile::lanes;
 
-  using Atom = std::conditional_t<streams, tile::StreamAtom, tile::Atom>;
+  // Tiles of one stage are those that the MMAs limit. A lone atom's would each wait for the last.
+  using Wide = typename Widest<tile::Atom>::Type;
+  static constexpr bool is_wide = stages == 1 && warp_k == 64 && warp_n % Wide::rows == 0 && warp_m % Wide::cols == 0 &&
+                                  warp_n * warp_m > Wide::rows* Wide::cols;
+  using Atom = std::conditional_t<streams, tile::StreamAtom, std::conditional_t<is_wide, Wide, tile::Atom>>;
   static constexpr int slabs = warp_k / (16 * Atom::k_groups);
   static_assert(warp_n % Atom::rows == 0 && warp_m % Atom::cols == 0 && warp_k % (8 * Atom::k_groups) == 0);
   static_assert(!streams || stages == 2, "registers hold one K tile ahead");
