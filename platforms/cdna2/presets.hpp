@@ -18,7 +18,7 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {32, 128, 128}, {1, 4, 1}, 2, 2},
     // A verification batch: every weight is widened once, and skips the LDS.
     {stream, {64, 256, 128}, {1, 8, 1}, 2, 1},
-    // 128 x 64 a wave: each dequantisation serves sixteen MFMAs, and each read of the tokens eight.
+    // 128 x 64 a wave: each dequantisation serves eight MFMAs, and each read of the tokens four.
     {tiled, {128, 256, 64}, {1, 4, 1}, 1, 2},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 32, 128}, {1, 2, 2}, 2, 1},
@@ -28,7 +28,7 @@ inline constexpr GemmTile quant_gemm[] = {
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each wave takes one block of scales.
     {stream, {16, 32, 512}, {1, 2, 4}, 2, 1},
-    // Two blocks fit the LDS. 64 x 64 a wave spreads each conversion over eight MFMAs.
+    // Two blocks fit the LDS. 64 x 64 a wave spreads each conversion over four MFMAs.
     {tiled, {128, 128, 64}, {2, 2, 1}, 1, 2},
     // The middle sizes: the waves split K, so that each still has 64 x 64.
     {tiled, {64, 128, 128}, {1, 2, 2}, 1, 2},
@@ -72,7 +72,7 @@ inline constexpr GemmTile quant_gemm_grouped[] = {
     // The middle sizes: each weight is dequantised once.
     {tiled, {32, 128, 64}, {1, 4, 1}, 1, 3},
     {tiled, {64, 128, 64}, {1, 4, 1}, 1, 2},
-    // 128 x 32 a wave spreads each dequantisation over sixteen MFMAs.
+    // 128 x 32 a wave spreads each dequantisation over eight MFMAs.
     {tiled, {128, 128, 64}, {1, 4, 1}, 1, 2},
 };
 

@@ -19,7 +19,7 @@ inline constexpr GemmTile quant_gemm[] = {
     {stream, {32, 128, 128}, {1, 4, 1}, 2, 2},
     // A verification batch: every weight is widened once, and skips the LDS.
     {stream, {64, 128, 128}, {1, 4, 1}, 2, 2},
-    // 128 x 64 a wave: each dequantisation serves sixteen MFMAs, and each read of the tokens eight.
+    // 128 x 64 a wave: each dequantisation serves eight MFMAs, and each read of the tokens four.
     {tiled, {128, 256, 64}, {1, 4, 1}, 1, 2},
     // Whatever is too small to fill the card with those.
     {tiled, {64, 16, 128}, {2, 1, 2}, 2, 1},
@@ -73,7 +73,7 @@ inline constexpr GemmTile quant_gemm_grouped[] = {
     // The middle sizes: each weight is dequantised once.
     {tiled, {32, 128, 64}, {1, 4, 1}, 1, 3},
     {tiled, {64, 128, 64}, {1, 4, 1}, 1, 2},
-    // 128 x 32 a wave spreads each dequantisation over sixteen MFMAs.
+    // 128 x 32 a wave spreads each dequantisation over eight MFMAs.
     {tiled, {128, 128, 64}, {1, 4, 1}, 1, 2},
 };
 
