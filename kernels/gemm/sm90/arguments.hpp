@@ -36,13 +36,13 @@ AW_SHARED_CODE constexpr int grain_of(int width, bool may_be_gated) {
 struct Layout {
   static constexpr int most_bytes = 227 * KiB, most_stages = 12, most_warps = 16, records = 4;
   static constexpr int works_at = 16 * most_stages, table_ring_at = works_at + 16 * records;
-  static constexpr int slots = 3, entries = 8;  // See group_scales.hpp.
-  static constexpr int slots_ring_at = table_ring_at + 16, merge_at = slots_ring_at + 16 * slots;
+  static constexpr int merge_at = table_ring_at + 16;
+  static constexpr int entries = 8, window_bytes = 80;  // See group_scales.hpp. It is padded against bank conflicts.
   static constexpr int records_at = merge_at + 8 * most_warps, touched_at = records_at + records * sizeof(Work);
   static constexpr int scales_at = touched_at + 4 * (most_warps + 4);
 
   int stages, stage_bytes, token_bytes, scale_bytes;
-  int stages_at, rooms_at, affines_at, states_at, entries_at, entry_bytes;
+  int stages_at, rooms_at, affines_at, windows_at;
   int room_bytes;  // From one warp's to the next. Where K is split, the partial results land there first.
 
   static AW_SHARED_CODE constexpr Layout of(const WarpgroupGemm& tile, int bits, int splits, bool has_groups = false) {
@@ -63,14 +63,12 @@ struct Layout {
     layout.room_bytes = splits > 1 ? (splits - 1) * 64 * columns : 32 * (is_halved ? columns / 2 : columns);
     const int affine_bytes = tile.is(WarpgroupGemm::fused) ? tile.parts * tile.width * int{sizeof(Affine)} : 0;
     const int pairs = has_groups && !is_fp8 ? tile.parts * tile.width / 2 : 0;
-    layout.entry_bytes = pairs > 0 ? 8 * pairs + 16 : 0;  // Padded against bank conflicts.
     for (layout.stages = most_stages; layout.stages > 0; --layout.stages) {
       layout.stages_at = ceil_div(scales_at + layout.stages * layout.scale_bytes, 1024) * 1024;
       layout.rooms_at = layout.stages_at + layout.stages * layout.stage_bytes;
       layout.affines_at = layout.rooms_at + ceil_div(warps, splits) * layout.room_bytes;
-      layout.states_at = layout.affines_at + affine_bytes;
-      layout.entries_at = layout.states_at + 16 * pairs;
-      if (layout.entries_at + slots * (entries + 1) * layout.entry_bytes <= most_bytes) break;
+      layout.windows_at = layout.affines_at + affine_bytes;
+      if (layout.windows_at + pairs * window_bytes <= most_bytes) break;
     }
     return layout;
   }
@@ -78,8 +76,6 @@ struct Layout {
   static AW_DEVICE int record(int index) { return records_at + index * int{sizeof(Work)}; }
   AW_DEVICE int scales(int index) const { return scales_at + index * scale_bytes; }
   AW_DEVICE int stage(int index) const { return stages_at + index * stage_bytes; }
-  AW_DEVICE int entry(int slot, int index) const { return entries_at + (slot * (entries + 1) + index) * entry_bytes; }
-  using Slots = sm90::Ring<slots>;
   AW_DEVICE sm90::SizedRing ring() const { return sm90::SizedRing(0, stages); }
   static AW_DEVICE sm90::Ring<records> works() { return sm90::Ring<records>(works_at); }
 };
@@ -142,6 +138,11 @@ struct OutputHint {
 };
 
 struct Arguments {
+  /// How many rows, and how many groups, of the weights' scales or zeros lie in what one prefetch brings.
+  struct Lines {
+    int rows, groups;
+  };
+
   sm90::TensorMap x, w, out;
   Layout layout;
   Grid grid;
@@ -152,9 +153,11 @@ struct Arguments {
   bool staged_stores;  // Whether `out` is mapped.
   bool constant_weights;
   bool x_is_bf16;
-  bool has_affines;
-  bool is_plain;            // Whether there is no activation, gate, bias or channel scale.
-  int scale_run, zero_run;  // How many make one aligned load: of the tokens' in block fp8, and otherwise of a row's.
+  bool has_groups, has_affines;
+  bool packed_scales;  // Whether one load takes a row's scales for two entries, and one its zeros.
+  bool is_plain;       // Whether there is no activation, gate, bias or channel scale.
+  int scale_run;       // How many of block fp8's scales of the tokens make one aligned load.
+  Lines scale_lines, zero_lines;
   OutputHint output;
   const int* x_rows;  // Null unless the tokens are gathered.
   Problem problem;

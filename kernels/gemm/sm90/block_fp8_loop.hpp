@@ -20,9 +20,9 @@ class BlockFp8Loop {
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width*(parts + 1) > 256), /*producer_warps=*/4>;
   static constexpr bool paired = tallest.is(WarpgroupGemm::paired), fused = tallest.is(WarpgroupGemm::fused);
-  static constexpr int part_rows = width, scale_warps = 1, scale_arrivals = 32, most_parts = paired ? 2 : 1,
-                       token_boxes = 1, weight_boxes = 1;
-  static constexpr bool has_scales = true;
+  static constexpr int part_rows = width, scale_arrivals = 32, most_parts = paired ? 2 : 1, token_boxes = 1,
+                       weight_boxes = 1;
+  static constexpr bool may_gather = !paired, has_scales = true;
   static_assert(parts == 1 || (parts == 2 && paired && !fused));
 
   static sm90::TensorMap map_output(const Operands& op) {
@@ -35,10 +35,8 @@ class BlockFp8Loop {
     return paired ? fixed : a.layout;
   }
 
-  static AW_DEVICE sm90::SizedRing scale_ring(const Arguments& a) { return layout(a).ring(); }
-
   /// A stage has one of x's scales for each token, and then one of w's for each grain.
-  static AW_DEVICE void fetch_scales(const Arguments& a, const Work& work, sm90::SizedRing& ring, int /*turn*/) {
+  static AW_DEVICE void fetch_scales(const Arguments& a, const Work& work, sm90::SizedRing& ring) {
     const Problem& p = a.problem;
     const Arguments::Range steps = a.own_units();
     const int lane = tile::lane_index();

@@ -20,27 +20,26 @@ class DequantisingLoop {
   }
 
  public:
-  using Roles = sm90::Roles<most_consumers, /*hands_over=*/(tokens == 128 || tokens > 192), /*producer_warps=*/4,
-                            /*producer_registers=*/104>;
-  static constexpr bool paired = false, fused = true, has_scales = true;
-  static constexpr int part_rows = 64, scale_warps = 2, scale_arrivals = 0, most_parts = most_consumers,
+  using Roles = sm90::Roles<most_consumers, /*hands_over=*/tokens != 192, /*producer_warps=*/3,
+                            /*producer_registers=*/64>;
+  static constexpr bool paired = false, fused = true, may_gather = false, has_scales = true;
+  static constexpr int part_rows = 64, scale_arrivals = 0, most_parts = most_consumers,
                        token_boxes = depth(4) / token_box_k;
   static constexpr int weight_boxes = ceil_div(depth(8), sm90::box_row_bytes);
 
   static sm90::TensorMap map_output(const Operands& op) { return Output::map(op); }
   static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }
 
-  static AW_DEVICE Layout::Slots scale_ring(const Arguments& /*a*/) { return Layout::Slots(Layout::slots_ring_at); }
-  static AW_DEVICE void prefetch_scales(const Arguments& a, const Work& work) {
-    if (has_groups(a)) ScaleWriter<T>(a, work, 0).prefetch();
-  }
-  static AW_DEVICE void fetch_scales(const Arguments& a, const Work& work, Layout::Slots& slots, int turn) {
-    if (has_groups(a)) ScaleWriter<T>(a, work, turn).write(slots);
+  static AW_DEVICE void fetch_scales(const Arguments& a, const Work& work, sm90::SizedRing& /*ring*/) {
+    if (a.has_groups) prefetch_group_scales(a, work);
   }
 
   static AW_DEVICE void consume(const Arguments& a, int warp) {
     DequantisingLoop loop(a, warp);
-    for_each_announced([&](const Work& work) { warp / 4 < work.parts ? loop.compute(work) : loop.stand_by(); });
+    // Behind a call, ptxas serialises the MMAs.
+    for_each_announced([&](const Work& work) __attribute__((always_inline)) {
+      warp / 4 < work.parts ? loop.compute(work) : loop.stand_by();
+    });
     Output::finish();
   }
 
@@ -53,17 +52,10 @@ class DequantisingLoop {
   AW_DEVICE int first_row(int lane) const { return warp_ / 4 * 64 + warp_ % 4 * warp_rows() + (lane >> 2); }
   AW_DEVICE int rows_apart() const { return gated() ? 32 : 8; }
 
-  static AW_DEVICE bool has_groups(const Arguments& a) { return a.layout.entry_bytes > 0; }
-
   /// A consumer with no part in a work still takes its turn in each ring.
   AW_DEVICE void stand_by() {
-    const int slot_k = Layout::entries << entry_shift(a_.problem.w);
-    const int first = units_.first * a_.unit_k;
     AW_ROLLED
-    for (int k = first; k < units_.end * a_.unit_k; k += a_.depth) {
-      if (has_groups(a_) && (k == first || (k & (slot_k - 1)) == 0)) slots_.pass();
-      ring_.pass();
-    }
+    for (int k = units_.first * a_.unit_k; k < units_.end * a_.unit_k; k += a_.depth) ring_.pass();
     table_.use(a_, [](int /*table*/) {});
   }
 
@@ -74,13 +66,13 @@ class DequantisingLoop {
     sm90::pin(sums);
     float unit = 1;
     if (format == Format::int4) {
-      unit = multiply<Int4<T>>(sums);
+      unit = multiply<Int4<T>>(sums, work);
     } else if (format == Format::int8) {
-      unit = has_groups(a_) ? multiply<Int8<T, true>>(sums) : multiply<Int8<T, false>>(sums);
+      unit = a_.has_groups ? multiply<Int8<T, true>>(sums, work) : multiply<Int8<T, false>>(sums, work);
     } else if (format == Format::fp8) {
-      unit = has_groups(a_) ? multiply<Fp8Weights<T, true>>(sums) : multiply<Fp8Weights<T, false>>(sums);
+      unit = a_.has_groups ? multiply<Fp8Weights<T, true>>(sums, work) : multiply<Fp8Weights<T, false>>(sums, work);
     } else {
-      unit = multiply<Fp4<T>>(sums);
+      unit = multiply<Fp4<T>>(sums, work);
     }
     if (!a_.merge(sums, warp_)) return;
 
@@ -101,67 +93,62 @@ class DequantisingLoop {
 
   /// Adds the block's share of K. Returns the format's unit.
   template <class Stored>
-  AW_DEVICE float multiply(Accumulator& sums) {
+  AW_DEVICE float multiply(Accumulator& sums, const Work& work) {
     using Codes = typename Stored::Codes;
     constexpr int stage_k = depth(Codes::bits), stage_chunks = stage_k / chunk_k, unit_k = greater(stage_k, 128);
     constexpr int row_bytes = lesser(stage_k * Codes::bits / 8, +sm90::box_row_bytes), row_chunks = row_bytes / 16;
-    // Each group of MMAs takes a *batch* of chunks. Fewer groups are quicker, where there are registers for them.
-    constexpr int batch = tokens == 16 && Codes::bits == 4 ? 2 : 1, batches = unit_k / chunk_k / batch;
+    constexpr int unit_chunks = unit_k / chunk_k;
+    GroupScales<Stored, T> scales(a_, work, warp_, units_.first * unit_k, units_.end * unit_k);
     const int lane = sm90::lane_here();
     const int row = first_row(lane);
     const Stored format{};
-    Codes codes[batch];
-    for (Codes& own : codes) own.t = lane & 3;
+    Codes codes;
+    codes.t = lane & 3;
     // Stages are aligned, so the swizzle does not depend on them.
     u32 own[row_chunks];
     AW_UNROLL
     for (int i = 0; i < row_chunks; ++i) {
       own[i] = simt::pinned(ptx::shared_address(a_.layout.stages_at + a_.layout.token_bytes + row * row_bytes +
                                                 ((row * row_chunks >> 3 & (row_chunks - 1)) ^ i) * 16 +
-                                                codes[0].lane_offset()));
+                                                codes.lane_offset()));
     }
     const int second_row = rows_apart() * row_bytes;
     const int second_box = (a_.layout.stage_bytes - a_.layout.token_bytes) / 2;
 
-    ScaleReader<Stored, T> scales(a_, slots_, 8 * warp_ + (lane >> 2), units_.first * unit_k);
-    ChunkScales current[batch];
+    ChunkScales current{};
     // Loads run ahead of the MMAs, and into the next stage. After the last, they read that one again.
     struct Stage {
       int offset;
       sm90::Barrier drained;
     } loaded{}, multiplied{};
     const auto first_tokens = sm90::SharedOperand::at(a_.layout.stages_at).pinned(a_.depth % 2);
-    const auto load = [&](int index, bool more) {
-      AW_UNROLL
-      for (int i = 0; i < batch; ++i) {
-        const int chunk = index * batch + i;
-        if (chunk % stage_chunks == 0 && more) {
-          ring_.wait_filled();
-          loaded = {ring_.stage() * a_.layout.stage_bytes, ring_.drained()};
-          ring_.advance();
-        }
-        if (chunk % 4 == 0 && chunk > 0) scales.advance(more);
-        codes[i].load(chunk % stage_chunks, [&](int which, int at) {
-          return own[at % row_chunks] + simt::opaque(loaded.offset + which * second_row + at / row_chunks * second_box);
-        });
-        current[i] = scales.read(chunk % 4);
+    const auto load = [&](int chunk, bool more) {
+      if (chunk % stage_chunks == 0 && more) {
+        ring_.wait_filled();
+        loaded = {ring_.stage() * a_.layout.stage_bytes, ring_.drained()};
+        ring_.advance();
       }
+      if (chunk % 4 == 0 && chunk > 0) scales.advance(/*ends_unit=*/chunk == unit_chunks, more);
+      codes.load(chunk % stage_chunks, [&](int which, int at) {
+        return own[at % row_chunks] + simt::opaque(loaded.offset + which * second_row + at / row_chunks * second_box);
+      });
+      current = scales.read(chunk % 4);
     };
-    u32 operands[2][2 * batch][4];
-    const auto dequantise = [&](u32(&steps)[2 * batch][4]) {
+    u32 operands[2][2][4];
+    const auto dequantise = [&](u32(&steps)[2][4]) {
       AW_UNROLL
-      for (int step = 0; step < 2 * batch; ++step) {
+      for (int step = 0; step < 2; ++step) {
         AW_UNROLL
-        for (int i = 0; i < 4; ++i)
-          steps[step][i] = format.pair(codes[step / 2], step % 2, i % 2, i / 2, current[step / 2]);
+        for (int i = 0; i < 4; ++i) steps[step][i] = format.pair(codes, step, i % 2, i / 2, current);
         sm90::pin(steps[step]);
       }
     };
 
-    // Every instruction here takes a slot from the MMAs. ptxas serialises those unless each batch is loaded before the
+    // Every instruction here takes a slot from the MMAs. ptxas serialises those unless each chunk is loaded before the
     // one before it starts, and unless the loop is known to make a turn. It keeps registers apart for any that are
     // still running at the end of one.
     int left = units_.end - units_.first;
+    scales.open();
     sm90::wait_for_earlier_kernels();
     load(0, true);
     dequantise(operands[0]);
@@ -173,12 +160,12 @@ class DequantisingLoop {
       --left;
       sm90::SharedOperand x{};
       AW_UNROLL
-      for (int index = 0; index < batches; ++index) {
-        const int chunk = index * batch % stage_chunks;
+      for (int index = 0; index < unit_chunks; ++index) {
+        const int chunk = index % stage_chunks;
         if (chunk == 0) x = first_tokens.advanced(index == 0 ? multiplied.offset : loaded.offset);
         sm90::begin_products();
         AW_UNROLL
-        for (int step = 0; step < 2 * batch; ++step) {
+        for (int step = 0; step < 2; ++step) {
           const int at = chunk * chunk_k + 16 * step;
           sm90::multiply<T>(sums, operands[index % 2][step],
                             x.advanced(at / token_box_k * tokens * sm90::box_row_bytes + at % token_box_k * 2));
@@ -190,7 +177,7 @@ class DequantisingLoop {
           multiplied = loaded;
         }
         dequantise(operands[(index + 1) % 2]);
-        load(index + 2, index + 2 < batches || left > 0);
+        load(index + 2, index + 2 < unit_chunks || left > 0);
       }
       sm90::wait_products<0>();
       sm90::arrive_as_warp(multiplied.drained);
@@ -204,7 +191,6 @@ class DequantisingLoop {
       }
     } while (left > 0);
     sm90::pin(sums);
-    scales.finish();
     if (scales.has_factors) multiply_rows(sums, inverse_of_power(factors.first), inverse_of_power(factors.second));
     return Stored::unit;
   }
@@ -213,7 +199,6 @@ class DequantisingLoop {
   int warp_;
   Arguments::Range units_;
   sm90::SizedRing ring_ = a_.layout.ring();
-  Layout::Slots slots_ = scale_ring(a_);
   AffineTable table_;
 };
 

@@ -1,11 +1,12 @@
 #pragma once
 
-// The dequantising loop's scales and zeros. Two producer warps convert them to halves, from any strides, and hand them
-// over in a ring of their own. A slot has eight *entries* for each lane's pair of rows: a group each, or 128 of K
-// where groups are longer, or 32 where they are shorter.
+// The dequantising loop's scales and zeros. Each consumer warp loads those of its own 16 rows, from any strides, and
+// converts them to halves. Its lanes exchange them through a *window* in shared memory, which has eight *entries* for
+// each pair of rows: a group each, or 128 of K where groups are longer, or 32 where they are shorter. The next window's
+// loads are in flight meanwhile.
 //
 // Scaled weights must neither overflow nor lose bits as f16, whatever the scales. So each row's are multiplied by a
-// power of two, its *factor*, which changes when a slot's leave the range that is safe.
+// power of two, its *factor*, which changes when a window's leave the range that is safe.
 
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
@@ -16,310 +17,255 @@ namespace anywarp::gemm {
 
 AW_DEVICE float inverse_of_power(float power) { return bit_cast<float>(0x7f000000U - bit_cast<u32>(power)); }
 
-/// From k to its entry.
-AW_DEVICE int entry_shift(const Weights& w) { return lesser(greater(w.group_shift, 5), 7); }
+/// By a whole producer warp, ahead of the consumers: brings a work's scales and zeros into the L2, the earliest first.
+AW_DEVICE void prefetch_group_scales(const Arguments& a, const Work& work) {
+  const Problem& p = a.problem;
+  const Arguments::Range units = a.own_units();
+  const int first = units.first * a.unit_k >> p.w.group_shift;
+  const int last = (lesser(units.end * a.unit_k, p.k) - 1) >> p.w.group_shift;
+  const int columns = lesser(work.parts * a.grid.part_columns, p.epilogue.columns - work.column);
+  const auto prefetch = [&](const MatrixStack& all, int row_shift, Arguments::Lines lines) {
+    if (all.data == nullptr) return;
+    const char* matrix = all.at(work.segment.matrix, 0);
+    AW_ROLLED
+    for (int group = first; group < last + lines.groups; group += lines.groups) {
+      AW_ROLLED
+      for (int column = tile::lane_index() * lines.rows; column < columns + lines.rows - 1; column += 32 * lines.rows) {
+        const int row = work.column + lesser(column, columns - 1);
+        const char* own = matrix + lesser(group, last) * all.column_pitch;
+        sm90::prefetch_line(own + (row >> row_shift) * all.row_pitch);
+        if (p.epilogue.gated) sm90::prefetch_line(own + ((row + p.epilogue.columns) >> row_shift) * all.row_pitch);
+      }
+    }
+  };
+  prefetch(p.w.scale, p.w.scale_row_shift, a.scale_lines);
+  prefetch(p.w.zero, 0, a.zero_lines);
+}
 
-/// A consumer's side of the ring, which it reads 128 of K at a time.
+/// A consumer warp's, which it reads 128 of K at a time. A lane converts two entries of its pair of rows.
 template <class Format, class T>
-class ScaleReader {
- public:
-  static constexpr bool has_scales = Format::has_groups, has_factors = has_scales && std::is_same_v<T, F16>;
+class GroupScales {
+  static constexpr bool is_f16 = std::is_same_v<T, F16>, has_zeros = std::is_base_of_v<SmallIntegers<T>, Format>;
+  static constexpr bool is_int4 = has_zeros && Format::Codes::bits == 4, is_fp8 = !has_zeros && !Format::is_fp4;
+  static constexpr int entry_bytes = sizeof(ChunkScales), end = Layout::entries * entry_bytes;
 
-  AW_DEVICE ScaleReader(const Arguments& a, Layout::Slots& slots, int pair, int first_k)
-      : layout_(a.layout), slots_(slots) {
+ public:
+  static constexpr bool has_scales = Format::has_groups, has_factors = has_scales && is_f16;
+
+  /// Starts the first window's loads.
+  AW_DEVICE GroupScales(const Arguments& a, const Work& work, int warp, int first_k, int end_k)
+      : a_(a), w_(a.problem.w) {
     if (!has_scales) return;
-    const int shift = Format::is_fp4 ? 5 : entry_shift(a.problem.w);
-    step_ = tile::Warp::of_lane((128 >> shift) * layout_.entry_bytes, 0);  // Or it is worked out at every step.
+    const Epilogue& epilogue = a.problem.epilogue;
+    const int lane = sm90::lane_here();
+    const int pair = 8 * warp + (lane >> 2);
+    // wgmma gives a lane rows g and g + 8 of its warp's 16. Gated, it takes a gate and its partner.
+    const int column = work.column + pair + (epilogue.gated ? 0 : 8 * warp);
+    const int row = lesser(column, epilogue.columns - 1);
+    const int rows[2] = {row, epilogue.gated ? row + epilogue.columns : lesser(column + 8, epilogue.columns - 1)};
+    const int shift = Format::is_fp4 ? 5 : lesser(w_.group_shift, 7);  // From k to its entry.
+    const int finer = is_nvfp4() ? 1 : 0;
+    const int group = ((first_k >> shift & -Layout::entries) + 2 * (lane & 3)) << finer;
+    left_ = ((lesser(end_k, a.problem.k) - 1) >> (shift - finer)) + 1 - group;
+    const auto offset = [&](const MatrixStack& all, u32 own_row) {
+      return work.segment.matrix * static_cast<u32>(all.group_pitch) + own_row * static_cast<u32>(all.row_pitch) +
+             group * static_cast<u32>(all.column_pitch);
+    };
+    AW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      scale_offsets_[i] = offset(w_.scale, is_fp8 ? rows[i] >> w_.scale_row_shift : rows[i]);
+      zero_offsets_[i] = offset(w_.zero, rows[i]);
+    }
+    if (!a.constant_weights) sm90::wait_for_earlier_kernels();
+    a.packed_scales ? fetch<true>() : fetch<false>();
+
+    step_ = tile::Warp::of_lane((128 >> shift) * entry_bytes, 0);  // Or it is worked out at every step.
+    at_ = (first_k >> shift & (Layout::entries - 1)) * entry_bytes;
+    const int window = a.layout.windows_at + pair * Layout::window_bytes;
     AW_UNROLL
     for (int chunk = 0; chunk < 4; ++chunk)
-      own_[chunk] = simt::pinned(ptx::shared_address(8 * pair + (32 * chunk >> shift) * layout_.entry_bytes));
-    open_slot();
-    at_ += (first_k >> shift & (Layout::entries - 1)) * layout_.entry_bytes;
+      own_[chunk] = simt::pinned(ptx::shared_address(window + (32 * chunk >> shift) * entry_bytes));
+  }
+
+  /// Before the first `read`.
+  AW_DEVICE void open() {
+    if constexpr (has_scales) a_.packed_scales ? move_window<true>(true) : move_window<false>(true);
   }
 
   AW_DEVICE ChunkScales read(int chunk) const {
     return has_scales ? sm90::load_at<ChunkScales>(at_ + own_[chunk]) : ChunkScales{};
   }
 
-  /// Without `more`, what is read next goes unused.
-  AW_DEVICE void advance(bool more) {
-    if (!has_scales) return;
-    at_ += step_;
-    if (at_ != end_) return;
-    at_ -= step_;
-    if (!more) return;
-    finish();
-    open_slot();
+  /// Only a unit's end can be a window's. Without `more`, what is read next goes unused.
+  AW_DEVICE void advance(bool ends_unit, bool more) {
+    if constexpr (has_scales) {
+      at_ += step_;
+      if (!ends_unit || at_ != end) return;
+      at_ = 0;
+      if (more) a_.packed_scales ? move_window<true>(false) : move_window<false>(false);
+    }
   }
 
-  /// Of the slot that is open.
-  AW_DEVICE FloatPair factors() const { return factors_; }
-
-  AW_DEVICE void finish() {
-    if (!has_scales) return;
-    slots_.release(slots_.stage());
-    slots_.advance();
-  }
+  /// Of the window that is open.
+  AW_DEVICE FloatPair factors() const { return {factor_[0], factor_[1]}; }
 
  private:
-  AW_DEVICE void open_slot() {
-    slots_.wait_filled();
-    at_ = layout_.entry(slots_.stage(), 0);
-    end_ = layout_.entry(slots_.stage(), Layout::entries);
-    if (has_factors) factors_ = sm90::load_at<FloatPair>(end_ + own_[0]);
+  AW_DEVICE bool is_nvfp4() const { return Format::is_fp4 && w_.format == gemm::Format::nvfp4; }
+  AW_DEVICE bool is_f32() const { return w_.scale.data == nullptr || w_.scale_type == DType::f32; }
+
+  /// `count` groups of each row, into a word each or `packed` into the first. Those from `live` on are `absent`.
+  template <class Bits, int count, bool packed, int room>
+  static AW_DEVICE void load(u32 (&words)[2][room], const MatrixStack& all, u32 (&offsets)[2], int live, u32 absent) {
+    using Loaded = std::conditional_t<!packed, Bits, std::conditional_t<sizeof(Bits) * count == 2, u16, u32>>;
+    const auto pitch = static_cast<u32>(packed ? sizeof(Bits) : all.column_pitch);
+    AW_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      AW_UNROLL
+      for (int i = 0; i < (packed ? 1 : count); ++i)
+        words[row][i] = i < live ? tile::GlobalMemory::load<Loaded>(all.data + (offsets[row] + i * pitch)) : absent;
+      offsets[row] += 4 * count * pitch;
+    }
   }
 
-  const Layout& layout_;
-  Layout::Slots& slots_;
-  u32 own_[4] = {};
-  int step_ = 0, at_ = 0, end_ = 0;
-  FloatPair factors_{1, 1};
-};
-
-/// A producer's side. A lane converts a pair of rows, and the warps take the parts by turns.
-template <class T>
-class ScaleWriter {
-  using Memory = tile::GlobalMemory;
-  static constexpr bool is_f16 = std::is_same_v<T, F16>;
-
- public:
-  /// `turn` tells the two warps apart.
-  AW_DEVICE ScaleWriter(const Arguments& a, const Work& work, int turn)
-      : a_(a), w_(a.problem.w), work_(work), turn_(turn) {}
-
-  AW_DEVICE void write(Layout::Slots& slots) const {
-    if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
-    if (is_fp4(w_.format)) {
-      w_.format == Format::mxfp4 ? write_as<E8m0>(slots) : write_as<Fp8>(slots);
+  /// Groups past the block's share of K meet only zeros, or nothing.
+  template <bool packed>
+  AW_DEVICE void fetch() {
+    if constexpr (Format::is_fp4) {
+      is_nvfp4() ? load<u8, 4, packed>(scales_, w_.scale, scale_offsets_, left_, 0)
+                 : load<u8, 2, packed>(scales_, w_.scale, scale_offsets_, left_, 0);
+    } else if (packed || !is_f32()) {
+      load<u16, 2, packed>(scales_, w_.scale, scale_offsets_, left_, 0);
     } else {
-      w_.scale_type == DType::f32 ? write_as<float>(slots) : write_as<T>(slots);
+      const bool is_present = w_.scale.data != nullptr;
+      load<u32, 2, false>(scales_, w_.scale, scale_offsets_, is_present ? left_ : 0, is_present ? 0 : 0x3f800000U);
     }
+    if (has_zeros) {
+      load<u8, 2, packed>(zeros_, w_.zero, zero_offsets_, w_.zero.data != nullptr ? left_ : 0,
+                          !is_int4 ? 0
+                          : packed ? 0x0808
+                                   : 8);
+    }
+    left_ -= is_nvfp4() ? 2 * Layout::entries : Layout::entries;
   }
 
-  /// By one warp, into the L2. Later, the weights would hold them up at the memory.
-  AW_DEVICE void prefetch() const {
-    const Arguments::Range units = a_.own_units();
-    const int first = group_at(units.first * a_.unit_k), last = group_at(units.end * a_.unit_k - 1);
-    const auto prefetch_all = [&](const MatrixStack& all, int row_shift) {
-      const int step = all.column_pitch > 0 && all.column_pitch <= 4 ? 64 >> (all.column_pitch >> 1) : 1;
-      AW_ROLLED
-      for (int index = tile::lane_index(); all.data != nullptr && index < 64 * work_.parts; index += 32) {
-        const char* row = all.at(work_.segment.matrix, row_of(index / 2, index % 2) >> row_shift, 0);
-        AW_ROLLED
-        for (int group = first; group < last + step; group += step)
-          sm90::prefetch_line(row + lesser(group, last) * all.column_pitch);
-      }
-    };
-    prefetch_all(w_.scale, w_.scale_row_shift);
-    prefetch_all(w_.zero, 0);
-  }
-
- private:
-  /// The factors of a pair of rows, and the least that they have been.
-  struct alignas(16) State {
-    float factor[2], least[2];
-  };
-
-  AW_DEVICE int state(int pair) const { return a_.layout.states_at + pair * int{sizeof(State)}; }
-
-  /// wgmma gives a lane rows g and g + 8 of its warp's 16. Gated, it takes a gate and its partner. Rows past the last
-  /// repeat it.
-  AW_DEVICE int row_of(int pair, int which) const {
-    const Epilogue& epilogue = a_.problem.epilogue;
-    const int column = work_.column + (epilogue.gated ? pair : pair + (pair & ~7) + 8 * which);
-    return lesser(column, epilogue.columns - 1) + (epilogue.gated ? which * epilogue.columns : 0);
-  }
-  AW_DEVICE int group_at(int k) const { return lesser(k, a_.problem.k - 1) >> w_.group_shift; }
-
-  /// One row's elements for a slot.
-  template <class Element, int count>
-  struct Run {
-    static constexpr int length = count, size = sizeof(Element), words = count * size / 4;
-    using Bits = std::conditional_t<size == 1, u8, std::conditional_t<size == 2, u16, u32>>;
-
-    u32 word[greater(words, 4)];
-
-    /// In pieces of `run` elements. Those past `last` repeat it, and meet only zeros.
-    template <int run>
-    AW_DEVICE void load(const char* first, i64 pitch, int last) {
-      constexpr int bytes = lesser(run * size, 16);
-      AW_UNROLL
-      for (int at = 0; at < 4 * words; at += bytes) {
-        if constexpr (bytes >= 4) {
-          using Piece = std::conditional_t<bytes == 4, u32, std::conditional_t<bytes == 8, FloatPair, Chunk>>;
-          const auto piece = Memory::load<Piece>(first);
-          __builtin_memcpy(word + at / 4, &piece, bytes);
-        } else if constexpr (run > 1) {
-          word[at / 2] = Memory::load<u16>(first);
-        } else {
-          const u32 bits = Memory::load<Bits>(first);
-          word[at / 4] = at % 4 == 0 ? bits : word[at / 4] | bits << at % 4 * 8;
-        }
-        if (run == count || (at + bytes) / size <= last) first += run == 1 ? pitch : bytes;
-      }
-    }
-    /// After `load`, which would otherwise wait for pieces of two bytes.
-    AW_DEVICE void join(int run) {
-      if (words > 2 || run < 2 || run >= count) return;
-      word[0] = ptx::prmt(word[0], word[1], 0x5410);
-      word[1] = ptx::prmt(word[2], word[3], 0x5410);
-    }
-    AW_DEVICE void fill(u32 bits) {
-      AW_UNROLL
-      for (u32& own : word) own = bits;
-    }
-    AW_DEVICE float at(int i) const {
-      return to_float(bit_cast<Element>(static_cast<Bits>(word[i * size / 4] >> i * size % 4 * 8)));
-    }
-  };
-
-  template <class Scale>
-  struct Stored {
-    static constexpr bool is_nvfp4 = std::is_same_v<Scale, Fp8>, is_fp4 = sizeof(Scale) == 1;
-
-    Run<Scale, Layout::entries*(is_nvfp4 ? 2 : 1)> scales[2];
-    Run<u8, Layout::entries> zeros[2];
-    int rows[2];
-  };
-
-  /// A warp has two sets of loads in flight, since each takes about as long as a slot lasts: two parts of a slot, or
-  /// one part of two slots.
-  template <class Scale>
-  AW_DEVICE void write_as(Layout::Slots& slots) const {
-    const Arguments::Range units = a_.own_units();
-    const int first_k = units.first * a_.unit_k, end_k = units.end * a_.unit_k;
-    const int slot_k = Layout::entries << entry_shift(w_);
-    const bool by_slots = work_.parts <= 2;
-    const int stride = by_slots ? 2 * slot_k : slot_k;
-    const auto part_of = [&](int set) { return by_slots ? turn_ : turn_ + 2 * set; };
-    const auto pair_of = [&](int set) { return 32 * part_of(set) + sm90::lane_here(); };
-    const float usual = sizeof(Scale) > 1 ? 0x1p14F : 1;  // Common scales need no other factor.
-
-    Stored<Scale> sets[2] = {};
+  /// What a packed load would have given.
+  template <bool packed, int bits, int room>
+  static AW_DEVICE u32 joined(const u32 (&words)[room], int count) {
+    u32 word = words[0];
     AW_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      sets[i / 2].rows[i % 2] = row_of(pair_of(i / 2), i % 2);
-      if (is_f16 && i % 2 == 0 && part_of(i / 2) < work_.parts)
-        simt::store_shared(state(pair_of(i / 2)), State{{usual, usual}, {0x1p127F, 0x1p127F}});
-    }
-    AW_ROLLED
-    for (int start = (first_k & -slot_k) - stride; start < end_k; start += stride) {
-      AW_UNROLL
-      for (int set = 0; set < 2; ++set) {
-        const int k = start + (by_slots ? set * slot_k : 0);
-        const bool is_live = part_of(set) < work_.parts;
-        if (k + slot_k > first_k && k < end_k) {
-          const sm90::Barrier filled = slots.wait_free();
-          if (is_live) convert(sets[set], slots.stage(), pair_of(set), /*is_first=*/k <= first_k);
-          if (by_slots || set == 1) {
-            sm90::arrive_as_warp(filled);
-            slots.advance();
-          }
-        }
-        if (is_live && k + stride < end_k) fetch(sets[set], k + stride);
-      }
-    }
+    for (int i = 1; !packed && i < count; ++i) word += words[i] << bits * i;
+    return word;
   }
 
-  template <class Scale>
-  AW_DEVICE void fetch(Stored<Scale>& own, int k) const {
-    const int first = k >> w_.group_shift;
-    const int last = group_at(a_.problem.k) - first;
-    const auto load = [&](auto& runs, const MatrixStack& all, int row_shift, int run) {
-      const char* column = all.at(work_.segment.matrix, 0, first);
-      // Pinned, or the addresses are kept in registers.
-      const auto start = [&](int which) {
-        return column + (simt::pinned(own.rows[which]) >> row_shift) * all.row_pitch;
-      };
-      const char* starts[2] = {start(0), start(1)};
-      constexpr int count = std::decay_t<decltype(runs[0])>::length;
-      const auto load_by = [&](auto piece) {
-        AW_UNROLL
-        for (int which = 0; which < 2; ++which)
-          runs[which].template load<decltype(piece)::value>(starts[which], all.column_pitch, last);
-      };
-      if (run >= count) return load_by(std::integral_constant<int, count>{});
-      run >= count / 4 ? load_by(std::integral_constant<int, count / 4>{}) : load_by(std::integral_constant<int, 1>{});
-    };
-    if (Stored<Scale>::is_fp4 || w_.scale.data != nullptr) {
-      load(own.scales, w_.scale, Stored<Scale>::is_fp4 ? 0 : w_.scale_row_shift, a_.scale_run);
+  /// Every instruction here takes a slot from the MMAs, so the usual layout has a path of its own.
+  template <bool packed>
+  AW_DEVICE void move_window(bool is_first) {
+    ChunkScales entries[2] = {};
+    if constexpr (Format::is_fp4) {
+      convert_fp4<packed>(entries, is_first);
     } else {
-      for (auto& run : own.scales) run.fill(sizeof(Scale) == 4 ? 0x3f800000U : for_half<T>(0x3c003c00U, 0x3f803f80U));
+      convert_scales<packed>(entries, is_first);
+      if constexpr (has_zeros) convert_zeros<packed>(entries);
     }
-    if (!Stored<Scale>::is_fp4 && w_.zero.data != nullptr) load(own.zeros, w_.zero, 0, a_.zero_run);
+    __syncwarp();
+    simt::store_shared(static_cast<int>(own_[0] - ptx::shared_address(0)) + 2 * entry_bytes * (sm90::lane_here() & 3),
+                       Chunk{{entries[0].first, entries[0].second, entries[1].first, entries[1].second}});
+    __syncwarp();
+    fetch<packed>();
   }
 
-  template <class Scale>
-  AW_DEVICE void convert(Stored<Scale>& own, int slot, int pair, bool is_first) const {
-    using Kind = Stored<Scale>;
-    for (auto& run : own.scales) run.join(a_.scale_run);
-    FloatPair factors{1, 1};
-    if constexpr (is_f16 && !Kind::is_nvfp4) {
-      auto kept = simt::load_shared<State>(state(pair));
+  /// A byte of each row, under zeros. Their words have two bytes.
+  static AW_DEVICE u32 bytes_at(const u32 (&words)[2], int index) {
+    return ptx::prmt(words[0], words[1], 0x2420 + index * 0x0101);
+  }
+
+  template <bool packed>
+  AW_DEVICE void convert_fp4(ChunkScales (&entries)[2], bool is_first) {
+    if (is_nvfp4()) {
+      const u32 words[2] = {joined<packed, 8>(scales_[0], 4), joined<packed, 8>(scales_[1], 4)};
+      const auto both = [&](int index) { return fp8_pair<T>(ptx::prmt(words[0], words[1], 0x40 + index * 0x11)); };
+      entries[0] = {both(0), both(1)};
+      entries[1] = {both(2), both(3)};
+      return;
+    }
+    const u32 words[2] = {joined<packed, 8>(scales_[0], 2), joined<packed, 8>(scales_[1], 2)};
+    if constexpr (is_f16) {
+      narrow_scales(entries, is_first,
+                    [&](int row, int i) { return to_float(E8m0{static_cast<u8>(words[row] >> 8 * i)}); });
+    } else {
       AW_UNROLL
-      for (int which = 0; which < 2; ++which)
-        update_factor(own.scales[which], kept.factor[which], kept.least[which], is_first);
-      simt::store_shared(state(pair), kept);
-      factors = {kept.factor[0], kept.factor[1]};
+      for (int i = 0; i < 2; ++i) entries[i].first = e8m0_pair(bytes_at(words, i));  // The FMA makes NaN of infinity.
     }
-    if (is_f16) simt::store_shared(a_.layout.entry(slot, Layout::entries) + 8 * pair, factors);
+    for (ChunkScales& entry : entries) entry.second = entry.first;
+  }
 
-    const auto both = [](const auto& runs, int word, u32 selector) {
-      return ptx::prmt(runs[0].word[word], runs[1].word[word], selector);
-    };
-    const auto bytes_at = [&](const auto& runs, int i) {
-      return both(runs, i / 4, 0x0400 + i % 4 * 0x0101) & 0x00ff00ffU;
-    };
-    // int8's codes and zeros are made unsigned, and int4's zeros are at most 128.
-    const u32 signs = w_.format == Format::int4 ? 0 : 0x00800080U, most = w_.format == Format::int4 ? 0x00800080U : ~0U;
-    u32 offsets[Layout::entries];
-    for (u32& offset : offsets) offset = SmallIntegers<T>::offset(w_.format == Format::int4 ? 0x00080008U : signs);
-    if (!Kind::is_fp4 && w_.zero.data != nullptr) {
-      for (auto& run : own.zeros) run.join(a_.zero_run);
-      AW_UNROLL
-      for (int i = 0; i < Layout::entries; ++i)
-        offsets[i] = SmallIntegers<T>::offset(sm90::least_of_pairs(bytes_at(own.zeros, i) ^ signs, most));
+  template <bool packed>
+  AW_DEVICE void convert_scales(ChunkScales (&entries)[2], bool is_first) {
+    const auto word = [&](int row) { return joined<packed, 16>(scales_[row], 2); };
+    const bool is_wide = !packed && is_f32();
+    if (is_f16 || is_wide) {
+      return narrow_scales(entries, is_first, [&](int row, int i) {
+        return is_wide ? bit_cast<float>(scales_[row][i]) : to_float(T{static_cast<u16>(word(row) >> 16 * i)});
+      });
     }
+    entries[0].first = ptx::prmt(word(0), word(1), 0x5410);
+    entries[1].first = ptx::prmt(word(0), word(1), 0x7632);
+  }
+
+  /// int8's codes and zeros are made unsigned, and int4's zeros are at most 128.
+  template <bool packed>
+  AW_DEVICE void convert_zeros(ChunkScales (&entries)[2]) const {
+    const u32 words[2] = {joined<packed, 8>(zeros_[0], 2), joined<packed, 8>(zeros_[1], 2)};
     AW_UNROLL
-    for (int i = 0; i < Layout::entries; ++i) {
-      ChunkScales entry{};
-      if constexpr (Kind::is_nvfp4) {
-        entry = {fp8_pair<T>(both(own.scales, i / 2, 0x40 + i % 2 * 0x22)),
-                 fp8_pair<T>(both(own.scales, i / 2, 0x51 + i % 2 * 0x22))};
-      } else if constexpr (std::is_same_v<Scale, BF16>) {
-        entry.first = both(own.scales, i / 2, i % 2 == 0 ? 0x5410 : 0x7632);
-      } else if constexpr (Kind::is_fp4 && !is_f16) {
-        entry.first = entry.second = e8m0_pair(bytes_at(own.scales, i));  // The FMA makes NaN of infinity.
-      } else {
-        entry.first = entry.second =
-            narrow_pair<T>(own.scales[0].at(i) * factors.first, own.scales[1].at(i) * factors.second);
-      }
-      if (!Kind::is_fp4) entry.second = offsets[i];
-      simt::store_shared(a_.layout.entry(slot, i) + 8 * pair, entry);
+    for (int i = 0; i < 2; ++i) {
+      const u32 zeros = bytes_at(words, i);
+      entries[i].second = Format::offset(is_int4 ? sm90::least_of_pairs(zeros, 0x00800080U) : zeros ^ 0x00800080U);
     }
   }
 
-  template <class Scales>
-  AW_DEVICE void update_factor(const Scales& scales, float& factor, float& least_factor, bool is_first) const {
-    const float top = is_fp4(w_.format) ? 0x1p10F : w_.format == Format::fp8 ? 0x1p7F : 0x1p15F;
-    const float bottom = is_fp4(w_.format) ? 0x1p-14F : 0x1p-5F;
-    float most = 0, least = -lowest_float;
+  template <class ScaleAt>
+  AW_DEVICE void narrow_scales(ChunkScales (&entries)[2], [[maybe_unused]] bool is_first, ScaleAt at) {
+    const float scales[2][2] = {{at(0, 0), at(0, 1)}, {at(1, 0), at(1, 1)}};
+    if constexpr (is_f16) update_factors(scales, is_first);
     AW_UNROLL
-    for (int i = 0; i < Layout::entries; ++i) {
-      most = running_max(most, magnitude(scales.at(i)));
-      least = -running_max(-least, -magnitude(scales.at(i)));
-    }
-    if (most == 0 || (most * factor <= top && least * factor >= bottom)) return;
-    // The largest goes just under the top, unless what has been added so far might then overflow.
-    if (!is_first) least_factor = lesser(least_factor, factor);
-    const int exponent = static_cast<int>((bit_cast<u32>(top) >> 23) + 126 - (bit_cast<u32>(most) >> 23));
-    factor = lesser(bit_cast<float>(greater(lesser(exponent, 240), 1) << 23), least_factor * 0x1p40F);
+    for (int i = 0; i < 2; ++i) entries[i].first = narrow_pair<T>(scales[0][i] * factor_[0], scales[1][i] * factor_[1]);
   }
+
+  AW_DEVICE void update_factors(const float (&scales)[2][2], bool is_first) {
+    constexpr float top = Format::is_fp4 ? 0x1p10F : is_fp8 ? 0x1p7F : 0x1p15F;
+    constexpr float bottom = Format::is_fp4 ? 0x1p-14F : 0x1p-5F;
+    float most[2];
+    bool is_unsafe[2];
+    AW_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const float first = magnitude(scales[row][0]), second = magnitude(scales[row][1]);
+      most[row] = running_max(running_max(0, first), second);
+      const auto is_small = [&](float scale) { return scale != 0 && scale * factor_[row] < bottom; };
+      is_unsafe[row] = most[row] * factor_[row] > top || is_small(first) || is_small(second);
+    }
+    if (!simt::any_lane(is_unsafe[0] || is_unsafe[1])) return;
+    AW_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const u32 largest = tile::reduce_lanes<3>(bit_cast<u32>(most[row]), tile::Max{});
+      if ((__ballot_sync(~0U, is_unsafe[row]) >> (sm90::lane_here() & ~3) & 15) == 0) continue;
+      // The largest goes just under the top, unless what has been added so far might then overflow.
+      if (!is_first) least_factor_[row] = lesser(least_factor_[row], factor_[row]);
+      const int exponent = static_cast<int>((bit_cast<u32>(top) >> 23) + 126 - (largest >> 23));
+      factor_[row] = lesser(bit_cast<float>(greater(lesser(exponent, 240), 1) << 23), least_factor_[row] * 0x1p40F);
+    }
+  }
+
+  static constexpr float usual_factor = is_f16 && !Format::is_fp4 ? 0x1p14F : 1;  // Common scales need no other.
 
   const Arguments& a_;
   const Weights& w_;
-  const Work& work_;
-  int turn_;
+  // Where the lane's groups start in the window to fetch next, and how many the block has from there on.
+  u32 scale_offsets_[2] = {}, zero_offsets_[2] = {};
+  int left_ = 0;
+  u32 scales_[2][Format::is_fp4 ? 4 : 2] = {}, zeros_[2][2] = {};
+  u32 own_[4] = {};
+  int step_ = 0, at_ = 0;
+  float factor_[2] = {usual_factor, usual_factor}, least_factor_[2] = {0x1p127F, 0x1p127F};
 };
 
 }  // namespace anywarp::gemm

@@ -14,14 +14,14 @@ class HalfLoop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/4>;
-  static constexpr bool paired = is_paired, fused = true, has_scales = false;
-  static constexpr int part_rows = width, scale_warps = 1, scale_arrivals = 0, most_parts = paired ? 2 : 1,
-                       token_boxes = 1, weight_boxes = 1;
+  static constexpr bool paired = is_paired, fused = true, may_gather = !paired, has_scales = false;
+  static constexpr int part_rows = width, scale_arrivals = 0, most_parts = paired ? 2 : 1, token_boxes = 1,
+                       weight_boxes = 1;
 
   static sm90::TensorMap map_output(const Operands& op) { return Output::Staged::map(op.out); }
   static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }
-  static AW_DEVICE int scale_ring(const Arguments& /*a*/) { return 0; }
-  static AW_DEVICE void fetch_scales(const Arguments& /*a*/, const Work& /*work*/, int /*ring*/, int /*turn*/) {}
+
+  static AW_DEVICE void fetch_scales(const Arguments& /*a*/, const Work& /*work*/, sm90::SizedRing& /*ring*/) {}
 
   static AW_DEVICE void consume(const Arguments& a, int warp) {
     const Epilogue& epilogue = a.problem.epilogue;

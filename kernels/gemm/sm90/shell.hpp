@@ -3,8 +3,8 @@
 // Hopper's GEMM, for any main loop. Blocks are persistent, unless a cluster splits K: then it has one tile, and sums it
 // through distributed shared memory.
 //
-// Producer warps feed the consumer warpgroups. One schedules, one keeps a ring of stages filled through TMA, and
-// one or two fetch scales and biases. With one, the fourth helps to gather rows. They share their warp schedulers with
+// Producer warps feed the consumer warpgroups. One schedules, one keeps a ring of stages filled through TMA, one
+// fetches scales and biases, and the fourth helps to gather rows. They share their warp schedulers with
 // the consumers, so whatever they do in a step slows the MMAs.
 
 #include "kernels/gemm/sm90/affines.hpp"
@@ -18,8 +18,8 @@ namespace anywarp::gemm {
 ///   part_rows, most_parts     a tile's weights; in a pair, `most_parts` counts boxes
 ///   token_boxes, weight_boxes the most that a stage has along K
 ///   has_scales                whether its epilogue may have any
-///   scale_warps               how many call `fetch_scales(arguments, work, scale_ring(arguments), turn)`
-///   scale_arrivals            what those add to a stage's barrier
+///   may_gather                whether its tokens may be any rows of x
+///   scale_arrivals            what `fetch_scales(arguments, work, ring)` adds to a stage's barrier
 ///   layout(arguments), consume(arguments, warp)
 template <class Loop>
 class Shell {
@@ -57,7 +57,7 @@ class Shell {
       Loop::Roles::become_producer();
       if (warp == warps) fetch_tiles(a);
       if (schedules) schedule(a);
-      if (warp >= warps + 2 && warp < warps + 2 + Loop::scale_warps) fetch_scales(a, warp - warps - 2);
+      if (warp == warps + 2) fetch_scales(a);
       if (warp == warps + 3 && gathers(a)) help_to_gather(a);
     } else {
       Loop::Roles::become_consumer();
@@ -68,7 +68,7 @@ class Shell {
  private:
   static AW_DEVICE bool is_dense(const Arguments& a) { return a.problem.scheduler.row_map == RowMap::dense; }
 
-  static AW_DEVICE bool gathers(const Arguments& a) { return !paired && Loop::scale_warps == 1 && a.x_rows != nullptr; }
+  static AW_DEVICE bool gathers(const Arguments& a) { return Loop::may_gather && a.x_rows != nullptr; }
 
   /// The warps bring the arguments into the constant cache together, where each would miss on them one line at a time.
   static AW_DEVICE void touch_arguments(const Arguments& a, int warp) {
@@ -89,10 +89,8 @@ class Shell {
                                           1 + Loop::scale_arrivals + (gathers(a) ? 32 * GatheredTokens::warps : 0));
     }
     if (!paired && warp < warps) Arguments::merged(warp).init(1);
-    if (warp == warps + 1) Layout::works().init(warps + 1 + Loop::scale_warps + (gathers(a) ? 1 : 0));
+    if (warp == warps + 1) Layout::works().init(warps + 2 + (gathers(a) ? 1 : 0));
     if (warp == 0 && Loop::fused) AffineTable::init(warps);
-    if (warp == 1 && Loop::scale_warps > 1)
-      Layout::Slots(Layout::slots_ring_at).init(warps, Loop::scale_warps * sm90::warp_arrivals);
     sm90::publish_barriers();
   }
 
@@ -109,9 +107,6 @@ class Shell {
   static AW_DEVICE void schedule(const Arguments& a) {
     const Problem& p = a.problem;
     auto works = Layout::works();
-    const auto prefetch_scales = [&](const Work& work) {
-      if constexpr (Loop::scale_warps > 1) Loop::prefetch_scales(a, work);
-    };
     if (is_dense(a)) {
       works.advance();
       AW_ROLLED
@@ -119,15 +114,11 @@ class Shell {
         const Work work = Order::dense_work(p, a.grid, item);
         if (item >= a.grid.clusters) announce(works, work);
         if (work.parts == 0) return;
-        prefetch_scales(work);
       }
     }
     sm90::prefetch_line(p.scheduler.indices.data);
     sm90::wait_for_earlier_kernels();
-    Order::for_each_grouped(p, a.grid, [&](const Work& work) {
-      announce(works, work);
-      prefetch_scales(work);
-    });
+    Order::for_each_grouped(p, a.grid, [&](const Work& work) { announce(works, work); });
     announce(works, Work{});
     p.mark_bad_rows<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
                                         32 * i64{a.grid.clusters} * (paired ? 2 : +a.grid.splits));
@@ -249,18 +240,17 @@ class Shell {
     });
   }
 
-  static AW_DEVICE void fetch_scales(const Arguments& a, int turn) {
-    const bool is_last = turn == Loop::scale_warps - 1;
-    bool is_first = is_last && is_dense(a);
-    if (is_last && a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
-    if (is_last && a.staged_stores && sm90::elect_one()) sm90::prefetch_map(a.out);
-    auto ring = Loop::scale_ring(a);
+  static AW_DEVICE void fetch_scales(const Arguments& a) {
+    bool is_first = is_dense(a);
+    if (a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
+    if (a.staged_stores && sm90::elect_one()) sm90::prefetch_map(a.out);
+    auto ring = Loop::layout(a).ring();
     AffineTable table;
     for_each_announced([&](const Work& work) {
       if (is_first) prefetch(a, work);
       is_first = false;
-      Loop::fetch_scales(a, work, ring, turn);
-      if (Loop::fused && is_last) table.fill<Loop::part_rows, paired ? 1 : Loop::most_parts, Loop::has_scales>(a, work);
+      Loop::fetch_scales(a, work, ring);
+      if (Loop::fused) table.fill<Loop::part_rows, paired ? 1 : Loop::most_parts, Loop::has_scales>(a, work);
     });
   }
 

@@ -29,6 +29,9 @@ class Tiling {
     if (op_.x_rows.present() &&
         (pair_ > 1 || op_.k() * size_of(op_.x.dtype()) % 16 != 0 || op_.x.stride(0) > INT32_MAX))
       return "only single blocks gather rows, which must end on 16 bytes and be under 4 GiB apart";
+    if (tile_.loop == Loop::dequantising && op_.has_groups() &&
+        !(has_short_offsets(op_.scale) && has_short_offsets(op_.zero)))
+      return "scales and zeros must each lie within 4 GiB of their first, with no negative stride";
     if (tile_.loop != Loop::block_fp8) return nullptr;
     if (tile_.parts > 1 && units_ < 2) return "its first and last blocks of K must differ";
     if (!tile_.is(WarpgroupGemm::fused)) return is_plain() ? nullptr : "it stores its accumulators as they are";
@@ -60,6 +63,8 @@ class Tiling {
     const int splits = best(device).splits;
     const Layout layout = layout_for(splits);
     const WeightBoxes boxes = weight_boxes(layout);
+    Problem problem = Problem::of(op_);
+    if (op_.group_size == 0) problem.w.zero.column_pitch = 0;  // A row's one zero serves every entry.
     return {sm90::map_matrices(op_.x, static_cast<int>(lesser(i64{tile_.tokens}, op_.x.shape(op_.x.rank() - 2)))),
             sm90::map_matrices(op_.w, boxes.rows, boxes.row_bytes),
             {},
@@ -74,19 +79,31 @@ class Tiling {
                 (tile_.loop != Loop::dequantising || tile_.tokens > 64),
             op_.constant_weights,
             op_.x.dtype() == DType::bf16,
+            op_.has_groups(),
             op_.bias.present() || op_.channel_scale.present() || (op_.scale.present() && op_.group_size == 0),
+            has_packed_scales(),
             is_plain(),
-            scale_run(),
-            run_of(op_.zero, 1),
+            op_.row_map == RowMap::ragged ? 1 : run_of(op_.x_scale, 2),  // A ragged tile starts on any row.
+            lines_of(problem.w.scale),
+            lines_of(problem.w.zero),
             OutputHint::of(op_, device, boxes.used_once),
             static_cast<const int*>(op_.x_rows.data()),
-            Problem::of(op_)};
+            problem};
   }
 
  private:
   static constexpr int most_splits = 8;  // The largest cluster that every card can start.
 
   Layout layout_for(int splits) const { return Layout::of(tile_, bits_, splits, op_.has_groups()); }
+
+  static bool has_short_offsets(const Tensor& all) {
+    i64 last = 0;
+    for (int axis = 0; all.present() && axis < all.rank(); ++axis) {
+      if (all.stride(axis) < 0) return false;
+      last += (all.shape(axis) - 1) * all.stride(axis) * size_of(all.dtype());
+    }
+    return last <= UINT32_MAX;
+  }
 
   bool is_plain() const {
     return !op_.channel_scale.present() && !op_.bias.present() && op_.activation == Activation::none && !op_.gated;
@@ -129,8 +146,8 @@ class Tiling {
     const int rows = tile_.parts * tile_.width;
     const double area = tile_.tokens * rows;
     const double scales_ns = tile_.loop != Loop::dequantising || !op_.has_groups() ? 0
-                             : op_.group_size % 64 == 0                            ? 0.21
-                                                                                   : 0.76;
+                             : op_.group_size % 64 == 0                            ? 0.14
+                                                                                   : 0.49;
     const double steps = real(ceil_div<i64>(units_, splits) * unit_k_) / 128;
     const double curve_ns = !Curve::of(op_.activation).smooth ? 0 : op_.gated ? 0.04 : 0.08;
     const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + (0.032 + curve_ns) * area);
@@ -203,9 +220,15 @@ class Tiling {
             prefetches ? layout.stages / 2 : 0};
   }
 
-  int scale_run() const {
-    if (tile_.loop != Loop::block_fp8) return run_of(op_.scale, 1);
-    return op_.row_map == RowMap::ragged ? 1 : run_of(op_.x_scale, 2);  // A ragged tile starts on any row.
+  static Arguments::Lines lines_of(const MatrixStack& all) {
+    const auto within = [](i64 pitch) { return static_cast<int>(greater<i64>(64 / greater<i64>(pitch, 1), 1)); };
+    return {within(all.row_pitch), within(all.column_pitch)};
+  }
+
+  bool has_packed_scales() const {
+    return op_.group_size > 0 && op_.scale.dtype() != DType::f32 &&
+           run_of(op_.scale, 1) >= (op_.format == Format::nvfp4 ? 4 : 2) &&
+           (!op_.zero.present() || run_of(op_.zero, 1) >= 2);
   }
 
   /// The largest power of two, up to 16, of elements along an axis that are always contiguous and aligned.
