@@ -15,7 +15,7 @@ Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceI
   const auto units = static_cast<int>(std::clamp<i64>(i64{p.sequences} * p.kv_heads, 1, 1 << 20));
   const float rounds =
       static_cast<float>(Schedule::keys_seen(p, p.expected_keys, 1)) / static_cast<float>(group_keys * config.warps);
-  if (rounds <= 3 * most_parts && 2 * units * most_parts <= multiprocessors)
+  if (rounds <= Sharers::lone_rounds * most_parts && 2 * units * most_parts <= multiprocessors)
     return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
 
   // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth.

@@ -102,10 +102,15 @@ class DecodeKernel {
       return;
     }
     u32 phases = 0;
-    DecodeKernel(arguments, sharers, last, warp, phases).compute();
+    const Record record{record_base + warp * Record::bytes};
+    if (sharers.cluster() < uniform(busy_clusters(sharers, last))) {
+      DecodeKernel(arguments, sharers, last, warp, phases).compute();
+    } else {
+      if (tile::lane_index() == 0) record.store(last);
+      __syncwarp();
+    }
     // Each earlier tile by one block alone, since the cluster's and the workspace's merges serve only once.
     const int blocks = sharers.parts * sharers.clusters;
-    const Record record{record_base + warp * Record::bytes};
     AW_ROLLED
     for (int tile = 1 + simt::block_index() % blocks;; tile += blocks) {
       const Unit before = record.load();
@@ -148,9 +153,13 @@ class DecodeKernel {
     return arguments.common.schedule.unit_of(p, p.sequence<Memory>(index / p.kv_heads), 0, index % p.kv_heads);
   }
 
+  static AW_DEVICE int busy_clusters(const Sharers& sharers, const Unit& unit) {
+    return sharers.busy_clusters(ceil_div(unit.end_block, +warps));
+  }
+
   /// A block's groups go to its warps in turn.
-  static AW_DEVICE int group_of(const Sharers& sharers, int turn) {
-    return (turn * sharers.clusters + sharers.cluster()) * sharers.parts + sharers.rank();
+  static AW_DEVICE int group_of(const Sharers& sharers, const Unit& unit, int turn) {
+    return (turn * busy_clusters(sharers, unit) + sharers.cluster()) * sharers.parts + sharers.rank();
   }
 
   /// While the earlier kernels end, each lane brings one of the block's first groups into the L2.
@@ -159,9 +168,10 @@ class DecodeKernel {
     prefetch_maps(arguments);
     if (!arguments.prefetches) return;
     const Unit unit = unit_of<EarlyMemory>(arguments);
+    if (arguments.sharers.cluster() >= busy_clusters(arguments.sharers, unit)) return;
     if (tile::lane_index() / 2 < unit.live_rows)
       sm90::prefetch_line(unit.query(p, tile::lane_index() / 2) + tile::lane_index() % 2 * head);
-    const int index = group_of(arguments.sharers, tile::lane_index());
+    const int index = group_of(arguments.sharers, unit, tile::lane_index());
     if (tile::lane_index() >= warps * stages || index >= unit.end_block) return;
     const KeyBlock block = unit.block(index, group_keys);
     const Group group(p, unit, block, block.first, page_of<EarlyMemory>(p, unit, block, block.begin).value());
@@ -180,8 +190,8 @@ class DecodeKernel {
         unit_(unit),
         phases_(phases),
         warp_(warp),
-        first_group_(clustered ? group_of(sharers, warp) : unit.first_block + warp),
-        groups_apart_(clustered ? warps * sharers.clusters * sharers.parts : +warps),
+        first_group_(clustered ? group_of(sharers, unit, warp) : unit.first_block + warp),
+        groups_apart_(clustered ? warps * busy_clusters(sharers, unit) * sharers.parts : +warps),
         softmax_(0) {}
 
   AW_DEVICE void compute() {

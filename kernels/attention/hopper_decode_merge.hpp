@@ -21,6 +21,14 @@ struct Sharers {
   AW_DEVICE int rank() const { return simt::block_index() % parts; }
   AW_DEVICE int cluster() const { return simt::block_index() / parts % clusters; }
   AW_DEVICE int unit() const { return simt::block_index() / parts / clusters; }
+
+  /// How many clusters share keys that take one block `rounds`. The grid is sized for the longest that they may be.
+  AW_DEVICE int busy_clusters(int rounds) const {
+    return rounds <= lone_rounds * parts ? 1 : lesser<int>(clusters, (rounds - 1) / 2 / parts + 1);
+  }
+
+  /// Up to these for each block, one cluster is quicker than a merge through the workspace.
+  static constexpr int lone_rounds = 3;
 };
 
 /// Counts the clusters that have finished a row, in a workspace that may hold anything. While a launch counts, the
@@ -76,7 +84,7 @@ class DecodeMerge {
   /// By every warp, before `merge`.
   AW_DEVICE void prepare() const {
     const int row = (warp_ + tile::lane_index() * warps) * sharers_.parts + sharers_.rank();
-    if (sharers_.clusters > 1 && row < unit_.rows) tally(row).open();
+    if (clusters() > 1 && row < unit_.rows) tally(row).open();
   }
 
   /// By every warp. It also stores the rows.
@@ -140,6 +148,7 @@ class DecodeMerge {
   }
   AW_DEVICE Tally tally(int row) const { return Tally(partial(row, 0) + 2); }
 
+  AW_DEVICE int clusters() const { return sharers_.busy_clusters(ceil_div(unit_.end_block, warps)); }
   AW_DEVICE float rate() const { return a_.problem.scoring.rate; }
 
   static AW_DEVICE Total in_shared(int place) {
@@ -172,18 +181,17 @@ class DecodeMerge {
   /// For a row with all of this cluster's keys. Without clusters, parts are left to the second launch.
   AW_DEVICE void finish(int row, Total all) const {
     const Problem& p = a_.problem;
-    if (clustered ? sharers_.clusters > 1 : unit_.parts > 1) {
+    if (clustered ? clusters() > 1 : unit_.parts > 1) {
       float* own = clustered ? partial(row, sharers_.cluster()) : a_.schedule.partial(p, unit_, row);
       if (tile::lane_index() == 0) simt::store_global(own, all.state);
       AW_UNROLL
       for (int c = 0; c < chunks; ++c) {
         if (has_columns()) simt::store_global(own + 4 + column(c), all.chunk(c));
       }
-      if (!clustered || !tally(row).arrive(sharers_.clusters)) return;
+      if (!clustered || !tally(row).arrive(clusters())) return;
       const float* first = partial(row, 0);
       all = {};
-      all.merge_many(sharers_.clusters, rate(),
-                     [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
+      all.merge_many(clusters(), rate(), [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
     }
     const RowTarget target = finish_row<tile::GlobalMemory>(p, unit_, row, all.state, tile::lane_index() == 0);
     AW_UNROLL

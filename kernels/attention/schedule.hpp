@@ -40,8 +40,9 @@ struct Schedule {
   int workers;    // How many of those have keys dealt to them by cost. It may be 0.
   int start_up;
   int resident;
-  int most_cost;  // Of one sequence and head, so that the total fits 32 bits.
-  int part_rows;  // From one part of a tile to the next, in the workspace.
+  int most_cost;     // Of one sequence and head, so that the total fits 32 bits.
+  int part_rows;     // From one part of a tile to the next, in the workspace.
+  float merge_cost;  // Of one more part, in blocks of keys. 0 where waves or pairs set the number of parts.
   SplitTile* splits;
   float* partials;
 
@@ -82,6 +83,8 @@ struct Schedule {
     Schedule s = unsplit(p, tiling, workspace);
     if (s.is_worth_dealing(p, ceil_div(blocks, best))) return s.dealt(p, tiling);
     s.parts = best;
+    if (best > 2 && likely_units * best <= tiling.resident)
+      s.merge_cost = static_cast<float>((256 + output_rows(p)) * tiling.start_up) / (256 * 32);
     s.part_rows = static_cast<int>(output_rows(p));
     s.blocks = tiling.persistent ? lesser(s.units(p), tiling.resident) : s.units(p);
     return s;
@@ -157,13 +160,15 @@ struct Schedule {
     return unit;
   }
 
-  /// One of `parts` equal parts of a whole unit. Those that would have no keys have no rows.
+  /// One of up to `parts` equal parts of a whole unit. The others have no rows.
   AW_SHARED_CODE Unit part_of(const Problem& p, Unit unit, int part) const {
     const int blocks = unit.end_block;
-    unit.parts = greater(lesser<int>(parts, blocks), 1);
+    unit.parts = parts_for(blocks);
     unit.partial_row = part * part_rows + (unit.head * p.tokens + unit.sequence.first) * p.group + unit.first_row;
-    unit.first_block = part * (blocks / parts) + lesser(part, blocks % parts);
-    unit.end_block = unit.first_block + blocks / parts + (part < blocks % parts ? 1 : 0);
+    const int each = unit.parts == parts ? blocks / parts : blocks / unit.parts;
+    const int longer = blocks - each * unit.parts;
+    unit.first_block = part * each + lesser(part, longer);
+    unit.end_block = unit.first_block + each + (part < longer ? 1 : 0);
     if (part >= unit.parts) unit.rows = 0;
     return unit;
   }
@@ -180,6 +185,15 @@ struct Schedule {
   }
 
  private:
+  /// The keys may be far fewer than the host allowed for, and then a part must not be quicker than its merge.
+  AW_SHARED_CODE int parts_for(int blocks) const {
+    const int most = greater(lesser<int>(parts, blocks), 1);
+    if (most == 1 || merge_cost == 0) return most;
+    const float square = static_cast<float>(blocks) * merge_cost;  // Of the best length.
+    const auto length = static_cast<int>(fused(square, inverse_square_root(square), 0.5F));
+    return lesser(ceil_div(blocks, greater(length, 1)), most);
+  }
+
   static i64 output_rows(const Problem& p) { return i64{p.tokens} * p.kv_heads * p.group; }
   static int most_parts(const Problem& p) {
     return p.encoder ? 1 : static_cast<int>(lesser<i64>(max_parts, max_partial_rows / output_rows(p)));

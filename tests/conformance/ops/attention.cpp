@@ -464,6 +464,13 @@ std::vector<Case> schedule_checks() {
               };
               s.bad_index = "block_table[0, 50] is -3";
             }),
+      // One sequence is not dealt. It is split for a full table, and then uses only some of the parts.
+      dealt("few_keys_in_a_wide_table", {{70, 1}}, [](Setup& s) { s.head_size = 128; }),
+      dealt("drafts_in_a_wide_table", {{600, 9}},
+            [](Setup& s) {
+              s.heads = 8;
+              s.kv_heads = 1;
+            }),
       changing(
           "dealt.graph_replays_with_new_lengths", {{1500, 1}, {5, 1}, {90, 1}}, roomy,
           [](Setup& s) {
