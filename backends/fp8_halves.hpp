@@ -29,6 +29,15 @@ AW_SHARED_CODE float fp8_pair_factor(bool is_fnuz) {
 #endif
 }
 
+/// Two floats that bf16 holds exactly.
+AW_SHARED_CODE u32 high_halves(float low, float high) {
+#if defined(__CUDA_ARCH__)
+  return __byte_perm(bit_cast<u32>(low), bit_cast<u32>(high), 0x7632);  // ptxas would take two instructions.
+#else
+  return bit_cast<u32>(low) >> 16 | (bit_cast<u32>(high) & 0xffff0000U);
+#endif
+}
+
 /// Eight bytes of e4m3fn or e4m3fnuz as halves of type T, in the same order.
 template <class T>
 AW_SHARED_CODE Chunk halves_of_fp8(std::uint64_t bytes, bool is_fnuz) {
@@ -39,7 +48,7 @@ AW_SHARED_CODE Chunk halves_of_fp8(std::uint64_t bytes, bool is_fnuz) {
       const Chunk pair{{fp8_pair_as_f16(static_cast<u32>(bytes >> 16 * w), fnuz)}};
       const float low = element<F16>(pair, 0) * fp8_pair_factor(fnuz);
       const float high = element<F16>(pair, 1) * fp8_pair_factor(fnuz);
-      halves.word[w] = !std::is_same_v<T, F16>      ? bit_cast<u32>(low) >> 16 | (bit_cast<u32>(high) & 0xffff0000U)
+      halves.word[w] = !std::is_same_v<T, F16>      ? high_halves(low, high)
                        : fp8_pair_factor(fnuz) == 1 ? pair.word[0]
                                                     : narrow_pair<F16>(low, high);
     }

@@ -50,7 +50,9 @@ inline constexpr GemmTile fp8_gemm[] = {
 inline constexpr AttentionTile attention[] = {
     // Decoding: the warps share out the keys, and two blocks keep 64 KiB of loads in flight.
     {16, 128, 4, 64, 128, 2, 16, any_grid},
-    // Decoding with heads of 256 or more, and any problem with those under a limit of 48 KiB.
+    // Decoding with heads of 256. A few long sequences have too few splits to fill the card with smaller blocks.
+    {16, 64, 4, 256, 256, 1, 16, any_grid},
+    // Decoding with wider heads, and any problem with heads of 256 under a limit of 48 KiB.
     {16, 32, 2, 256, 576, 1, 16, any_grid},
     // 32 rows a warp halve the reads of shared memory for each product.
     {128, 64, 4, 64, 128, 2, any_m, fills_card},
