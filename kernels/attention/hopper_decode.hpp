@@ -23,7 +23,7 @@ struct DecodeArguments {
 };
 
 /// The MMAs take halves of type T. Over an fp8 cache that is f16, whatever the call's own type.
-/// For `plain`, see HopperLayout's lean form.
+/// A `plain` kernel has no softcap or ALiBi.
 template <class T, int preset, bool clustered, bool plain = false>
 class DecodeKernel {
   static constexpr DecodeTile config = presets::decode_native[preset];

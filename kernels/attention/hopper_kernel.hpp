@@ -297,7 +297,7 @@ class HopperKernel {
       keys_.advance();
       if constexpr (Layout::is_mla) total_scores();
       if (Layout::fp8) Rows::unscale(scores_, [&](int held) { return factors_[held]; });
-      score<Layout::lean>(softmax_, p_, units_.record(), index, keys, masked_, first_row(), scores_);
+      score<Layout::plain>(softmax_, p_, units_.record(), index, keys, masked_, first_row(), scores_);
     }
 
     /// There is room for only one consumer's, so the first adds the second's to its own and hands the totals back.

@@ -25,13 +25,19 @@ constexpr bool merges_pairs(const AttentionTile& config, bool fp8) {
   return config.rows == 128 && config.most_head <= 128 && !fp8;
 }
 
-/// A *lean* kernel has no dealing, gathering, softcap, ALiBi or gate. A launch of the whole one takes over a
-/// microsecond more, merely for the size of its code.
-template <int preset, int head_size, bool is_fp8, bool is_lean = false>
+/// What a kernel is built for. Each form leaves out more.
+enum class Form {
+  whole,
+  plain,  // No softcap or ALiBi, which make two consumers' main loop spill.
+  lean,   // Nor dealing, gathering or a gate, whose mere code costs a launch over a microsecond.
+};
+
+template <int preset, int head_size, bool is_fp8, Form form = Form::whole>
 struct HopperLayout {
   static constexpr AttentionTile config = presets::attention_native[preset];
   static constexpr int head = head_size, rows = config.rows, keys = config.keys, warps = config.warps;
-  static constexpr bool fp8 = is_fp8, lean = is_lean, may_pair = merges_pairs(config, is_fp8);
+  static constexpr bool fp8 = is_fp8, may_pair = merges_pairs(config, is_fp8);
+  static constexpr bool plain = form != Form::whole, lean = form == Form::lean;
   /// In MLA the values are the first part of the keys, and each consumer has half of their columns. Each also
   /// multiplies half of every key.
   static constexpr bool is_mla = head == max_head_size;

@@ -94,16 +94,21 @@ class WgmmaVariant {
                                     is_paired(p, schedule),
                                     permutes_values(p),
                                     has_small_pages(p)};
-    const bool is_lean = schedule.workers == 0 && !arguments.gathers && p.scoring.plain && !p.has_gate;
+    const bool is_lean = schedule.workers == 0 && !arguments.gathers && !p.has_gate;
     with_layout(p, [&](auto layout) {
       using Whole = decltype(layout);
-      // Only these kernels are short enough to notice.
-      using Lean = HopperLayout<preset, Whole::head, Whole::fp8, Whole::takes_split>;
+      // Forms are built only where they gain. One consumer has registers to spare, and fp8 waits for its conversion.
+      constexpr Form plain = Whole::consumers == 2 && !Whole::fp8 ? Form::plain : Form::whole;
+      using Plain = HopperLayout<preset, Whole::head, Whole::fp8, plain>;
+      using Lean = HopperLayout<preset, Whole::head, Whole::fp8, Whole::takes_split ? Form::lean : plain>;
       with_half_type(p.half, [&](auto half) {
         using Half = std::conditional_t<Whole::fp8, F16, decltype(half)>;
-        const int cluster = arguments.paired ? 2 : 1;
-        is_lean ? sm90::launch<HopperKernel<Half, Lean>>(context.stream, schedule.blocks, arguments, cluster)
-                : sm90::launch<HopperKernel<Half, Whole>>(context.stream, schedule.blocks, arguments, cluster);
+        const auto launch_form = [&](auto form) {
+          sm90::launch<HopperKernel<Half, decltype(form)>>(context.stream, schedule.blocks, arguments,
+                                                           arguments.paired ? 2 : 1);
+        };
+        if (!p.scoring.plain) return launch_form(Whole{});
+        is_lean ? launch_form(Lean{}) : launch_form(Plain{});
       });
     });
     if (schedule.needs_merge() && !arguments.paired) launch_merge(context.stream, arguments.common);
