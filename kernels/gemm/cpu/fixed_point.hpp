@@ -32,8 +32,10 @@ class FixedPointToken {
   /// All but the unfit steps.
   template <int streams>
   AW_INLINE void add(const Rows& decoder, const WeightRow (&rows)[streams], Floats (&sums)[streams]) const {
-    add(narrow_, decoder, rows, sums);
-    add(wide_, decoder, rows, sums);
+    // The first list skips the second's steps, so the prefetches keep their own pace, and lead by that much more.
+    const int lead = narrow_.count > 0 ? wide_.count : 0;
+    add(narrow_, lead, decoder, rows, sums);
+    add(wide_, lead + narrow_.count, decoder, rows, sums);
   }
 
  private:
@@ -101,8 +103,8 @@ class FixedPointToken {
   }
 
   template <int limbs, int streams>
-  static AW_INLINE void add(const Steps<limbs>& list, const Rows& decoder, const WeightRow (&rows)[streams],
-                            Floats (&sums)[streams]) {
+  static AW_INLINE void add(const Steps<limbs>& list, int first_prefetched, const Rows& decoder,
+                            const WeightRow (&rows)[streams], Floats (&sums)[streams]) {
     for (int index = 0; index < list.count; ++index) {
       const auto& x = list.steps[index];
       const int k = list.first_k[index];
@@ -110,7 +112,7 @@ class FixedPointToken {
       Ints parts[streams][limbs - 1];
       AW_UNROLLED
       for (int s = 0; s < streams; ++s) {
-        rows[s].prefetch(k >> 1);
+        rows[s].prefetch((first_prefetched + index) * i64{step / 2});
         const auto words = load<Ints>(rows[s].codes + (k >> 1));
         Ints w[2] = {words & 0x0f0f0f0f, words >> 4 & 0x0f0f0f0f};
         if (codes == Codes::fp4) {
