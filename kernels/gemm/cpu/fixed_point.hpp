@@ -112,7 +112,7 @@ class FixedPointToken {
       Ints parts[streams][limbs - 1];
       AW_UNROLLED
       for (int s = 0; s < streams; ++s) {
-        rows[s].prefetch((first_prefetched + index) * i64{step / 2});
+        rows[s].template prefetch<4>((first_prefetched + index) * i64{step});
         const auto words = load<Ints>(rows[s].codes + (k >> 1));
         Ints w[2] = {words & 0x0f0f0f0f, words >> 4 & 0x0f0f0f0f};
         if (codes == Codes::fp4) {

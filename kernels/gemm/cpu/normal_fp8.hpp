@@ -39,8 +39,8 @@ class Fp8Token {
     for (int at = 0; at < end_; at += block) {
       AW_UNROLLED
       for (int s = 0; s < streams; ++s) {
-        rows[s].prefetch(at);
-        rows[s].prefetch(at + 64);
+        rows[s].template prefetch<8>(at);
+        rows[s].template prefetch<8>(at + 64);
         const char* codes = rows[s].codes + at;
         const Floats sum = __builtin_expect(are_normal(codes), 1) != 0 ? normal_product(codes, by_byte_ + at)
                                                                        : any_product(codes, x + at);

@@ -13,13 +13,17 @@ inline namespace AW_ISA {
 enum class Codes { f16, bf16, int8, scaled_int8, zeroed_int8, fp8, int4, zeroed_int4, fp4 };
 
 struct WeightRow {
-  static constexpr int prefetched_bytes = 1024;
+  /// How far ahead: as many weights in 4 bits as in 8.
+  static constexpr int prefetched_bytes(int bits) { return bits == 4 ? 1024 : 2048; }
 
   const char* codes;
   const float *scales, *zeros;  // From the group of the first step on.
 
-  /// Of the weights that follow `byte`, perhaps in later rows.
-  AW_INLINE void prefetch(i64 byte) const { __builtin_prefetch(codes + byte + prefetched_bytes); }
+  /// Of the weights that follow those from `k` on, perhaps in later rows.
+  template <int bits>
+  AW_INLINE void prefetch(i64 k) const {
+    __builtin_prefetch(codes + k * bits / 8 + prefetched_bytes(bits));
+  }
 };
 
 template <Codes codes>

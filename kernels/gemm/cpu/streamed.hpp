@@ -104,7 +104,7 @@ class StreamedProduct {
     };
     // A small matrix is soon over, so the first misses must overlap too.
     for (int i = 0; i < lesser(batch, length); ++i) prefetch_groups(i);
-    for (int byte = 0; byte < WeightRow::prefetched_bytes; byte += 64) {
+    for (int byte = 0; byte < WeightRow::prefetched_bytes(Rows::bits); byte += 64) {
       for (const char* first : firsts) __builtin_prefetch(first + byte);
     }
     for (int done = 0; done < length; done += batch) {
@@ -157,7 +157,7 @@ class StreamedProduct {
       Floats parts[together][tokens];
       AW_UNROLLED
       for (int s = 0; s < together; ++s) {
-        rows[first + s].prefetch(i64{k} * Rows::bits / 8);
+        rows[first + s].template prefetch<Rows::bits>(k);
         weights[s] = decoder.decode(rows[first + s], k, live, spare[s]);
       }
       // Or the compiler would keep all the tokens' vectors for the next streams, and spill.
