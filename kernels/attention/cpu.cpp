@@ -121,7 +121,8 @@ class UnitAttention {
     const float value_scale = block.cached ? p_.v_scale.at<PlainMemory>(unit_.head) : 1;
     for (int key = 0; key < keys; key += run) {
       const int count = lesser(run, keys - key);
-      s_.block.stage_values(value_layout, addresses_, key, begin, key + count, value_scale, value_stride_);
+      s_.block.stage_values(value_layout, addresses_, key, begin, key + count, value_scale, value_stride_,
+                            /*prefetches=*/!has_few_rows);
       for (int column = 0; column < p_.value_size; column += columns) {
         for (int row = first; row < end; row += height) {
           prefetch();

@@ -106,9 +106,10 @@ class StagedBlock {
     }
   }
 
-  /// Those of keys [first, end). The ones before `begin` are dead.
+  /// Those of keys [first, end). The ones before `begin` are dead. It `prefetches` the next block's, if they are
+  /// strided.
   __attribute__((noinline)) void stage_values(const HeadLayout& layout, const BlockAddresses& addresses, int first,
-                                              int begin, int end, float scale, int stride) {
+                                              int begin, int end, float scale, int stride, bool prefetches) {
     const auto &own = addresses.own(), &next = addresses.next();
     for (int key = first; key < end;) {
       float* rows = values + (key - first) * stride;
@@ -125,7 +126,7 @@ class StagedBlock {
         while (count < lesser(lanes, end - key) &&
                own[key + count].value == own[key].value + count * size_of(layout.dtype))
           ++count;
-        stage_value_run(layout, own[key].value, next[key].value, count, scale, rows, stride);
+        stage_value_run(layout, own[key].value, prefetches ? next[key].value : nullptr, count, scale, rows, stride);
       }
       key += count;
     }
@@ -135,13 +136,13 @@ class StagedBlock {
   alignas(64) float values[block_keys * max_value_size];  // By key.
 
  private:
-  /// Of `count` tokens that are neighbours in each element's row.
+  /// Of `count` tokens that are neighbours in each element's row. `next` may be null.
   static void stage_value_run(const HeadLayout& layout, const char* first, const char* next, int count, float scale,
                               float* rows, int stride) {
     const i64 pitch = layout.element_pitch();
     with_cache_type(layout.dtype, [&](auto dtype) {
       for (int d = 0; d < layout.size; d += lanes) {
-        for (int i = 0; i < lanes; i += 2) __builtin_prefetch(next + (d + i) * pitch, 0, 2);
+        for (int i = 0; next != nullptr && i < lanes; i += 2) __builtin_prefetch(next + (d + i) * pitch, 0, 2);
         Floats square[lanes];
         load_square<decltype(dtype)::value>(
             square, [&](int i) { return first + lesser(d + i, layout.size - 1) * pitch; }, count);

@@ -38,7 +38,8 @@ class FewRowScores {
         for (int i = 0; i < patch_keys; ++i) {
           keys[i] = loads_chunks(dtype) ? own[key + i].key : keys_.joined(own[key + i].key, spare[i]).at(0);
           keys_.prefetch<3>(own[lesser(key + i + 4, block_keys - 1)].key);
-          if (!values.is_strided()) values.prefetch(own[key + i].value);
+          values.is_strided() ? prefetch_share(values, own[key + i].value, key + i)
+                              : values.prefetch(own[key + i].value);
         }
         int row = 0;
         for (; row + patch_rows <= rows_; row += patch_rows) patch<dtype, patch_rows>(keys, row, key);
@@ -50,8 +51,28 @@ class FewRowScores {
   }
 
  private:
-  /// Whether a vector comes from one chunk of a key. The chunks then need not be neighbours.
-  static constexpr bool loads_chunks(DType dtype) { return lanes * size_of(dtype) == 16; }
+  /// Neighbouring keys' values share their lines, so each of 16 asks for a sixteenth of the elements.
+  static AW_INLINE void prefetch_share(const HeadLayout& values, const char* value, int key) {
+    const i64 pitch = values.element_pitch();
+    const int share = values.size / 16;
+    for (int d = key % 16 * share; d < (key % 16 + 1) * share; d += pitch < 64 ? 2 : 1)
+      __builtin_prefetch(value + d * pitch, 0, 2);
+  }
+
+  /// Whether a vector comes from whole chunks of a key, which then need not be neighbours.
+  static constexpr bool loads_chunks(DType dtype) { return lanes * size_of(dtype) >= 16; }
+
+  template <DType dtype>
+  static AW_INLINE Floats load_key(const char* first, i64 chunk_pitch) {
+    if constexpr (lanes * size_of(dtype) == 32) {
+      using Piece = i64 __attribute__((vector_size(16)));
+      using Pieces = i64 __attribute__((vector_size(32)));
+      const auto low = load<Piece>(first), high = load<Piece>(first + chunk_pitch);
+      const Pieces both{low[0], low[1], high[0], high[1]};
+      return Elements(&both, dtype).load(0);
+    }
+    return Elements(first, dtype).load(0);
+  }
 
   template <DType dtype, int rows>
   AW_INLINE void patch(const char* const (&keys)[patch_keys], int first_row, int first_key) const {
@@ -59,12 +80,13 @@ class FewRowScores {
     const int size = keys_.size;
     const float* queries = queries_ + first_row * size;
     Floats sums[squares][lanes] = {};
-    const i64 pitch = loads_chunks(dtype) ? keys_.chunk_pitch() : lanes * size_of(dtype);
+    const i64 chunk_pitch = loads_chunks(dtype) ? keys_.chunk_pitch() : 16;
+    const i64 pitch = chunk_pitch * lanes * size_of(dtype) / 16;
     i64 byte = 0;
     for (int d = 0; d < size; d += lanes, byte += pitch) {
       Floats own[patch_keys];
       AW_UNROLLED
-      for (int i = 0; i < patch_keys; ++i) own[i] = Elements(keys[i] + byte, dtype).load(0);
+      for (int i = 0; i < patch_keys; ++i) own[i] = load_key<dtype>(keys[i] + byte, chunk_pitch);
       AW_UNROLLED
       for (int row = 0; row < rows; ++row) {
         Floats query = load(queries + row * size + d);
