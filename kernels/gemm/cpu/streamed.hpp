@@ -141,13 +141,20 @@ class StreamedProduct {
       at = k / step * step;
     } else {
       if constexpr (is_fp8) at = scratch.token.add(decoder, rows, scratch.x, sums[0]);
+      // Two steps of half a cache line share a prefetch.
+      if constexpr (tokens == 1 && step * Rows::bits == 256) {
+        for (; at + 2 * step <= k; at += 2 * step) {
+          add_step(decoder, rows, scratch.x, stride, at, step, sums);
+          add_step(decoder, rows, scratch.x, stride, at + step, step, sums, /*prefetches=*/false);
+        }
+      }
       for (; at + step <= k; at += step) add_step(decoder, rows, scratch.x, stride, at, step, sums);
     }
     if (at < k) add_step(decoder, rows, scratch.x, stride, at, k - at, sums);
   }
 
   static AW_INLINE void add_step(const Rows& decoder, const WeightRow (&rows)[streams], const float* x, int stride,
-                                 int k, int live, Floats (&sums)[tokens][streams]) {
+                                 int k, int live, Floats (&sums)[tokens][streams], bool prefetches = true) {
     // Two streams' chains of FMAs overlap, and share the tokens' loads. Several tokens overlap by themselves.
     constexpr int together = tokens == 1 ? 2 : 1;
     AW_UNROLLED
@@ -157,7 +164,7 @@ class StreamedProduct {
       Floats parts[together][tokens];
       AW_UNROLLED
       for (int s = 0; s < together; ++s) {
-        rows[first + s].template prefetch<Rows::bits>(k);
+        if (prefetches) rows[first + s].template prefetch<Rows::bits>(k);
         weights[s] = decoder.decode(rows[first + s], k, live, spare[s]);
       }
       // Or the compiler would keep all the tokens' vectors for the next streams, and spill.
