@@ -13,7 +13,7 @@ foreach(family IN LISTS ANYWARP_FAMILIES)
     set(folder ${family})
     set(generic ${family}/generic.cpp)
     set(cpu ${family}/cpu.cpp)
-    file(GLOB tile CONFIGURE_DEPENDS ${family}/tile*.cu)
+    file(GLOB tile CONFIGURE_DEPENDS ${family}/tile*.cu ${family}/${ANYWARP_PRIMITIVES}_*.cu)
     string(REPLACE "." "*." pattern "${ANYWARP_NATIVE_SOURCE}") # It may have several, which then compile side by side.
     file(GLOB native CONFIGURE_DEPENDS ${family}/${pattern})
   endif()

@@ -148,6 +148,7 @@ Problem paged_problem(const PagedAttention& op) {
   p.expected_tokens = op.max_q_len > 0 ? lesser(op.max_q_len, p.tokens) : p.tokens;
   p.has_new_keys = op.k.present();
   const i64 most_keys = lesser<i64>(p.capacity() + (p.has_new_keys ? p.expected_tokens : 0), max_length);
+  p.has_key_hint = op.max_seq_len > 0;
   p.expected_keys = static_cast<int>(op.max_seq_len > 0 ? lesser<i64>(op.max_seq_len, most_keys) : most_keys);
   p.half = op.q.dtype();
   p.has_wide_table = op.block_table.dtype() == DType::i64;

@@ -18,6 +18,11 @@ Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceI
   if (rounds <= Sharers::lone_rounds * most_parts && 2 * units * most_parts <= multiprocessors)
     return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
 
+  // Without a hint, keys are as a rule far fewer than the table holds, and one whole cluster takes a third less time
+  // over those than several pairs. Long sequences lose up to 8%.
+  if (!p.has_key_hint && 2 * units * most_parts <= multiprocessors && 4 * units * most_parts > multiprocessors)
+    return {most_parts, 3 * multiprocessors / (2 * units * most_parts)};
+
   // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth.
   // So they are pairs, until those are too many to merge.
   const auto parts_of = [](int blocks) { return blocks > 32 ? +most_parts : lesser(blocks, 2); };
@@ -76,6 +81,9 @@ struct DecodeLaunch {
   }
 };
 
+/// cp.async reads rows of 256 bytes or more about 6% faster than TMA does.
+bool prefers_gathering(const Problem& p) { return p.head_size >= 128 && !p.values_run_along_tokens; }
+
 template <int preset>
 void launch_decode(const Problem& p, const LaunchContext& context) {
   static constexpr DecodeTile config = presets::decode_native[preset];
@@ -90,7 +98,7 @@ void launch_decode(const Problem& p, const LaunchContext& context) {
                                   {1, 1},
                                   permutes_values(p),
                                   prefetches,
-                                  has_small_pages(p)};
+                                  has_small_pages(p) || (!own.is_clustered && prefers_gathering(p))};
   with_half_type(p.half, [&](auto half) {
     using Half = std::conditional_t<config.fp8, F16, decltype(half)>;
     constexpr bool clustered = has_clusters(config);
@@ -122,9 +130,7 @@ Variant decode_variant() {
     if (!p.encoder) with_preset(p, [&](auto /*preset*/) { reason = reason_to_decline(p); });
     return reason;
   };
-  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {
-    return i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group <= DecodeTile::rows;
-  };
+  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) { return likely_rows(p) <= DecodeTile::rows; };
   variant.workspace_bytes = Schedule::workspace_bytes;
   variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
     bool uses = false;

@@ -22,24 +22,20 @@ struct DecodeArguments {
   bool small_pages;  // Whether a group may span several. Those are gathered, and so is fp8.
 };
 
-/// The MMAs take halves of type T. Over an fp8 cache that is f16, whatever the call's own type.
-/// A `plain` kernel has no softcap or ALiBi.
+/// T is as in DecodeWarp. A `plain` kernel has no softcap or ALiBi.
 template <class T, int preset, bool clustered, bool plain = false>
 class DecodeKernel {
   static constexpr DecodeTile config = presets::decode_native[preset];
   static constexpr int head = config.head, warps = config.warps, stages = config.stages;
   static constexpr bool fp8 = config.fp8;
   using Group = GroupCopy<head>;
-  using Fp8Group = tile::SharedTile<group_keys, head>;
-  using Rows = Softmax<T, 1>;
+  using Warp = DecodeWarp<T, head, fp8>;
   using Record = tile::SharedRecord<Unit>;
   using Rest = tile::SharedRecord<WarpUnits>;
-  using Scores = tile::Sums<tile::Atom, 1, 2>;
-  using Output = tile::Sums<tile::Atom, 1, head / 8>;
 
-  static constexpr int group_bytes = fp8 ? Fp8Group::bytes : Group::bytes;
+  static constexpr int group_bytes = Warp::Group::bytes;
   static constexpr int stage_bytes = 2 * group_bytes, ring_bytes = stages * stage_bytes;
-  using Merge = DecodeMerge<head, fp8, clustered, warps, ring_bytes>;
+  using Merge = DecodeMerge<head, clustered, warps, ring_bytes>;
   static constexpr int record_base = Merge::end, rest_base = record_base + warps * Record::bytes;
   static constexpr int barrier_base = rest_base + warps * Rest::bytes;
 
@@ -191,8 +187,7 @@ class DecodeKernel {
         phases_(phases),
         warp_(warp),
         first_group_(clustered ? group_of(sharers, unit, warp) : unit.first_block + warp),
-        groups_apart_(clustered ? warps * busy_clusters(sharers, unit) * sharers.parts : +warps),
-        softmax_(0) {}
+        groups_apart_(clustered ? warps * busy_clusters(sharers, unit) * sharers.parts : +warps) {}
 
   AW_DEVICE void compute() {
     const LoadedIndex next_page = begin();
@@ -200,10 +195,8 @@ class DecodeKernel {
     attend(next_page);
     // Read again, so that what only the merge needs of it takes no registers until now.
     const Unit unit = record().load();
-    softmax_.total_lanes(p_.scoring.rate);
-    if (simt::any_lane(lacks_page_)) softmax_.poison();
-    softmax_.settle(output_, Rows::unlift * (fp8 ? p_.v_scale.template at<tile::GlobalMemory>(unit.head) : 1));
-    Merge(arguments_.common, unit, sharers_, warp_).merge(softmax_, output_);
+    own_.close(p_, unit, lacks_page_);
+    Merge(arguments_.common, unit, sharers_, warp_).merge(own_);
   }
 
   AW_DEVICE bool has_small_pages() const { return !clustered && arguments_.small_pages; }
@@ -212,11 +205,7 @@ class DecodeKernel {
   AW_DEVICE int group(int taken) const { return first_group_ + taken * groups_apart_; }
   AW_DEVICE int keys_at(int stage) const { return warp_ * ring_bytes + stage * stage_bytes; }
 
-  AW_DEVICE KeyBlock block_of(int index) const {
-    if (!fp8) return unit_.block(index, group_keys);
-    const int first = (unit_.begin & ~15) + index * group_keys;  // There are no new keys.
-    return {first, greater(first, +unit_.begin), lesser(first + group_keys, +unit_.end), true};
-  }
+  AW_DEVICE KeyBlock block_of(int index) const { return Warp::block_of(unit_, index); }
 
   /// Of a group's first key, or with small pages of this lane's.
   AW_DEVICE LoadedIndex page(int taken) const {
@@ -248,29 +237,17 @@ class DecodeKernel {
     }
   }
 
-  /// The first 16 lanes find the keys, and the others their values. The nearest live key stands in for a dead one.
   AW_DEVICE void gather(const KeyBlock& block, int keys, int page) const {
-    constexpr int chunks = group_bytes / group_keys / 16;
-    const KeyAddresses own = addresses_of(p_, unit_, block, block.nearest_live(tile::lane_index() % group_keys), page);
-    sm90::gather_rows<chunks, lesser(chunks, 8)>(
-        32, tile::lane_index() < group_keys ? +own.key : +own.value, [&](u32 row, u32 chunk) {
-          const int key = row % group_keys;
-          return keys + row / group_keys * group_bytes +
-                 (fp8 ? Fp8Group{0}.offset(key, chunk) : Group::template key_offset<false>(key, chunk));
-        });
+    Warp::gather(p_, unit_, block, page, keys, [](int key, u32 chunk) {
+      return fp8 ? typename Warp::Group{0}.offset(key, chunk) : Group::template key_offset<false>(key, chunk);
+    });
   }
 
   /// Starts the queries and a ring of keys on their way. Returns the page of the group after those.
   AW_DEVICE LoadedIndex begin() {
     const int lane = tile::lane_index();
     LoadedIndex pages = page(has_small_pages() ? 0 : lesser(lane, +stages));
-    const char* rows[2] = {unit_.query(p_, lane / 4), unit_.query(p_, lane / 4 + 8)};
-    // A lane has four successive elements of each 16 of an fp8 key.
-    AW_UNROLL
-    for (int i = 0; i < head / 4; ++i) {
-      const int byte = fp8 ? 32 * (i / 4) + lane % 4 * 8 + i / 2 % 2 * 4 : 16 * (i / 2) + lane % 4 * 4;
-      queries_[i / 4][i % 4] = simt::load_global<u32>(rows[i % 2] + byte);
-    }
+    own_.load_queries(p_, unit_);
     if (lane == 0) record().store(unit_);
     const auto page_at = [&](int stage) {
       return tile::Warp::of_lane(pages.value(), has_small_pages() ? lane : stage);
@@ -281,23 +258,8 @@ class DecodeKernel {
       if (has_small_pages()) pages = page(stage + 1);
       __syncwarp();
     }
-    if constexpr (fp8) scale_queries();
+    own_.prepare_queries(p_, unit_);
     return {page_at(stages), 0};
-  }
-
-  AW_DEVICE void scale_queries() {
-    AW_UNROLL
-    for (int held = 0; held < 2; ++held) {
-      factors_[held] = p_.k_scale.template at<tile::GlobalMemory>(unit_.head);
-      if (p_.half == DType::f16) continue;
-      RowScale scale;
-      AW_UNROLL
-      for (int i = held; i < head / 4; i += 2) scale.include(queries_[i / 4][i % 4]);
-      scale.agree<tile::Atom::row_lanes>();
-      AW_UNROLL
-      for (int i = held; i < head / 4; i += 2) queries_[i / 4][i % 4] = scale.as_f16(queries_[i / 4][i % 4]);
-      factors_[held] *= scale.factor();
-    }
   }
 
   AW_DEVICE void attend(LoadedIndex next_page) {
@@ -328,82 +290,19 @@ class DecodeKernel {
 
   template <bool split>
   AW_DEVICE void absorb(int index, const KeyBlock& block, int keys) {
-    Scores scores = multiply_keys<split>(keys);
-    if (fp8) Rows::unscale(scores, [&](int held) { return factors_[held]; });
-    score<plain>(softmax_, p_, record(), index, group_keys, uniform(unit_.needs_mask(block, group_keys) ? 1 : 0) != 0,
-                 0, scores);
-    softmax_.absorb(scores, output_, p_.scoring.rate);
-    u32 weights[4];
-    AW_UNROLL
-    for (int i = 0; i < 4; ++i) weights[i] = narrow_pair<T>(flat(scores)[2 * i], flat(scores)[2 * i + 1]);
-    if constexpr (fp8) {
-      add_fp8_values(weights, keys + group_bytes);
-    } else {
-      add_values<split>(weights, block, keys + group_bytes);
-    }
-  }
-
-  template <bool split>
-  AW_DEVICE Scores multiply_keys(int keys) const {
     const int lane = tile::lane_index();
-    // In two chains, since each MMA waits for the last.
-    Scores halves[2];
-    AW_UNROLL
-    for (int step = 0; step < head / 16; step += fp8 ? 2 : 1) {
-      if constexpr (fp8) {
-        const Chunk k = ptx::ldmatrix_x4<false>(Fp8Group{keys}.offset(0, step, lane % 16, lane / 16));
-        AW_UNROLL
-        for (int w = 0; w < 4; ++w) {
-          ptx::mma_m16n8k16<T>(halves[w / 2].atom[0][w % 2], queries_[step + w / 2],
-                               {ptx::cvt_fp8_pair(k.word[w]), ptx::cvt_high_fp8_pair(k.word[w])});
-        }
-      } else {
-        const Chunk k = ptx::ldmatrix_x4<false>(
-            keys + Group::template key_offset<split>(lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
-        ptx::mma_m16n8k16<T>(halves[step % 2].atom[0][0], queries_[step], {k.word[0], k.word[1]});
-        ptx::mma_m16n8k16<T>(halves[step % 2].atom[0][1], queries_[step], {k.word[2], k.word[3]});
-      }
-    }
-    AW_UNROLL
-    for (int i = 0; i < 8; ++i) flat(halves[0])[i] += flat(halves[1])[i];
-    return halves[0];
-  }
-
-  template <bool split>
-  AW_DEVICE void add_values(const u32 (&weights)[4], const KeyBlock& block, int values) {
-    const int lane = tile::lane_index();
-    // Dead values may hold NaN, and 0 · NaN is NaN.
-    const auto live_pair = [&](int key) {
-      return (block.is_live(key) ? 0xffffU : 0) | (block.is_live(key + 1) ? 0xffff0000U : 0);
-    };
-    const u32 live[2] = {live_pair(lane % 4 * 2), live_pair(lane % 4 * 2 + 8)};
-    AW_UNROLL
-    for (int step = 0; step < head / 16; ++step) {
-      const int offset =
-          split ? Group::element_offset(16 * step + lane % 8 + lane / 16 * 8, lane / 8 % 2, arguments_.permuted_values)
-                : Group::template key_offset<false>(lane % 16, 2 * step + lane / 16);
-      const Chunk v = ptx::ldmatrix_x4<!split>(values + offset);
-      ptx::mma_m16n8k16<T>(output_.atom[0][2 * step], weights, {v.word[0] & live[0], v.word[1] & live[1]});
-      ptx::mma_m16n8k16<T>(output_.atom[0][2 * step + 1], weights, {v.word[2] & live[0], v.word[3] & live[1]});
-    }
-  }
-
-  /// A transposing load gives a lane two neighbouring columns of two keys, so even and odd columns get an atom each.
-  AW_DEVICE void add_fp8_values(const u32 (&weights)[4], int values) {
-    const int lane = tile::lane_index();
-    AW_UNROLL
-    for (int step = 0; step < head / 16; step += 2) {
-      Chunk v = ptx::ldmatrix_x4<true>(Fp8Group{values}.offset(0, step, lane % 16, lane / 16));
-      AW_UNROLL
-      for (int w = 0; w < 4; ++w) v.word[w] = ptx::prmt(v.word[w], 0, 0x3120);
-      AW_UNROLL
-      for (int w = 0; w < 4; w += 2) {
-        ptx::mma_m16n8k16<T>(output_.atom[0][2 * step + w], weights,
-                             {ptx::cvt_fp8_pair(v.word[w]), ptx::cvt_fp8_pair(v.word[w + 1])});
-        ptx::mma_m16n8k16<T>(output_.atom[0][2 * step + w + 1], weights,
-                             {ptx::cvt_high_fp8_pair(v.word[w]), ptx::cvt_high_fp8_pair(v.word[w + 1])});
-      }
-    }
+    own_.absorb(
+        p_, block, keys, [](int key, int chunk) { return Group::template key_offset<split>(key, chunk); },
+        [&](auto& scores) {
+          const bool masked = uniform(unit_.needs_mask(block, group_keys) ? 1 : 0) != 0;
+          score<plain>(own_.softmax, p_, record(), index, group_keys, masked, 0, scores);
+        },
+        [&](int step) {
+          const int offset = split ? Group::element_offset(16 * step + lane % 8 + lane / 16 * 8, lane / 8 % 2,
+                                                           arguments_.permuted_values)
+                                   : Group::template key_offset<false>(lane % 16, 2 * step + lane / 16);
+          return ptx::ldmatrix_x4<!split>(keys + group_bytes + offset);
+        });
   }
 
   const DecodeArguments& arguments_;
@@ -413,10 +312,7 @@ class DecodeKernel {
   u32& phases_;  // A bit for each of the warp's stages.
   int warp_, first_group_, groups_apart_;
   bool lacks_page_ = false;
-  float factors_[2] = {};  // What makes each row's products with an fp8 cache right.
-  Rows softmax_;
-  Output output_;
-  u32 queries_[head / 16][4] = {};
+  Warp own_;
 };
 
 }  // namespace anywarp::attention

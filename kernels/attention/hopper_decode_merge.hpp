@@ -5,7 +5,7 @@
 // finish it.
 
 #include "backends/cuda/sm90/ring.hpp"
-#include "kernels/attention/softmax.hpp"
+#include "kernels/attention/sm80_decode_rows.hpp"
 #include "platforms/hopper/warpgroup_tile.hpp"
 
 namespace anywarp::attention {
@@ -61,16 +61,15 @@ class Tally {
   void* word_;
 };
 
-/// Warp w has `room_bytes` of its own from w · `room_bytes` on, which it no longer needs.
-/// Over an `fp8` cache, each two atoms of the accumulator hold the even and the odd ones of 16 columns.
-template <int head, bool fp8, bool clustered, int warps, int room_bytes>
+/// Its arguments are those of DecodeRows.
+template <int head, bool clustered, int warps, int room_bytes>
 class DecodeMerge {
-  /// A row's SoftmaxState, and from 16 bytes on its accumulator. The padding spreads rows over banks.
-  static constexpr int partial_bytes = 16 + 4 * head, row_pitch = partial_bytes + 16;
+  using Rows = DecodeRows<head, warps, room_bytes>;
+  using Total = typename Rows::Total;
+  static constexpr int partial_bytes = Rows::partial_bytes, chunks = Rows::chunks;
   static constexpr int received = warps * room_bytes;
   static constexpr int barrier =
       received + (clustered ? DecodeTile::rows + DecodeTile::most_parts - 1 : 0) * partial_bytes;
-  static_assert(DecodeTile::rows * row_pitch <= room_bytes);
 
  public:
   static constexpr int end = barrier + 16;
@@ -88,36 +87,16 @@ class DecodeMerge {
   }
 
   /// By every warp. It also stores the rows.
-  template <class Rows, class Output>
-  AW_DEVICE void merge(const Rows& softmax, Output& output) const {
-    AW_UNROLL
-    for (int held = 0; held < 2; ++held) {
-      if (output.row(held) >= unit_.rows) continue;
-      const int place = warp_ * room_bytes + output.row(held) * row_pitch;
-      if (tile::lane_index() % 4 == 0) simt::store_shared(place, softmax.seen(held));
-      if constexpr (fp8) {
-        AW_UNROLL
-        for (int j = 0; j < head / 8; j += 2) {
-          const float* even = &output.atom[0][j][2 * held];
-          const float* odd = &output.atom[0][j + 1][2 * held];
-          simt::store_shared(place + 16 + 32 * j + tile::lane_index() % 4 * 16,
-                             float4{even[0], odd[0], even[1], odd[1]});
-        }
-      } else {
-        output.for_each_pair_in_row(held, [&](int col, float left, float right) {
-          simt::store_shared(place + 16 + 4 * col, FloatPair{left, right});
-        });
-      }
-    }
+  template <class Warp>
+  AW_DEVICE void merge(Warp& results) const {
+    Rows::share(results, warp_, unit_.rows);
     sm90::wait_at(/*barrier=*/1, 32 * warps);
 
     const int parts = clustered ? int{sharers_.parts} : 1;
     const int rank = sharers_.rank();
     AW_ROLLED
     for (int row = warp_; row < unit_.rows; row += warps) {
-      Total own;
-      own.template merge<warps>(warps, rate(),
-                                [&](int from) { return in_shared(row * row_pitch + from * room_bytes); });
+      const Total own = Rows::total(row, rate());
       parts == 1 ? finish(row, own) : send(row, own);
     }
     const int owned = (unit_.rows - rank + parts - 1) / sharers_.parts;
@@ -128,19 +107,13 @@ class DecodeMerge {
     for (int first = warp_ * parts; first + rank < unit_.rows; first += warps * parts) {
       Total all;
       all.template merge<DecodeTile::most_parts>(
-          parts, rate(), [&](int from) { return in_shared(received + (first + from) * partial_bytes); });
+          parts, rate(), [&](int from) { return Rows::in_shared(received + (first + from) * partial_bytes); });
       finish(first + rank, all);
     }
   }
 
  private:
-  /// A lane has four of each 128 columns.
-  static constexpr int chunks = ceil_div(head, 128);
-  using Total = Partial<4 * chunks>;
-
   static AW_DEVICE sm90::Barrier arrived() { return {ptx::shared_address(barrier)}; }
-  static AW_DEVICE int column(int chunk) { return 128 * chunk + 4 * tile::lane_index() % head; }
-  static AW_DEVICE bool has_columns() { return 4 * tile::lane_index() < head; }
   /// In the workspace. It does not depend on the lengths, so that wrong ones cannot make two rows share a tally.
   AW_DEVICE float* partial(int row, int cluster) const {
     const int index = (sharers_.unit() * most_rows(a_.problem) + row) * sharers_.clusters + cluster;
@@ -151,17 +124,10 @@ class DecodeMerge {
   AW_DEVICE int clusters() const { return sharers_.busy_clusters(ceil_div(unit_.end_block, warps)); }
   AW_DEVICE float rate() const { return a_.problem.scoring.rate; }
 
-  static AW_DEVICE Total in_shared(int place) {
-    Total own{simt::load_shared<SoftmaxState>(place)};
-    AW_UNROLL
-    for (int c = 0; c < chunks; ++c) own.set_chunk(c, simt::load_shared<Chunk>(place + 16 + 4 * column(c)));
-    return own;
-  }
-
   static AW_DEVICE Total in_workspace(const float* floats) {
     Total own{simt::load_global<SoftmaxState>(floats)};
     AW_UNROLL
-    for (int c = 0; c < chunks; ++c) own.set_chunk(c, simt::load_global<Chunk>(floats + 4 + column(c)));
+    for (int c = 0; c < chunks; ++c) own.set_chunk(c, simt::load_global<Chunk>(floats + 4 + Rows::column(c)));
     return own;
   }
 
@@ -174,7 +140,7 @@ class DecodeMerge {
     if (tile::lane_index() == 0) sm90::send_floats(place, state, signal);
     AW_UNROLL
     for (int c = 0; c < chunks; ++c) {
-      if (has_columns()) sm90::send_floats(place + 16 + 4 * column(c), own.values + 4 * c, signal);
+      if (Rows::has_columns()) sm90::send_floats(place + 16 + 4 * Rows::column(c), own.values + 4 * c, signal);
     }
   }
 
@@ -182,22 +148,13 @@ class DecodeMerge {
   AW_DEVICE void finish(int row, Total all) const {
     const Problem& p = a_.problem;
     if (clustered ? clusters() > 1 : unit_.parts > 1) {
-      float* own = clustered ? partial(row, sharers_.cluster()) : a_.schedule.partial(p, unit_, row);
-      if (tile::lane_index() == 0) simt::store_global(own, all.state);
-      AW_UNROLL
-      for (int c = 0; c < chunks; ++c) {
-        if (has_columns()) simt::store_global(own + 4 + column(c), all.chunk(c));
-      }
+      Rows::store_part(clustered ? partial(row, sharers_.cluster()) : a_.schedule.partial(p, unit_, row), all);
       if (!clustered || !tally(row).arrive(clusters())) return;
       const float* first = partial(row, 0);
       all = {};
       all.merge_many(clusters(), rate(), [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
     }
-    const RowTarget target = finish_row<tile::GlobalMemory>(p, unit_, row, all.state, tile::lane_index() == 0);
-    AW_UNROLL
-    for (int c = 0; c < chunks; ++c) {
-      if (has_columns()) store_columns<tile::GlobalMemory>(p, unit_, row, target, column(c), all.values + 4 * c);
-    }
+    Rows::store_result(p, unit_, row, all);
   }
 
   const Arguments& a_;

@@ -72,7 +72,6 @@ inline constexpr const char* rows_must_ascend = "it needs rows that ascend in st
 inline const char* reason_to_decline(const Problem& p) {
   if (p.k_cache.format.fp8 && (p.k_cache.format.fnuz || p.has_new_keys))
     return "it takes an fp8 cache of e4m3fn that already holds the new tokens";
-  const auto is_plain = [](const HeadVectors& vectors) { return vectors.format.copied_pitch == 16; };
   const bool plain_cache = is_plain(p.k_cache) && is_plain(p.v_cache);
   if ((p.k_cache.format.fp8 || has_small_pages(p)) && !plain_cache)
     return "it takes fp8, or pages that are no multiple of 16, in aligned nhd or hnd";
@@ -81,8 +80,7 @@ inline const char* reason_to_decline(const Problem& p) {
   const bool in_order = p.values_run_along_tokens ? p.k_cache.format.packed && p.k_cache.slot_pitch == 16 : plain_cache;
   const bool cache_mapped = !has_cache(p) || has_small_pages(p) ||
                             (in_order && ascends(cached_shape(p, p.k_cache)) && ascends(cached_shape(p, p.v_cache)));
-  const bool rows_aligned = is_plain(p.q) && is_plain(p.out) && (!p.has_gate || is_plain(p.gate));
-  return rows_aligned && new_mapped && cache_mapped ? nullptr : rows_must_ascend;
+  return has_plain_rows(p) && new_mapped && cache_mapped ? nullptr : rows_must_ascend;
 }
 
 /// The second launch, where the schedule needs one.

@@ -12,7 +12,6 @@ namespace anywarp::attention {
 struct HopperArguments {
   VectorMaps keys, values;
   Arguments common;
-  bool reads_keys_once;
   bool paired;           // See PairMerge.
   bool permuted_values;  // See HopperTile.
   bool gathers;          // In place of TMA, for small pages.

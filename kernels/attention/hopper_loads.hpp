@@ -15,8 +15,6 @@ struct VectorMaps {
   sm90::TensorMap cached, fresh;
 };
 
-inline constexpr int group_keys = 16;
-
 AW_DEVICE void prefetch_lengths(const Problem& p, int sequence) {
   const int own = lesser(sequence, p.sequences - 1);
   sm90::prefetch_line(address_of(p.seq_len, own));

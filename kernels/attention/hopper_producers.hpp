@@ -83,12 +83,12 @@ class Producers {
     using Copy = BlockCopy<Tile>;
     const Problem& p = arguments.common.problem;
     auto ring = Layout::ring_of(!has_keys);
-    const auto policy = sm90::CachePolicy::of(arguments.reads_keys_once);
     u32 edges = 0;
     for (UnitRing units;; units.advance()) {
       units.wait_filled();
       const Unit whole = units.record().load();
       if (whole.rows == 0) return;
+      const auto policy = sm90::CachePolicy::of(whole.is_only_tile(p));
       LoadedIndex next_page{};
       if (whole.first_block < whole.end_block) next_page = Copy::page(p, whole, whole.block(whole.first_block, keys));
       bool lacks = false;

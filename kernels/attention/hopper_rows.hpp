@@ -3,15 +3,12 @@
 // A consumer warp's 16 rows on their way in and out. They pass through its own shared memory, since an SM
 // makes a request of the L2 only every few clocks, be it for a whole line or for a part of one.
 
-#include "backends/cuda/sm90/gather.hpp"
+#include "backends/cuda/sm80/gather.hpp"
 #include "backends/cuda/sm90/ring.hpp"
-#include "kernels/attention/hopper_fp8.hpp"
+#include "kernels/attention/row_scale.hpp"
 #include "kernels/attention/softmax.hpp"
 
 namespace anywarp::attention {
-
-/// Lets the compiler see that a whole warp takes the same branch.
-AW_DEVICE int uniform(int value) { return tile::Warp::of_lane(value, 0); }
 
 /// A warp's atoms side by side are laid out as a warpgroup product's sums are.
 template <class Atoms>
@@ -78,7 +75,7 @@ class SharedQueries {
   AW_DEVICE void fetch_queries(const Problem& p, const Unit& unit) const {
     meet();
     if (uniform(unit.live_rows) == 0 || 64 * warpgroup_ >= rows) return;
-    sm90::gather_rows<head / 8, 8>(16, unit.query(p, first_row() + tile::lane_index() % 16),
+    sm80::gather_rows<head / 8, 8>(16, unit.query(p, first_row() + tile::lane_index() % 16),
                                    [&](int row, int chunk) { return offset(row, chunk); });
   }
 
@@ -126,7 +123,7 @@ class WarpRows {
     AW_UNROLL
     for (int first = 0; first < 16; first += rows_a_pass) {
       const int row = first + tile::lane_index() / chunks;
-      sm90::copy_chunk(offset(row, own_chunk()), sm90::pointer_of_lane(own, row) + 16 * own_chunk());
+      sm90::copy_chunk(offset(row, own_chunk()), sm80::pointer_of_lane(own, row) + 16 * own_chunk());
     }
   }
 
@@ -163,7 +160,7 @@ class WarpRows {
     AW_UNROLL
     for (int first = 0; first < 16; first += rows_a_pass) {
       const int row = first + tile::lane_index() / chunks;
-      char* to = sm90::pointer_of_lane(targets[first / 8].address, row % 8 * 4) + 16 * own_chunk();
+      char* to = sm80::pointer_of_lane(targets[first / 8].address, row % 8 * 4) + 16 * own_chunk();
       if (first_row() + row < unit.live_rows) {
         simt::store_global(to, halves[first / rows_a_pass]);
       } else if (first_row() + row < unit.rows) {

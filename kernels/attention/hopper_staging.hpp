@@ -131,7 +131,7 @@ class StagedLoader {
     lacks_page_ |= lacks_page(p_, block, pages_[0].value());
     ring_.wait_free();
     own.start(p_, unit, values_ ? arguments_.values : arguments_.keys, values_, pages_[0].value(),
-              tile + Fp8Staging<Tile>::first, landed, sm90::CachePolicy::of(arguments_.reads_keys_once));
+              tile + Fp8Staging<Tile>::first, landed, sm90::CachePolicy::of(unit.is_only_tile(p_)));
     return own.bytes();
   }
 
@@ -148,7 +148,7 @@ class StagedLoader {
     ring_.wait_free();
     AW_UNROLL
     for (int round = 0; round < rounds; ++round) {
-      sm90::gather_rows<chunks, lesser(+chunks, 8)>(keys - 32 * round, sources[round], [&](int key, int chunk) {
+      sm80::gather_rows<chunks, lesser(+chunks, 8)>(keys - 32 * round, sources[round], [&](int key, int chunk) {
         return tile + Staging::offset(key, chunk) + 32 * round * sm90::box_row_bytes;
       });
     }

@@ -87,13 +87,8 @@ class WgmmaVariant {
   static void launch(const Problem& p, const LaunchContext& context) {
     if (p.sequences == 0) return;
     const Schedule schedule = schedule_of(p, context.device, context.workspace.data);
-    const HopperArguments arguments{maps_of(p, p.k_cache, p.k),
-                                    maps_of(p, p.v_cache, p.v),
-                                    {p, schedule},
-                                    i64{p.expected_tokens} * p.group <= config.rows,
-                                    is_paired(p, schedule),
-                                    permutes_values(p),
-                                    has_small_pages(p)};
+    const HopperArguments arguments{maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), {p, schedule},
+                                    is_paired(p, schedule),     permutes_values(p),         has_small_pages(p)};
     const bool is_lean = schedule.workers == 0 && !arguments.gathers && !p.has_gate;
     with_layout(p, [&](auto layout) {
       using Whole = decltype(layout);

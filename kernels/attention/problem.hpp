@@ -83,6 +83,7 @@ struct Problem {
   int behind, ahead;                   // How far from its own position a token sees.
   int expected_tokens, expected_keys;  // The most that one sequence has. For speed alone: they may be too small.
   DType half;
+  bool has_key_hint;  // Without it, `expected_keys` is all that the table holds.
   bool encoder;
   bool has_plain_lengths;  // Whether they are q_start, seq_len and ctx_len alone, in i32.
   bool has_cu_seqlens, has_first_key, has_gate;

@@ -8,6 +8,9 @@
 
 namespace anywarp::attention {
 
+/// Lets the compiler see that a whole warp takes the same branch.
+AW_DEVICE int uniform(int value) { return tile::Warp::of_lane(value, 0); }
+
 /// `Weight` is the type to which the probabilities are rounded for the second MMA.
 /// Probabilities of f16 are 2^`f16_lift` times too large, so that small ones stay clear of the subnormals.
 template <class Weight, int row_atoms, int f16_lift = 13>

@@ -1,5 +1,5 @@
 #include "kernels/attention/tile_kernel.hpp"
-#include "kernels/attention/variants.hpp"
+#include "kernels/attention/tile_launch.hpp"
 #include "kernels/tuned_tiles.hpp"
 #include "presets.hpp"
 
@@ -30,6 +30,10 @@ constexpr bool absorbs(AttentionTile& earlier, const AttentionTile& tile) {
 }
 
 inline constexpr auto tiles = joined(presets::attention, tuned, derived_tile, absorbs);
+
+void merge_tile_parts(const Stream& stream, const Arguments& a) {
+  if (a.schedule.needs_merge()) simt::launch<MergeKernel>(stream, Merge::blocks(a), a);
+}
 
 template <int index>
 struct TilePreset {
@@ -63,7 +67,7 @@ struct TilePreset {
     const Tiling tiling{config.rows, config.keys, resident * context.device.multiprocessors};
     const Arguments a{p, Schedule::of(p, tiling, context.workspace.data)};
     simt::launch<Kernel>(context.stream, a.schedule.blocks, a);
-    if (a.schedule.needs_merge()) simt::launch<MergeKernel>(context.stream, Merge::blocks(a), a);
+    merge_tile_parts(context.stream, a);
   }
 
   static void launch(const Problem& p, const LaunchContext& context) {
@@ -97,8 +101,10 @@ struct TilePreset {
 
 template <>
 std::vector<Variant> tile_variants<attention::Problem>() {
-  return variants_of<attention::tiles.count>(
+  std::vector<Variant> variants = variants_of<attention::tiles.count>(
       [](auto index) { return attention::TilePreset<decltype(index)::value>::variant(); });
+  if constexpr (tile::has_async_copies) variants.insert(variants.begin(), attention::sm80_decode_variant());
+  return variants;
 }
 
 }  // namespace anywarp

@@ -317,17 +317,30 @@ class TileKernel {
     const auto from_elements = [&](int key, int col) {
       return tile::load_b<Atom, Half>(tile::lane_index(), elements, col, (first_key() + key) / 8);
     };
+    [[maybe_unused]] const auto from_keys = [&](auto key, int col) {
+      return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base},
+                                                 first_key() + key, col);
+    };
     if constexpr (rescaled) {
       weights.multiply_scaled(output_, from_elements, [&](int col) {
         return simt::load_shared<float>(Layout::value_factors + 4 * col) * Rows::unlift;
       });
+    } else if constexpr (Atom::has_matrix_loads && Layout::columns > 128) {
+      // A branch around the MMAs would cost moves of this large accumulator, and spills. So it is around a few loads.
+      constexpr int batch = 8;
+      tile::Operand<Half> loaded[batch] = {};
+      weights.multiply(output_, [&](int key, int col) {
+        const auto load = [&](auto from) {
+          AW_UNROLL
+          for (int i = 0; i < batch; ++i) loaded[i] = from(key, col + i * Atom::cols);
+        };
+        if (col / Atom::cols % batch == 0) by_element ? load(from_elements) : load(from_keys);
+        return loaded[col / Atom::cols % batch];
+      });
     } else if (by_element) {
       weights.multiply(output_, from_elements);
     } else if constexpr (Atom::has_matrix_loads) {
-      weights.multiply(output_, [&](int key, int col) {
-        return tile::load_b_transposed<Atom, Half>(tile::lane_index(), typename Values::ByKey{Layout::value_base},
-                                                   first_key() + key, col);
-      });
+      weights.multiply(output_, from_keys);
     }
   }
 

@@ -7,6 +7,9 @@
 
 namespace anywarp::attention {
 
+/// Pages are as a rule a multiple of this, so a *group* of as many keys lies in one.
+inline constexpr int group_keys = 16;
+
 struct KeyBlock {
   int first;       // The position of its first key.
   int begin, end;  // Of the keys that the tile sees. Any others may be dead.
@@ -56,6 +59,9 @@ struct Unit {
   AW_SHARED_CODE bool needs_mask(const KeyBlock& block, int keys) const {
     return block.first < shared_begin || block.first + keys > lesser(block.end, shared_end);
   }
+
+  /// Whether no other tile reads its keys.
+  AW_SHARED_CODE bool is_only_tile(const Problem& p) const { return live_rows == sequence.tokens * p.group; }
 
   /// The token of a row, among its sequence's. A row without a query repeats the last that has one.
   AW_SHARED_CODE int token(const Problem& p, int row) const {

@@ -11,6 +11,17 @@ namespace anywarp::attention {
 constexpr int padded_head(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : size <= 256 ? 256 : max_head_size; }
 inline int widest_head(const Problem& p) { return greater(p.head_size, p.value_size); }
 
+/// Whether its vectors are contiguous, and start on 16 bytes.
+inline bool is_plain(const HeadVectors& vectors) { return vectors.format.copied_pitch == 16; }
+inline bool has_plain_rows(const Problem& p) {
+  return is_plain(p.q) && is_plain(p.out) && (!p.has_gate || is_plain(p.gate));
+}
+
+/// The most that a sequence has for one KV head, by the hint, or else if every sequence has a token.
+inline i64 likely_rows(const Problem& p) {
+  return i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group;
+}
+
 /// Its name, what it suits, and its workspace.
 inline Variant variant_of(const std::string& tier, const AttentionTile& tile) {
   Variant variant;

@@ -37,8 +37,10 @@ inline constexpr GemmTile fp8_gemm[] = {
 
 // Columns: rows, keys, warps, least and most head size, blocks an SM, largest rows, grid.
 inline constexpr AttentionTile attention[] = {
-    // Decoding, in which three warps only copy. Also heads of 256 or more, within 48 KiB.
-    {16, 32, 4, 64, 576, 2, 16, any_grid, /*columns=*/128, /*query_registers=*/16},
+    // Decoding, in which three warps only copy.
+    {16, 32, 4, 64, 128, 2, 16, any_grid, /*columns=*/128, /*query_registers=*/16},
+    // Heads of 256 or more, within 48 KiB. Fewer threads would hold so much of a copy that they spill.
+    {16, 32, 8, 256, 576, 1, 16, any_grid, /*columns=*/128, /*query_registers=*/16},
     // One MMA's height a warp leaves registers for the queries and 32 keys.
     {128, 32, 8, 64, 128, 1, any_m, fills_card},
     // Whatever is too small to fill the card with that. With fewer threads to copy, it has no registers for the

@@ -13,12 +13,7 @@ AW_DEVICE bool elect_one() {
   return elected != 0;
 }
 
-/// The lane's index. What follows from it is worked out here, and not kept in registers through the loops around.
-AW_DEVICE int lane_here() {
-  int lane;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  return lane;
-}
+using ptx::lane_here;
 
 /// From a `ptx::shared_address`. A register plus a uniform one then takes no instruction.
 template <class T>

@@ -12,6 +12,15 @@ AW_DEVICE u32 shared_address(int offset) {
   return static_cast<u32>(__cvta_generic_to_shared(simt::shared_memory())) + offset;
 }
 
+/// The lane's index. What follows from it is worked out here, and not kept in registers through the loops around.
+AW_DEVICE int lane_here() {
+  int lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
+AW_DEVICE void sync_warp() { __syncwarp(); }
+
 /// Each nibble of `selector` picks one of the eight bytes of (high, low).
 AW_DEVICE u32 prmt(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 

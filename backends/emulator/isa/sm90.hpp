@@ -55,7 +55,7 @@ inline int resident_clusters(Device device, int blocks) {
 }
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
-inline int lane_here() { return simt::thread_index() % 32; }
+using ptx::lane_here;
 template <class T>
 T load_at(u32 address) {
   return simt::load_shared<T>(static_cast<int>(address));

@@ -1,11 +1,10 @@
 #pragma once
 
-// Asynchronous copies of rows that lie anywhere, which TMA cannot address.
+// Asynchronous copies of rows that lie anywhere, as a paged cache's do.
 
 #include "backends/tile/warp.hpp"
-#include "isa/sm90.hpp"
 
-namespace anywarp::sm90 {
+namespace anywarp::sm80 {
 
 template <class Pointer>
 AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
@@ -19,7 +18,7 @@ AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
 /// chunks of a row, and `offset_of(row, chunk)` says where each goes.
 template <int chunks, int row_lanes, class OffsetOf>
 AW_DEVICE void gather_rows(int rows, const char* own, OffsetOf offset_of) {
-  const int lane = lane_here() & 31;
+  const int lane = ptx::lane_here() & 31;
   const int own_chunk = lane % row_lanes;
   constexpr int pass_rows = 32 / row_lanes;
   // All addresses first: a shuffle between two copies stalls the second.
@@ -34,9 +33,10 @@ AW_DEVICE void gather_rows(int rows, const char* own, OffsetOf offset_of) {
     AW_UNROLL
     for (int chunk = 0; chunk < chunks; chunk += row_lanes) {
       if (pass * pass_rows < rows)
-        copy_chunk(offset_of(pass * pass_rows + lane / row_lanes, chunk + own_chunk), sources[pass] + 16 * chunk);
+        ptx::cp_async(offset_of(pass * pass_rows + lane / row_lanes, chunk + own_chunk), sources[pass] + 16 * chunk,
+                      true);
     }
   }
 }
 
-}  // namespace anywarp::sm90
+}  // namespace anywarp::sm80

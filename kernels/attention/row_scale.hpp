@@ -1,6 +1,6 @@
 #pragma once
 
-// Over an fp8 cache the native kernels multiply in f16, to which one instruction converts it exactly. bf16 queries are
+// Over an fp8 cache NVIDIA's decoding and Hopper's kernels multiply in f16, which holds it exactly. bf16 queries are
 // brought into f16's range by a power of two for each row.
 
 #include "backends/tile/warp.hpp"
