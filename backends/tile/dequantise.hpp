@@ -3,8 +3,9 @@
 // Eight quantised codes to an operand, in the order of k. Each code is planted in the bits of a half, one FMA turns
 // that into its exact value times a power of two, and a second may scale it.
 
+#include "backends/fp8_halves.hpp"
 #include "backends/maths.hpp"
-#include "backends/tile/warp.hpp"
+#include "backends/tile/fp8_conversion.hpp"
 
 namespace anywarp::tile {
 
@@ -19,6 +20,8 @@ class Dequantise {
  public:
   /// A byte read as a half counts least subnormals, and the largest power of two lifts one of those to this.
   static constexpr float unit = is_f16 ? 0x1p-9F : 0x1p-6F;
+  /// What bf16's fp4 comes out as times its value.
+  static constexpr float fp4_unit = 0x1p-5F;
 
   /// Whether this scale keeps every code that is not zero a normal half, and the terms finite.
   static AW_DEVICE bool takes_scale(float scale, bool is_fp8) {
@@ -34,9 +37,11 @@ class Dequantise {
     return is_f16 ? narrow_pair<Half>(static_cast<float>(-1024 - 128 - zero), scale) : int4_terms(128 + zero, scale);
   }
   static AW_DEVICE u32 fp4_terms(float first, float second) {
-    return narrow_pair<Half>(is_f16 ? first : first / 2, is_f16 ? second : second / 2);
+    return narrow_pair<Half>(is_f16 ? first : first / fp4_unit, is_f16 ? second : second / fp4_unit);
   }
-  static AW_DEVICE u32 fp8_terms(float scale) { return narrow_pair<Half>(0, is_f16 ? scale : scale * 0x1p120F); }
+  static AW_DEVICE u32 fp8_terms(float scale) {
+    return narrow_pair<Half>(0, is_f16 || converts_fp8 ? scale : scale * 0x1p120F);
+  }
 
   /// The odd nibbles stay where they are, and are lifted 16 times less.
   static AW_DEVICE Operand<T> int4(u32 word, u32 terms) {
@@ -57,8 +62,10 @@ class Dequantise {
                                          exp2_pair(is_f16 ? 0 : bias), first(terms), second(terms));
   }
 
-  AW_DEVICE Operand<T> fp4(u32 word, u32 terms, bool takes_second) const {
-    const u32 scale = pick_bytes(terms, 0, takes_second ? 0x3232 : 0x1010);
+  static AW_DEVICE u32 fp4_scale(u32 terms, bool is_second) {
+    return pick_bytes(terms, 0, is_second ? 0x3232 : 0x1010);
+  }
+  AW_DEVICE Operand<T> fp4(u32 word, u32 scale) const {
 #if defined(ANYWARP_FP4_CONVERSION)
     if (is_f16) return operand_from_codes<T, false>(ptx::cvt_fp4_word(word), scale, 0x80008000U, 0);
 #endif
@@ -69,18 +76,23 @@ class Dequantise {
       for (u32& pair : pairs.word) pair = (pair << 9 | pair << 12) & 0x8e008e00U;
       return operand_from_codes<T, true>(pairs, exp2_pair(bias - 1), 0, scale);
     } else {
-      // Of two look-ups, a code's sign turns one into 0. They give 144 plus twice its value. Scales have at most four
-      // significant bits, so their product with 144 is exact, and so is the one FMA.
+      // Of two look-ups, a code's sign turns one into 0. They give 3/4 plus a 32nd of its value. Scales have at most
+      // four significant bits, so their product with 3/4 is exact, and so is the one FMA.
       const auto look_up = [&](u32 codes) {
-        return pick_bytes(positives_, 0x1c181614U, codes) + pick_bytes(negatives_, 0x04080a0cU, codes ^ 0x8888U);
+        return pick_bytes(positives_, 0x70605850U, codes) + pick_bytes(negatives_, 0x10202830U, codes ^ 0x8888U);
       };
-      const u32 offset = operand_from_codes<T, false>({{scale}}, 0xc310c310U, 0x80008000U, 0).word[0];
-      return operand_from_codes<T, false>(bytes_under(0x43, look_up(word), look_up(word >> 16)), scale, offset, 0);
+      const u32 offset = operand_from_codes<T, false>({{scale}}, 0xbf40bf40U, 0x80008000U, 0).word[0];
+      return operand_from_codes<T, false>(bytes_under(0x3f, look_up(word), look_up(word >> 16)), scale, offset, 0);
     }
   }
 
-  /// One NaN makes all eight NaN, as it will their accumulator.
+  /// One NaN may make all eight NaN, as it will their accumulator.
   static AW_DEVICE Operand<T> fp8(u32 low, u32 high, u32 terms, bool is_fnuz) {
+    if constexpr (converts_fp8) {
+      const Chunk values = halves_of_fp8<Half>(std::uint64_t{high} << 32 | low, false);
+      return scales ? operand_from_codes<T, false>(values, second(terms), 0x80008000U, 0)
+                    : operand_from_halves<T>(values);
+    }
     const auto nans = [&](u32 word) {
       return is_fnuz ? word & ~((word & ~signs) + ~signs) : word ^ (word + 0x01010101U);
     };
@@ -118,7 +130,7 @@ class Dequantise {
     return is_f16 ? 0 : value ^ 1 ^ lane_index() ^ exchange_xor<1>(lane_index());
   }
 
-  u32 positives_ = unseen(0x13121110U), negatives_ = unseen(0x0d0e0f10U);
+  u32 positives_ = unseen(0x4c484440U), negatives_ = unseen(0x34383c40U);
 };
 
 }  // namespace anywarp::tile

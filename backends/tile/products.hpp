@@ -21,25 +21,28 @@ AW_DEVICE void multiply_atoms(Sums<Atom, row_atoms, col_atoms>& sums, const A (&
   }
 }
 
-/// The same for `depths` operands of each atom, in the software pipeline that `Copying::interleaved` needs:
-/// `b_of(j, depth)` comes a quarter of the MMAs early, and `a_of(i, depth)` among those of the depth before.
-template <int depths, class Atom, int row_atoms, int col_atoms, class LoadA, class LoadB, class Progress>
+/// The same for `depths` operands of each atom, in a software pipeline: `b_of(j, depth)` comes `lead` column atoms
+/// early, and `a_of(row, depth)` among the MMAs of the depth before. `row` counts a lane's rows over all its atoms.
+/// `Copying::interleaved` needs the default lead, a quarter of the MMAs.
+template <int depths, int lead = 0, class Atom, int row_atoms, int col_atoms, class LoadA, class LoadB, class Progress>
 AW_DEVICE void multiply_ahead(Sums<Atom, row_atoms, col_atoms>& sums, LoadA a_of, LoadB b_of, Progress progress) {
-  constexpr int calls = depths * col_atoms, lead = calls / 4;
-  static_assert(Atom::a_rows == 1 && calls % 4 == 0 && depths <= 4);
-  decltype(a_of(0, 0)) a[depths][row_atoms][1], b[calls];
+  constexpr int calls = depths * col_atoms, early = lead > 0 ? lesser(lead, calls) : calls / 4;
+  constexpr int rows = row_atoms * Atom::a_rows;
+  static_assert(lead > 0 || (calls % 4 == 0 && depths <= 4));
+  decltype(a_of(0, 0)) a[depths][row_atoms][Atom::a_rows], b[calls];
   AW_UNROLL
-  for (int i = 0; i < row_atoms; ++i) a[0][i][0] = a_of(i, 0);
+  for (int r = 0; r < rows; ++r) a[0][r / Atom::a_rows][r % Atom::a_rows] = a_of(r, 0);
   AW_UNROLL
-  for (int call = -lead; call < calls; ++call) {
+  for (int call = -early; call < calls; ++call) {
     if (call >= 0) progress(calls);
-    if (const int later = call + lead; later < calls) b[later] = b_of(later % col_atoms, later / col_atoms);
+    if (const int later = call + early; later < calls) b[later] = b_of(later % col_atoms, later / col_atoms);
     const int depth = call / col_atoms;
     const int j = call % col_atoms;
     AW_UNROLL
-    for (int i = 0; call >= 0 && i < row_atoms; ++i) {
-      if (depth + 1 < depths && i * col_atoms / row_atoms == j) a[depth + 1][i][0] = a_of(i, depth + 1);
-      Atom::multiply(sums.atom[i][j], a[depth][i], b[call]);
+    for (int r = 0; call >= 0 && r < rows; ++r) {
+      const int i = r / Atom::a_rows;
+      if (depth + 1 < depths && r * col_atoms / rows == j) a[depth + 1][i][r % Atom::a_rows] = a_of(r, depth + 1);
+      if ((r + 1) % Atom::a_rows == 0) Atom::multiply(sums.atom[i][j], a[depth][i], b[call]);
     }
   }
 }
@@ -94,8 +97,8 @@ AW_DEVICE void multiply_int8_by_halves(Sums<Atom, row_atoms, col_atoms>& sums, c
         halves.tile(stage).load(lane_row + j * Atom::cols, lane_chunk + 2 * Atom::k_groups * slab + half));
   };
   if constexpr (copying == Copying::interleaved) {
-    const auto a_of = [&](int i, int depth) {
-      return widen_half(bytes.load(stage, i, 0, depth / 2), depth % 2,
+    const auto a_of = [&](int r, int depth) {
+      return widen_half(bytes.load(stage, r / Atom::a_rows, r % Atom::a_rows, depth / 2), depth % 2,
                         [&](u32 low, u32 high) { return widen(0, low, high); });
     };
     multiply_ahead<2 * slabs>(

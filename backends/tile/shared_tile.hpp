@@ -24,7 +24,10 @@ struct SharedTile {
   int base;
 
   AW_DEVICE int offset(u32 row, u32 chunk) const {
-    const u32 swizzle = chunks >= 8 ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7 : row * chunks >> 3 & (chunks - 1);
+    // On NVIDIA's chips a pass may also serve two neighbouring chunks of four rows.
+    const u32 swizzle = chunks >= 8                             ? (row_swizzle(row) ^ (chunk >> 3 & 1)) & 7
+                        : chunks == 4 && Atom::has_matrix_loads ? (row & 2) | (row >> 2 & 1)
+                                                                : row * chunks >> 3 & (chunks - 1);
     return base + static_cast<int>(row * row_bytes + 16 * (chunk ^ swizzle));
   }
   /// The same for a lane's own row and chunk from a `row` that is a multiple of 8 and a `chunk` that is a multiple of

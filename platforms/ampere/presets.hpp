@@ -31,7 +31,7 @@ inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {8, 32, 512}, {1, 2, 4}, 2, 2},
     // 64 x 32 a warp is as much as two sets of sums leave room for. Three stages fit in 99 KiB.
-    {tiled, {128, 128, 128}, {4, 2, 1}, 3, 1},
+    {tiled, {128, 128, 128}, {2, 4, 1}, 3, 1},
     // The middle sizes, with two blocks an SM on an A100.
     {tiled, {64, 128, 128}, {2, 2, 1}, 3, 2},
     // 2112 rows at M = 64 still make 132 blocks.

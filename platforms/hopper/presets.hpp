@@ -31,14 +31,15 @@ inline constexpr GemmTile quant_gemm[] = {
     {tiled, {64, 32, 256}, {1, 1, 4}, 3, 1},
 };
 
-// Columns as above. Each K tile has a second accumulator, which is scaled into the first.
+// Columns as above.
 inline constexpr GemmTile fp8_gemm[] = {
     // Decoding: each warp takes one block of scales.
     {stream, {16, 32, 512}, {1, 2, 4}, 2, 2},
-    // 64 x 32 a warp is as much as two sets of sums leave room for. Two blocks an SM are 10% faster than one of twice
-    // the size.
+    // 64 x 32 a warp is as much as two accumulators leave room for.
     {tiled, {64, 128, 128}, {1, 4, 1}, 3, 2},
     {tiled, {128, 128, 128}, {2, 4, 1}, 3, 1},
+    // 64 x 64 has one, which it rescales: 15% faster at M = 2048.
+    {tiled, {128, 128, 128}, {2, 2, 1}, 3, 2},
     // The middle sizes: the warps split K, so that fewer parts are needed.
     {tiled, {64, 64, 256}, {1, 2, 2}, 3, 2},
     {tiled, {32, 64, 256}, {1, 2, 2}, 3, 2},
@@ -112,6 +113,7 @@ inline constexpr GemmTile quant_gemm_grouped[] = {
     // Up to 64 tokens, and narrow layers past that: fewer parts than the next need.
     {tiled, {32, 64, 256}, {1, 2, 2}, 2, 3},
     {tiled, {64, 64, 256}, {1, 2, 2}, 2, 2},
+    {tiled, {64, 96, 128}, {1, 2, 2}, 3, 2},
     // Each weight is dequantised once, by the warp that takes its row for all the tile's tokens. The more tokens, the
     // faster, and the choice evens out the waves. Two blocks an SM are 4% faster than one of twice the rows.
     {tiled, {32, 128, 128}, {1, 4, 1}, 3, 3},

@@ -70,11 +70,11 @@ class CostModel {
     return evened(best);
   }
   /// For comparing tiles. The model is least sure of one that is half padding, or that leaves a fifth of the card idle
-  /// where the MMAs are the limit, so those must win clearly.
+  /// where the MMAs are the limit, so those must win by a margin.
   double best_time() const {
     const Split split = best_split();
     const bool leaves_idle = op_.group_rows() > 16 && 5 * blocks_of(split) < 4 * i64{multiprocessors_};
-    return time(split) * (leaves_idle || tile_.block.m >= 2 * greater<i64>(op_.group_rows(), 16) ? 1.5 : 1);
+    return time(split) * (tile_.block.m >= 2 * greater<i64>(op_.group_rows(), 16) ? 1.5 : leaves_idle ? 1.2 : 1);
   }
 
  private:

@@ -14,18 +14,14 @@ using Run = float[run_length];
 /// The first `count` of a run, 4 or 8, at an aligned address.
 AW_DEVICE void store_whole(DType dtype, char* address, const Run& values, int count) {
   const int bytes = count * (dtype == DType::f32 ? 4 : 2);
-  Chunk first;
-  Chunk second;
-  AW_UNROLL
-  for (int w = 0; w < 4; ++w) {
-    first.word[w] = dtype == DType::f32   ? bit_cast<u32>(values[w])
-                    : dtype == DType::f16 ? narrow_pair<F16>(values[2 * w], values[2 * w + 1])
-                                          : narrow_pair<BF16>(values[2 * w], values[2 * w + 1]);
-    second.word[w] = bit_cast<u32>(values[4 + w]);
-  }
+  const auto words = [&](auto word_of) { return Chunk{{word_of(0), word_of(1), word_of(2), word_of(3)}}; };
+  const Chunk first = dtype == DType::f32 ? words([&](int w) { return bit_cast<u32>(values[w]); })
+                      : dtype == DType::f16
+                          ? words([&](int w) { return narrow_pair<F16>(values[2 * w], values[2 * w + 1]); })
+                          : words([&](int w) { return narrow_pair<BF16>(values[2 * w], values[2 * w + 1]); });
   if (bytes == 8) return simt::store_global(address, std::uint64_t{first.word[1]} << 32 | first.word[0]);
   simt::store_global(address, first);
-  if (bytes == 32) simt::store_global(address + 16, second);
+  if (bytes == 32) simt::store_global(address + 16, words([&](int w) { return bit_cast<u32>(values[4 + w]); }));
 }
 
 /// The same at any address, where only `live` may be within the output.
@@ -166,18 +162,22 @@ class OutputTile {
     // Several at a time: with few warps, each one's latency would count in full.
     char* out = is_partial ? partials + 4 * i64{share.first * bn + row} : e.out.at(batch, token, work.first_row + row);
     const i64 out_pitch = is_partial ? 4 * bn : e.out.row_pitch;
-    AW_ROLLED
-    for (int at = share.own; at < share.live; at += together * token_step) {
-      Run values[together];
-      AW_UNROLL
-      for (int i = 0; i < together; ++i) load_run(at + i * token_step, row, affines, values[i]);
-      AW_UNROLL
-      for (int i = 0; i < together; ++i) {
-        const int own = at + i * token_step;
-        if (own < share.live)
-          store_whole(is_partial ? DType::f32 : e.out_type, out + own * out_pitch, values[i], run_length);
+    const auto store_all = [&](DType dtype) {
+      AW_ROLLED
+      for (int at = share.own; at < share.live; at += together * token_step) {
+        Run values[together];
+        AW_UNROLL
+        for (int i = 0; i < together; ++i) load_run(at + i * token_step, row, affines, values[i]);
+        AW_UNROLL
+        for (int i = 0; i < together; ++i) {
+          const int own = at + i * token_step;
+          if (own < share.live) store_whole(dtype, out + own * out_pitch, values[i], run_length);
+        }
       }
-    }
+    };
+    // A loop for each type, so that none has a branch.
+    if (is_partial || e.out_type == DType::f32) return store_all(DType::f32);
+    e.out_type == DType::f16 ? store_all(DType::f16) : store_all(DType::bf16);
   }
 
   static AW_DEVICE void load_run(int token, int row, const Affines& affines, Run& values) {

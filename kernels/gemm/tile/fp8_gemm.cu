@@ -1,4 +1,4 @@
-#include "kernels/gemm/tile/block_fp8.hpp"
+#include "kernels/gemm/tile/rescaling_fp8.hpp"
 #include "kernels/gemm/tile/variants.hpp"
 
 namespace anywarp {
@@ -20,7 +20,8 @@ struct BlockFp8Family {
 
   template <class Layout, class Function>
   static void with_kernel(const Operands& /*op*/, Function function) {
-    function(Kernel<BlockFp8Loop<Layout>>{});
+    constexpr bool is_large = Layout::Sums::registers > 64 && tile::has_async_copies;
+    function(Kernel<std::conditional_t<is_large, RescalingFp8Loop<Layout>, BlockFp8Loop<Layout>>>{});
   }
 };
 

@@ -96,14 +96,14 @@ class GemvStep : GemvShape<T, bits> {
       return add_all(
           vector, 1, [&](int row, int slab) { return to_float(E8m0{static_cast<u8>(scales_[row][slab])}); },
           [&](int row, int slab, int i) {
-            return dequantise.fp4(codes_[row][slab].word[i], Dequantise::fp4_terms(1, 1), false);
+            return dequantise.fp4(codes_[row][slab].word[i], Dequantise::fp4_terms(1, 1));
           });
     } else {
       // NVFP4 has two groups in a chunk, and its scaled weights are exact.
       return add_all(vector, 1, unscaled, [&](int row, int slab, int i) {
         const Chunk small = fp8_as_small_f16((scales_[row][slab] & 0xffU) | byte(row, slab) << 16, 0);
         const u32 terms = Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1));
-        return dequantise.fp4(codes_[row][slab].word[i], terms, i >= 2);
+        return dequantise.fp4(codes_[row][slab].word[i], Dequantise::fp4_scale(terms, i >= 2));
       });
     }
   }

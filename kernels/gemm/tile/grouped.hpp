@@ -4,104 +4,11 @@
 // before the MMA where the chip has arithmetic in that half, and the scale keeps them within its range. Otherwise a
 // slice of K is multiplied into a fresh accumulator, which is scaled in f32. NVFP4's scales are always exact before it.
 
-#include "backends/tile/dequantise.hpp"
 #include "backends/tile/products.hpp"
-#include "kernels/gemm/tile/scales.hpp"
+#include "kernels/gemm/tile/group_reader.hpp"
 #include "platform.hpp"
 
 namespace anywarp::gemm::tiled {
-
-/// Whether any scale but NVFP4's is applied before the MMA.
-template <class T>
-inline constexpr bool scales_first = tile::has_matrix_unit&& std::is_same_v<tile::CodeHalf<tile::Unit<T>>, T>;
-
-/// What 32 or more weights of a row share. NVFP4 has two groups to an entry.
-template <class T, int bits>
-struct GroupReader {
-  using Dequantise = tile::Dequantise<tile::Unit<T>, scales_first<T>>;
-  struct alignas(8) Entry {
-    float factor;  // After the MMA.
-    u32 terms;
-  };
-  static constexpr int most_entries = 8192 / bits;
-
-  const Problem& p;
-  const Work& work;
-  bool has_factors = false;  // Whether any scale that this thread converted is left for after the MMA.
-
-  /// What the weights are multiplied by before the MMA. It brings the usual scales to the middle of f16's range.
-  AW_DEVICE float gain() const {
-    if (!scales_first<T> || !std::is_same_v<T, F16> || p.w.scale.data == nullptr) return 1;
-    return p.w.format == Format::nvfp4 ? 1 : p.w.format == Format::fp8 ? 0x1p10F : 0x1p5F;
-  }
-
-  /// A scale as a float, and a zero; or NVFP4's two scales.
-  template <int count, class ForEach>
-  AW_DEVICE void fetch(GroupRun<count> run, ForEach for_each) const {
-    const Weights& w = p.w;
-    const auto fetch_as = [&](auto element, auto own_run, auto fill) {
-      const char* scales = w.scale.at(work.segment.matrix, 0) + own_run.first * w.scale.column_pitch;
-      const char* zeros = w.zero.at(work.segment.matrix, 0) + run.first * w.zero.column_pitch;
-      const bool has_zeros = sizeof(element) > 1 && w.zero.data != nullptr;
-      const auto fetch_all = [&](auto packed) {
-        for_each([&](int place, int later, auto& first, auto& second) {
-          const u32 row = work.weight_row(p, place, later);
-          const char* scale = scales + (bits == 4 ? row : row >> w.scale_row_shift) * w.scale.row_pitch;
-          u32 stored[2 * count];
-          for (u32& absent : stored) absent = bit_cast<u32>(1.0F);
-          for (u32& absent : second) absent = bits == 4 ? 8 : 0;
-          if (sizeof(element) < 4 || w.scale.data != nullptr)
-            own_run.load(element, packed, scale, w.scale.column_pitch, stored);
-          if (has_zeros) run.load(u8{}, packed, zeros + row * w.zero.row_pitch, w.zero.column_pitch, second);
-          AW_UNROLL
-          for (int i = 0; i < count; ++i) first[i] = fill(stored, i);
-        });
-      };
-      own_run.is_packed(w.scale, scales, sizeof(element)) && (!has_zeros || run.is_packed(w.zero, zeros, 1))
-          ? fetch_all(std::bool_constant<count == 4>{})
-          : fetch_all(std::false_type{});
-    };
-    if (bits == 4 && w.format == Format::nvfp4) {
-      const GroupRun<2 * count> halves{2 * run.first, lesser<int>(2 * run.live, ceil_div(p.k, 16) - 2 * run.first)};
-      fetch_as(u8{}, halves, [](const u32* stored, int i) { return stored[2 * i] | stored[2 * i + 1] << 16; });
-    } else if (bits == 4 && w.format == Format::mxfp4) {
-      fetch_as(u8{}, run,
-               [](const u32* stored, int i) { return bit_cast<u32>(to_float(E8m0{static_cast<u8>(stored[i])})); });
-    } else if (w.scale.data != nullptr && w.scale_type != DType::f32) {
-      fetch_as(u16{}, run,
-               [](const u32* stored, int i) { return bit_cast<u32>(to_float(T{static_cast<u16>(stored[i])})); });
-    } else {
-      fetch_as(u32{}, run, [](const u32* stored, int i) { return stored[i]; });
-    }
-  }
-
-  template <class ForEach>
-  AW_DEVICE void convert(ForEach for_each) {
-    const auto convert_all = [&](bool is_fp8, auto terms_of) {
-      for_each([&](u32 stored, u32 zero) {
-        const float scale = bit_cast<float>(stored) * gain();
-        const bool goes_first = Dequantise::takes_scale(scale, is_fp8);
-        has_factors = has_factors || !goes_first;
-        return Entry{goes_first ? 1 / gain() : bit_cast<float>(stored), terms_of(zero, goes_first ? scale : 1)};
-      });
-    };
-    if (is_integer(p.w.format)) {
-      convert_all(false, [](u32 zero, float scale) {
-        return bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(zero), scale)
-                         : Dequantise::int4_terms(lesser(zero, 128U), scale);
-      });
-    } else if (bits == 8 || p.w.format == Format::mxfp4) {
-      convert_all(bits == 8, [](u32 /*zero*/, float scale) {
-        return bits == 8 ? Dequantise::fp8_terms(scale) : Dequantise::fp4_terms(scale, scale);
-      });
-    } else {
-      for_each([&](u32 stored, u32 /*zero*/) {
-        const Chunk small = fp8_as_small_f16(stored, 0);
-        return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
-      });
-    }
-  }
-};
 
 /// Whether the codes are integers is a run-time choice, which halves the kernels.
 template <class T, int bits, class Preset>
@@ -122,13 +29,22 @@ class GroupedLoop {
     AW_DEVICE void fetch_ragged(int step, int k) { Bytes::fetch_ragged(step, k / (8 / bits)); }
   };
   using Tokens = typename Layout::template Halves<T, Layout::bm>;
-  // Each warp has a word that says whether it found factors in the window.
-  static constexpr int warps = Layout::threads / tile::lanes, flags = Bytes::shared_bytes + Tokens::shared_bytes;
-  using Scales = ScaleTable<Layout, Layout::bn, 32, Reader, flags + (scales_first<T> ? 64 : 0)>;
 
   // A slice is `steps` MMAs deep, and lies in one entry of the scales.
   static constexpr int depth = 8 * Atom::k_groups, steps = tile::has_matrix_unit ? 32 / depth : 1,
                        slice = steps * depth;
+  // Where scales come first, a lane may take a `run` of neighbouring operands, which share their loads and their terms.
+  static constexpr int run = scales_first<T> && Atom::has_matrix_loads && Layout::warp_k % (2 * depth) == 0 &&
+                                     (bits == 4 || Sums::registers <= 96 || Layout::bk < 128)
+                                 ? 2
+                                 : 1;
+  // One load then takes eight rows of two groups.
+  using Scales =
+      ScaleTable<Layout, Layout::bn, 32, Reader, Bytes::shared_bytes + Tokens::shared_bytes, run == 2 ? 8 : 0>;
+  struct Run {
+    Chunk codes;
+    u32 terms;
+  };
   using Operands = Operand[Sums::row_atoms][Atom::a_rows];
   static_assert(!Layout::streams && Layout::warp_k % slice == 0);
 
@@ -140,24 +56,29 @@ class GroupedLoop {
     // Until the first window that has factors, the accumulator includes the gain. From then on it might overflow.
     bool has_gain = scales_first<T>;
     const float loss = 1 / Reader{p, work}.gain();
-    const auto multiply_tile = [&](int stage, auto progress) {
+    const auto choose = [&]([[maybe_unused]] auto is_second, auto run_with) {
       if constexpr (scales_first<T>) {
-        const bool has_factors = loop.has_new_window_ &&
-                                 simt::any_lane(simt::load_shared<u32>(flags + 4 * (tile::lane_index() % warps)) != 0);
-        loop.has_new_window_ = false;
-        if (has_gain && !has_factors && !std::is_same_v<decltype(progress), tile::NoCopies>)
-          return is_integer(p.w.format) ? loop.template add_tile<true>(sums, stage, progress)
-                                        : loop.template add_tile<false>(sums, stage, progress);
+        if (!Reader::has_factors || (!loop.scales_.finds_out_of_range() && has_gain && !decltype(is_second)::value)) {
+          return is_integer(p.w.format)
+                     ? run_with([&](int stage, auto progress) { loop.template add_tile<true>(sums, stage, progress); })
+                     : run_with(
+                           [&](int stage, auto progress) { loop.template add_tile<false>(sums, stage, progress); });
+        }
         if (has_gain) sums.scale(loss);
         has_gain = false;
       }
-      progress(1);
-      AW_ROLLED
-      for (int k = 0; k < Layout::warp_k; k += slice) loop.add_scaled_slice(sums, stage, loop.warp_.first_k + k);
+      if constexpr (Reader::has_factors) {
+        run_with([&](int stage, auto progress) {
+          progress(1);
+          AW_ROLLED
+          for (int k = 0; k < Layout::warp_k; k += slice) loop.add_scaled_slice(sums, stage, loop.warp_.first_k + k);
+          loop.scales_.advance();
+        });
+      }
     };
-    const auto prepare = [&](int step) { loop.cover(step, Reader{p, work}); };
-    tile::for_each_k_tile<Layout::bk, Layout::stages, Layout::spread, true>(work.k, p.aligned, prepare, multiply_tile,
-                                                                            loop.weights_, loop.tokens_);
+    const auto prepare = [&](int step) { return loop.scales_.cover(step, Reader{p, work}); };
+    tile::for_each_k_window<Layout::bk, Layout::stages, Layout::stages == 2 ? Layout::spread : Layout::late>(
+        work.k, p.aligned, prepare, choose, loop.weights_, loop.tokens_);
     sums.scale(has_gain ? loss : 1);
   }
 
@@ -168,67 +89,107 @@ class GroupedLoop {
         tokens_(work.tokens<16>(p), Bytes::shared_bytes),
         scales_(work, greater(p.w.group_shift, 5)) {}
 
-  AW_DEVICE void cover(int step, Reader reader) {
-    if (!scales_.cover(step, reader) || !scales_first<T>) return;
-    has_new_window_ = true;
-    const u32 found = simt::any_lane(reader.has_factors) ? 1 : 0;
-    if (tile::lane_index() == 0) simt::store_shared(flags + 4 * tile::warp_index(), found);
-  }
-
   template <bool integers, class Progress>
-  AW_DEVICE void add_tile(Sums& sums, int stage, Progress progress) const {
-    AW_UNROLL
-    for (int at = 0; at < Layout::warp_k; at += depth) {
-      Operands a;
-      dequantise<integers>(a, stage, warp_.first_k + at);
-      tile::multiply_atoms(sums, a, [&](int j) {
-        progress(Layout::warp_k / depth * Sums::col_atoms);
-        return tokens_of(stage, j, warp_.first_k + at);
-      });
+  AW_DEVICE void add_tile(Sums& sums, int stage, Progress progress) {
+    constexpr int depths = Layout::warp_k / depth;
+    const auto k_of = [&](int index) { return warp_.first_k + index / run * run * depth; };
+    const auto b_of = [&](int j, int index) { return tokens_of<run>(stage, j, k_of(index), index % run); };
+    if constexpr (Atom::has_matrix_loads) {
+      Run held[Sums::row_atoms * Atom::a_rows] = {};
+      const auto a_of = [&](int r, int index) {
+        // An fp8 block is as deep as most warps' parts of a tile.
+        const bool keeps_terms = bits == 8 && !integers && index * depth % scale_block != 0;
+        if (index % run == 0) {
+          const Run next = load_run<integers, run>(stage, r, k_of(index));
+          held[r] = {next.codes, keeps_terms ? held[r].terms : next.terms};
+        }
+        return weights_of<integers>(held[r], index % run);
+      };
+      tile::multiply_ahead<depths, /*lead=*/4>(sums, a_of, b_of, progress);
+    } else {
+      AW_UNROLL
+      for (int index = 0; index < depths; ++index) {
+        Operands a;
+        dequantise<integers>(a, stage, k_of(index));
+        tile::multiply_atoms(sums, a, [&](int j) {
+          progress(depths * Sums::col_atoms);
+          return b_of(j, index);
+        });
+      }
     }
+    scales_.advance();
   }
 
-  AW_DEVICE Operand tokens_of(int stage, int atom, int k) const {
-    const int first = simt::opaque(tokens_.tile(stage).offset(own_tokens_, k / 8));
+  // These give a lane's operand `within` a run of `length`, of the runs that start at `k`.
+
+  template <int length = 1>
+  AW_DEVICE Operand tokens_of(int stage, int atom, int k, int within = 0) const {
+    const tile::LanePlace own = length == run ? own_tokens_ : tokens_place<length>();
+    const int first = simt::opaque(tokens_.tile(stage).offset(own, k / 8 + within));
     return tile::operand_from_halves<tile::Unit<T>>(
         simt::load_shared<Chunk>(first + atom * Atom::cols * 2 * Layout::bk));
   }
 
-  /// This lane's eight codes among the `depth` from `k`, which are one word or two, of a row `later` than its first.
-  AW_DEVICE std::uint64_t codes_of(int stage, int later, int k) const {
-    constexpr int row_bytes = 16 * Bytes::Tile::chunks;
+  /// Of a row `later` than the lane's first.
+  template <int length>
+  AW_DEVICE Chunk codes_of(int stage, int later, int k) const {
+    constexpr int row_bytes = 16 * Bytes::Tile::chunks, bytes = bits * length;
     // Elsewhere only whole chunks avoid bank conflicts.
-    if constexpr (Atom::has_matrix_loads && (bits == 4 || row_bytes >= 128)) {
-      const int first = simt::opaque(weights_.tile(stage).offset(own_codes_, k * bits / 128));
-      return simt::load_shared<std::conditional_t<bits == 4, u32, std::uint64_t>>(first + later * row_bytes);
+    if constexpr (Atom::has_matrix_loads && (bits == 4 || length > 1 || row_bytes >= 128)) {
+      const tile::LanePlace own = length == run ? own_codes_ : codes_place<length>();
+      const int at = simt::opaque(weights_.tile(stage).offset(own, k * bits / 128)) + later * row_bytes;
+      if (bytes == 16) return simt::load_shared<Chunk>(at);
+      const std::uint64_t words = simt::load_shared<std::conditional_t<bytes == 4, u32, std::uint64_t>>(at);
+      return {{static_cast<u32>(words), static_cast<u32>(words >> 32)}};
     }
-    const int byte = k / 8 * bits + own_byte();
+    const int byte = k / 8 * bits + own_byte<1>();
     const Chunk chunk = weights_.tile(stage).load(own_row_ + later, byte / 16);
     const u32 low = (byte & 8) != 0 ? +chunk.word[2] : +chunk.word[0];
     const u32 high = (byte & 8) != 0 ? +chunk.word[3] : +chunk.word[1];
-    return bits == 4 ? ((byte & 4) != 0 ? high : low) : std::uint64_t{high} << 32 | low;
+    return {{bits == 4 && (byte & 4) != 0 ? high : low, high}};
   }
-  static AW_DEVICE int own_byte() { return bits * Atom::k_group(tile::lane_index()); }
+
+  /// `r` counts the lane's rows.
+  template <bool integers, int length>
+  AW_DEVICE Run load_run(int stage, int r, int k) const {
+    const int later = r / Atom::a_rows * Atom::rows + Atom::a_row(0, r % Atom::a_rows);
+    const int own_k = 8 * length * Atom::k_group(tile::lane_index());
+    const Chunk codes = codes_of<length>(stage, later, k);
+    const u32 terms = scales_.at(own_row_, k + (length > 1 ? own_k : 0), later).terms;
+    return {codes, bits == 4 && !integers ? Dequantise::fp4_scale(terms, ((k % 32 + own_k) & 16) != 0) : terms};
+  }
+
+  template <bool integers>
+  AW_DEVICE Operand weights_of(const Run& own, int within) const {
+    const u32* words = own.codes.word + within * bits / 4;
+    if constexpr (bits == 4) {
+      return integers ? Dequantise::int4(words[0], own.terms) : dequantise_.fp4(words[0], own.terms);
+    } else {
+      return integers ? Dequantise::int8(words[0], words[1], own.terms)
+                      : Dequantise::fp8(words[0], words[1], own.terms, platform.has_fnuz && p_.w.is_fnuz);
+    }
+  }
 
   template <bool integers>
   AW_DEVICE void dequantise(Operands& a, int stage, int k) const {
     AW_UNROLL
-    for (int i = 0; i < Sums::row_atoms * Atom::a_rows; ++i) {
-      const int atom = i / Atom::a_rows;
-      const int later = atom * Atom::rows + Atom::a_row(0, i % Atom::a_rows);
-      const std::uint64_t codes = codes_of(stage, later, k);
-      const auto low = static_cast<u32>(codes);
-      const auto high = static_cast<u32>(codes >> 32);
-      const u32 terms = scales_.at(own_row_, k, later).terms;
-      Operand& own = a[atom][i % Atom::a_rows];
-      if constexpr (bits == 4) {
-        const bool second = ((k % 32 + 8 * Atom::k_group(tile::lane_index())) & 16) != 0;
-        own = integers ? Dequantise::int4(low, terms) : dequantise_.fp4(low, terms, second);
-      } else {
-        own = integers ? Dequantise::int8(low, high, terms)
-                       : Dequantise::fp8(low, high, terms, platform.has_fnuz && p_.w.is_fnuz);
-      }
-    }
+    for (int r = 0; r < Sums::row_atoms * Atom::a_rows; ++r)
+      a[r / Atom::a_rows][r % Atom::a_rows] = weights_of<integers>(load_run<integers, 1>(stage, r, k), 0);
+  }
+
+  // This lane's places in the first chunks of the two tiles.
+  template <int length>
+  static AW_DEVICE int own_byte() {
+    return bits * length * Atom::k_group(tile::lane_index());
+  }
+  template <int length>
+  AW_DEVICE tile::LanePlace codes_place() const {
+    return {typename Bytes::Tile{0}.offset(own_row_, own_byte<length>() / 16) + own_byte<length>() % 16};
+  }
+  template <int length>
+  AW_DEVICE tile::LanePlace tokens_place() const {
+    return {typename Tokens::Tile{0}.offset(warp_.first_token + Atom::b_row(tile::lane_index()),
+                                            length * Atom::k_group(tile::lane_index()))};
   }
 
   /// An atom of tokens at a time, which saves a second whole accumulator.
@@ -272,12 +233,9 @@ class GroupedLoop {
   Tokens tokens_;
   Scales scales_;
   Dequantise dequantise_;
-  bool has_new_window_ = false;
-  // This lane's first row, and its places in the first chunks of the two tiles.
-  int own_row_ = simt::pinned(warp_.first_row + Atom::a_row(tile::lane_index(), 0));
-  tile::LanePlace own_codes_{simt::pinned(typename Bytes::Tile{0}.offset(own_row_, own_byte() / 16) + own_byte() % 16)};
-  tile::LanePlace own_tokens_{simt::pinned(typename Tokens::Tile{0}.offset(
-      warp_.first_token + Atom::b_row(tile::lane_index()), Atom::k_group(tile::lane_index())))};
+  int own_row_ = simt::pinned(warp_.first_row + Atom::a_row(tile::lane_index(), 0));  // This lane's first.
+  tile::LanePlace own_codes_{simt::pinned(codes_place<run>().offset)};
+  tile::LanePlace own_tokens_{simt::pinned(tokens_place<run>().offset)};
 };
 
 }  // namespace anywarp::gemm::tiled

@@ -214,6 +214,12 @@ Family family_of(Fp8Form form, std::vector<Case> cases) {
 Family fp8_gemm_family() {
   constexpr Fp8Size small{1, 9, 40, 528};
   const Change plant_nan = [](Data& data) { data.a.q.set(3 * data.size.k + 130, NAN); };
+  const auto scaled_blocks = [](const std::vector<double>& factors) -> Change {
+    return [=](Data& data) {
+      Array& scale = data.a.scale;
+      for (i64 i = 0; i < scale.elements(); ++i) scale.set(i, scale.get(i) * factors[i % factors.size()]);
+    };
+  };
   std::vector<Case> cases{
       named("graph_capture_and_nan", dense, small, nullptr, {0, 0, true, making(dense, small, plant_nan)}),
       named("same_bits_20_times", dense, {1, 3, 8, 512}, nullptr, {1, 20}),
@@ -229,6 +235,11 @@ Family fp8_gemm_family() {
             [](Data& data) {
               data.out_place = {8, {64, 1}};
             }),
+      // A kernel that keeps its accumulator in one block's units must not divide by these, nor overflow between them.
+      named("scales_of_zero", dense, small, scaled_blocks({1, 0, 1, 0, 0})),
+      named("scales_far_apart", dense, small, scaled_blocks({0x1p50, 0x1p-80, 1, 0x1p-60, 0x1p40})),
+      named("negative_scales", dense, small, scaled_blocks({1, -1, -2, 1, -1})),
+      named("scales_vary_over_many_blocks", dense, {1, 3, 8, 4736}, scaled_blocks({0x1p-12, 3, 0x1p12, 0.3, 1})),
       named("row_major_scales", dense, small, [](Data& data) { data.a_scale_place = {}; }),
       named("partial_scale_blocks", dense, {1, 5, 576, 192}),
       sized(2, 0, 16, DType::bf16),

@@ -1,0 +1,135 @@
+#pragma once
+
+// How the scales and zeros of grouped weights become entries of a ScaleTable.
+
+#include "backends/fp8_halves.hpp"
+#include "backends/tile/dequantise.hpp"
+#include "kernels/gemm/tile/scales.hpp"
+
+namespace anywarp::gemm::tiled {
+
+/// Whether any scale but NVFP4's is applied before the MMA.
+template <class T>
+inline constexpr bool scales_first = tile::has_matrix_unit&& std::is_same_v<tile::CodeHalf<tile::Unit<T>>, T>;
+
+/// What 32 or more weights of a row share. NVFP4 has two groups to an entry.
+template <class T, int bits>
+struct GroupReader {
+  using Dequantise = tile::Dequantise<tile::Unit<T>, scales_first<T>>;
+  /// bf16 has f32's range, so 4-bit codes, which the gain makes less than 2, take any scale before the MMA.
+  static constexpr bool has_factors = !scales_first<T> || std::is_same_v<T, F16> || bits == 8;
+  static constexpr bool checks_range = scales_first<T> && has_factors;
+  struct alignas(8) FactorAndTerms {
+    float factor;  // After the MMA.
+    u32 terms;
+  };
+  struct Terms {
+    u32 terms;
+  };
+  using Entry = std::conditional_t<has_factors, FactorAndTerms, Terms>;
+  static constexpr int most_entries = (tile::has_async_copies ? 16384 : 8192) / bits;
+
+  const Problem& p;
+  const Work& work;
+  bool is_out_of_range = false;  // Whether any scale that this thread converted is left for after the MMA.
+
+  /// What the weights are multiplied by before the MMA. It brings the usual scales to the middle of f16's range.
+  AW_DEVICE float gain() const {
+    if (!has_factors) return is_integer(p.w.format) ? Dequantise::unit : Dequantise::fp4_unit;
+    if (!scales_first<T> || !std::is_same_v<T, F16> || p.w.scale.data == nullptr) return 1;
+    return p.w.format == Format::nvfp4 ? 1 : p.w.format == Format::fp8 ? 0x1p10F : 0x1p5F;
+  }
+
+  /// A scale as a float, and a zero; or NVFP4's two scales.
+  template <int count, int window, class ForEach>
+  AW_DEVICE void fetch(GroupRun<count, window> run, ForEach for_each) const {
+    const Weights& w = p.w;
+    const auto fetch_as = [&](auto element, auto own_run, auto fill) {
+      const char* scales = w.scale.at(work.segment.matrix, 0) + own_run.first * w.scale.column_pitch;
+      const char* zeros = w.zero.at(work.segment.matrix, 0) + run.first * w.zero.column_pitch;
+      const bool has_zeros = sizeof(element) > 1 && w.zero.data != nullptr;
+      const auto fetch_all = [&](auto packed) {
+        for_each([&](int place, int later, auto& first, auto& second) {
+          const u32 row = work.weight_row(p, place, later);
+          u32 stored[2 * count];
+          for (u32& absent : stored) absent = bit_cast<u32>(1.0F);
+          for (u32& absent : second) absent = bits == 4 ? 8 : 0;
+          if (sizeof(element) < 4 || w.scale.data != nullptr)
+            own_run.load(element, packed, w.scale, scales, bits == 4 ? row : row >> w.scale_row_shift, stored);
+          if (has_zeros) run.load(u8{}, packed, w.zero, zeros, row, second);
+          AW_UNROLL
+          for (int i = 0; i < count; ++i) first[i] = fill(stored, i);
+        });
+      };
+      own_run.is_packed(w.scale, scales, sizeof(element)) && (!has_zeros || run.is_packed(w.zero, zeros, 1))
+          ? fetch_all(std::bool_constant<count == 4>{})
+          : fetch_all(std::false_type{});
+    };
+    if (bits == 4 && w.format == Format::nvfp4) {
+      const GroupRun<2 * count, 2 * window> halves{2 * run.first,
+                                                   lesser<int>(2 * run.live, ceil_div(p.k, 16) - 2 * run.first)};
+      fetch_as(u8{}, halves,
+               [](const u32* stored, int i) { return stored[2 * i] | stored[2 * i + 1] << (has_factors ? 16 : 8); });
+    } else if (bits == 4 && w.format == Format::mxfp4) {
+      fetch_as(u8{}, run, [](const u32* stored, int i) {
+        return has_factors ? bit_cast<u32>(to_float(E8m0{static_cast<u8>(stored[i])})) : stored[i];
+      });
+    } else if (w.scale.data != nullptr && w.scale_type != DType::f32) {
+      fetch_as(u16{}, run,
+               [](const u32* stored, int i) { return bit_cast<u32>(to_float(T{static_cast<u16>(stored[i])})); });
+    } else {
+      fetch_as(u32{}, run, [](const u32* stored, int i) { return stored[i]; });
+    }
+  }
+
+  template <class ForEach>
+  AW_DEVICE void convert(ForEach for_each) {
+    if constexpr (has_factors) {
+      convert_with_factors(for_each);
+    } else if (is_integer(p.w.format)) {
+      for_each([](u32 stored, u32 zero) {
+        return Entry{
+            narrow_pair<T>(static_cast<float>(lesser(zero, 128U)) * -Dequantise::unit, bit_cast<float>(stored))};
+      });
+    } else if (p.w.format == Format::mxfp4) {
+      // 2^-127 is subnormal. The FMA makes NaN of infinity.
+      for_each([](u32 stored, u32 /*zero*/) { return Entry{greater(stored * 0x00800080U, 0x00400040U)}; });
+    } else {
+      for_each([](u32 stored, u32 /*zero*/) {
+        const Chunk pair{{fp8_pair_as_f16(stored, false)}};
+        return Entry{high_halves(fp8_pair_factor(false) * element<F16>(pair, 0),
+                                 fp8_pair_factor(false) * element<F16>(pair, 1))};
+      });
+    }
+  }
+
+ private:
+  template <class ForEach>
+  AW_DEVICE void convert_with_factors(ForEach for_each) {
+    const auto convert_all = [&](bool is_fp8, auto terms_of) {
+      for_each([&](u32 stored, u32 zero) {
+        const float scale = bit_cast<float>(stored) * gain();
+        const bool goes_first = Dequantise::takes_scale(scale, is_fp8);
+        is_out_of_range = is_out_of_range || !goes_first;
+        return Entry{goes_first ? 1 / gain() : bit_cast<float>(stored), terms_of(zero, goes_first ? scale : 1)};
+      });
+    };
+    if (is_integer(p.w.format)) {
+      convert_all(false, [](u32 zero, float scale) {
+        return bits == 8 ? Dequantise::int8_terms(static_cast<std::int8_t>(zero), scale)
+                         : Dequantise::int4_terms(lesser(zero, 128U), scale);
+      });
+    } else if (bits == 8 || p.w.format == Format::mxfp4) {
+      convert_all(bits == 8, [](u32 /*zero*/, float scale) {
+        return bits == 8 ? Dequantise::fp8_terms(scale) : Dequantise::fp4_terms(scale, scale);
+      });
+    } else {
+      for_each([&](u32 stored, u32 /*zero*/) {
+        const Chunk small = fp8_as_small_f16(stored, 0);
+        return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
+      });
+    }
+  }
+};
+
+}  // namespace anywarp::gemm::tiled
