@@ -61,6 +61,8 @@ struct HopperTier : TileRows {
       return reason != nullptr ? reason : gemms().declines(layer.product(false));
     };
     made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
+      // The tile tier's MMAs are half as wide, which is faster where scales are applied to each weight.
+      if (!quantises && weights_of(op, true).has_groups() && has_quantised_rows(op, 6)) return false;
       // Dequantising holds back the 4-bit GEMM nearly as much as it does the GEMV.
       return !suits_unsorted(op, bits_of(weights_of(op, true).format) == 4 ? 3 : 6);
     };

@@ -96,7 +96,10 @@ struct RankKernel {
 };
 
 /// A tile has rows of one expert alone. Tiles are numbered expert by expert, and those past the last do nothing.
+template <bool is_short = false>
 struct ExpertRows {
+  static constexpr bool has_short_k = is_short;
+
   template <int bm, int threads, class Function>
   static AW_DEVICE void for_each_segment(const tiled::Launch& p, const gemm::Segment& all, Function function) {
     // A lane takes this many experts in a round, whose loads are all in flight together.
@@ -143,8 +146,21 @@ constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
 /// One tile for a few tokens in all, one for experts with a few rows, and one for those with many.
 template <const auto& all, int most_tokens>
 struct ExpertFamily {
-  using Rows = ExpertRows;
+  using Rows = ExpertRows<>;
   static constexpr struct { GemmTile tiles[3]; } tiles{{nearest(all, 16), nearest(all, 32), nearest(all, most_tokens)}};
+};
+
+inline constexpr int few_rows = 8;
+
+/// Where cp.async feeds them, tiles of one atom of tokens take quantised experts that have a few rows each. A short K
+/// leaves little to pipeline, and wider tiles share out what a block takes to start and to end.
+template <int bits, bool is_short>
+struct FewRowsFamily {
+  using Rows = ExpertRows<is_short>;
+  static constexpr struct {
+    GemmTile tiles[1];
+  } tiles{{is_short ? GemmTile{presets::tiled, {few_rows, 256, 128}, {1, 4, 1}, 2, bits == 4 ? 5 : 3}
+                    : GemmTile{presets::tiled, {few_rows, 128, 1024 / bits}, {1, 4, 1}, 3, 3}}};
 };
 
 template <int index>
@@ -159,9 +175,18 @@ struct TileTier : TileRows {
     with_half_type(op.x.dtype(), [&](auto half) {
       using T = decltype(half);
       if (op.format == gemm::Format::half) return function(tiled::Kernel<tiled::HalfLoop<T, Halves>>{}, Halves::bm);
-      bits_of(op.format) == 8 ? function(tiled::Kernel<tiled::GroupedLoop<T, 8, Quantised>>{}, Quantised::bm)
-                              : function(tiled::Kernel<tiled::GroupedLoop<T, 4, Quantised>>{}, Quantised::bm);
+      bits_of(op.format) == 8 ? with_quantised<T, 8>(op, function) : with_quantised<T, 4>(op, function);
     });
+  }
+  template <class T, int bits, class Function>
+  static void with_quantised([[maybe_unused]] const gemm::Operands& op, Function function) {
+    if constexpr (index == 0 && tile::has_async_copies) {
+      using Short = tiled::GroupedLoop<T, bits, tiled::Layout<FewRowsFamily<bits, true>, 0>>;
+      using Long = tiled::GroupedLoop<T, bits, tiled::Layout<FewRowsFamily<bits, false>, 0>>;
+      op.k() <= 768 ? function(tiled::Kernel<Short>{}, few_rows) : function(tiled::Kernel<Long>{}, few_rows);
+    } else {
+      function(tiled::Kernel<tiled::GroupedLoop<T, bits, Quantised>>{}, Quantised::bm);
+    }
   }
 
   /// The kernel's M only counts its tiles. Each expert that has any rows may end in a partial one.
@@ -187,6 +212,7 @@ struct TileTier : TileRows {
     // The narrowest tile gains only while the next would leave SMs idle.
     made.suits = [](const Moe& op, const DeviceInfo& device) {
       const gemm::Operands up = Layer(op).product(true);
+      if (index == 0 && tile::has_async_copies && has_quantised_rows(op, few_rows)) return true;
       const bool is_sparse = up.m() * ceil_div<i64>(up.n(), 128) < 2 * device.multiprocessors;
       return index == 0 ? is_sparse && up.expected_rows <= 16 : index == 2 || up.expected_rows <= 32;
     };

@@ -106,7 +106,10 @@ Variant unsorted_variant() {
   variant.name = "tile.unsorted";
   variant.shared_bytes = tiled::Gemv<F16, 4, ExpertRoute>::shared_bytes;
   variant.declines = [](const Moe& op) { return declines(op); };
-  variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) { return suits_unsorted(op, 2); };
+  variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
+    // With cp.async, quantised experts have a narrow tile of their own.
+    return suits_unsorted(op, tile::has_async_copies && size_of(op.up.dtype()) == 1 ? 3 : 2);
+  };
   variant.workspace_bytes = [](const Moe& op) {
     return static_cast<std::size_t>(lesser<i64>(op.expert_ids.elements(), 4096) * op.up.shape(1));
   };
