@@ -50,6 +50,9 @@ void store_shared(int offset, const void* value, int bytes);
 void load_global(const void* address, void* value, int bytes);
 void store_global(void* address, const void* value, int bytes);
 
+/// By one lane, while the others wait. It orders a warp's accesses to shared memory.
+void pass_warp_barrier();
+
 /// A copy of 16 bytes (of zeros, from null) lands only when its thread waits for its group.
 void start_async_copy(int offset, const void* address);
 void commit_async_copies();

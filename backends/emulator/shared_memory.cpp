@@ -1,6 +1,6 @@
 // Shared memory, with a record of who last wrote and read each two bytes. Two threads that touch the same bytes with
 // no barrier between them, one of them writing, are a fault whatever order they happened to run in. That holds within
-// a warp too, since not every platform keeps a warp's accesses in order.
+// a warp too, since not every platform keeps a warp's accesses in order, unless NVIDIA's `sync_warp` comes between.
 
 #include "backends/emulator/shared_memory.hpp"
 
@@ -15,9 +15,10 @@
 namespace anywarp::emulator {
 namespace {
 
-/// The count of barriers passed, from 1, above the thread's index.
+/// The count of barriers passed, the warps' own included, from 1, above the thread's index. Past the last thread come
+/// several threads of each warp, and then those of several warps.
 using Stamp = std::uint32_t;
-constexpr int thread_bits = 11;
+constexpr int thread_bits = 11, most_threads = 1024, warp_threads = 32;
 constexpr Stamp thread_mask = (1U << thread_bits) - 1, several_threads = thread_mask;
 constexpr Stamp never = 0, in_flight = ~0U;
 
@@ -38,13 +39,28 @@ struct SharedMemory {
   std::vector<Stamp> read;
   std::vector<AsyncQueue> queues;
   bool ordered = false;  // Whether ordered_memory.cpp stands in for all this.
-  Stamp epoch = 0;       // Already shifted.
+  // Already shifted: the count now, at the block's last barrier, and at each warp's.
+  Stamp now = 0, epoch = 0, warp_epochs[most_threads / warp_threads] = {};
 } memory;
 
-Stamp own_stamp() { return memory.epoch | static_cast<Stamp>(thread_index()); }
+Stamp own_stamp() { return memory.now | static_cast<Stamp>(thread_index()); }
 
-/// Whether another thread left this stamp since the last barrier. A copy in flight counts as one.
-bool clashes(Stamp stamp, Stamp own) { return stamp >= memory.epoch && stamp != own; }
+Stamp warp_of(Stamp stamp) {
+  const Stamp thread = stamp & thread_mask;
+  return thread < most_threads ? thread / warp_threads : thread - most_threads;
+}
+
+/// Whether another thread left this stamp since the last barrier that both passed. A copy in flight counts as one.
+bool clashes(Stamp stamp, Stamp own) {
+  if (stamp < memory.epoch || ((stamp ^ own) & thread_mask) == 0) return false;
+  return warp_of(stamp) != warp_of(own) || stamp >= memory.warp_epochs[warp_of(own)];
+}
+
+Stamp next_epoch() {
+  memory.now += 1U << thread_bits;
+  if (memory.now == (in_flight & ~thread_mask)) fail("emulator: a block may pass 2^21 barriers at most");
+  return memory.now;
+}
 
 void check_address(int offset, int bytes) {
   if (offset < 0 || static_cast<std::size_t>(offset) + bytes > memory.bytes.size()) {
@@ -59,7 +75,7 @@ void check_address(int offset, int bytes) {
   if (earlier == in_flight) fault(fmt::format("{} of shared byte {} before its copy was waited for", access, 2 * cell));
   const Stamp thread = earlier & thread_mask;
   fault(fmt::format("missing barrier: {} of shared byte {}, which {} {} since the last one", access, 2 * cell,
-                    thread == several_threads ? "other threads" : "thread " + std::to_string(thread), earlier_access));
+                    thread >= most_threads ? "other threads" : "thread " + std::to_string(thread), earlier_access));
 }
 
 void claim(int offset, int bytes, Stamp mark) {
@@ -85,13 +101,17 @@ void shared_memory::begin_block(const Grid& grid) {
   memory.read.assign(bytes / 2, never);
   memory.queues.resize(grid.threads);
   for (AsyncQueue& queue : memory.queues) queue.copies.clear();
-  memory.epoch = 1U << thread_bits;
+  memory.now = memory.epoch = 1U << thread_bits;
+  for (Stamp& own : memory.warp_epochs) own = 0;
 }
 
 void shared_memory::pass_barrier() {
   if (memory.ordered) return ordered_memory::pass_barrier();
-  memory.epoch += 1U << thread_bits;
-  if (memory.epoch == (in_flight & ~thread_mask)) fail("emulator: a block may pass 2^21 barriers at most");
+  memory.epoch = next_epoch();
+}
+
+void pass_warp_barrier() {
+  if (!memory.ordered) memory.warp_epochs[thread_index() / warp_threads] = next_epoch();
 }
 
 void load_shared(int offset, void* value, int bytes) {
@@ -102,7 +122,9 @@ void load_shared(int offset, void* value, int bytes) {
   for (int cell = offset / 2; cell < (offset + bytes) / 2; ++cell) {
     const Stamp writer = memory.written[cell];
     if (writer == never || clashes(writer, own)) report("read", cell, writer, "wrote");
-    memory.read[cell] = clashes(memory.read[cell], own) ? memory.epoch | several_threads : own;
+    const Stamp reader = memory.read[cell];
+    const Stamp several = warp_of(reader) == warp_of(own) ? most_threads + warp_of(own) : several_threads;
+    memory.read[cell] = clashes(reader, own) ? memory.now | several : own;
   }
   std::memcpy(value, &memory.bytes[offset], bytes);
 }

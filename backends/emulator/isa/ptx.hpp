@@ -8,7 +8,11 @@ namespace anywarp::ptx {
 
 inline u32 shared_address(int offset) { return offset; }
 inline int lane_here() { return simt::thread_index() % 32; }
-inline void sync_warp() { simt::shuffle(0, 0); }
+inline void sync_warp() {
+  simt::shuffle(0, 0);
+  if (lane_here() == 0) emulator::pass_warp_barrier();
+  simt::shuffle(0, 0);
+}
 
 inline u32 select_bits(u32 mask, u32 set, u32 clear) { return (set & mask) | (clear & ~mask); }
 u32 prmt(u32 low, u32 high, u32 selector);
