@@ -22,7 +22,6 @@ struct DecodeRows {
     for (int held = 0; held < 2; ++held) {
       if (own.output.row(held) >= rows) continue;
       const int place = warp * room_bytes + own.output.row(held) * row_pitch;
-      if (tile::lane_index() % 4 == 0) simt::store_shared(place, own.softmax.seen(held));
       if constexpr (fp8) {
         AW_UNROLL
         for (int j = 0; j < head / 8; j += 2) {
@@ -35,6 +34,7 @@ struct DecodeRows {
           simt::store_shared(place + 16 + 4 * col, FloatPair{left, right});
         });
       }
+      if (tile::lane_index() % 4 == 0) simt::store_shared(place, own.softmax.seen(held));
     }
   }
 
