@@ -4,8 +4,8 @@
 
 namespace anywarp::tile {
 
-// Whether one instruction makes f16 of two e4m3fn values. The emulator imitates the newest card of a platform.
-#if defined(__CUDA_ARCH__) ? __CUDA_ARCH__ >= 890 : defined(ANYWARP_FP8_MMA) || defined(ANYWARP_OVERLAPS_LAUNCHES)
+// Whether one instruction makes f16 of two e4m3fn values. Ampere's emulator goes without, to check the A100's code.
+#if defined(__CUDA_ARCH__) ? __CUDA_ARCH__ >= 890 : defined(ANYWARP_OVERLAPS_LAUNCHES)
 inline constexpr bool converts_fp8 = true;
 
 AW_DEVICE Operand<F16> f16_of_fp8(u32 low, u32 high) {

@@ -81,8 +81,8 @@ struct DecodeLaunch {
   }
 };
 
-/// cp.async reads rows of 256 bytes or more about 6% faster than TMA does.
-bool prefers_gathering(const Problem& p) { return p.head_size >= 128 && !p.values_run_along_tokens; }
+/// cp.async streams a batch's rows of 256 bytes or more about 5% faster than TMA does. One sequence loses 9% by it.
+bool prefers_gathering(const Problem& p) { return p.sequences > 1 && p.head_size >= 128 && !p.values_run_along_tokens; }
 
 template <int preset>
 void launch_decode(const Problem& p, const LaunchContext& context) {

@@ -19,7 +19,7 @@ namespace {
 bool serves_another_operation(std::string_view operation, std::string_view variant) {
   const auto has = [&](std::string_view part) { return variant.find(part) != std::string_view::npos; };
   return (operation == "paged_attention" && has("native.encoder")) ||
-         (operation == "encoder_attention" && (has("native.decode") || has("native.bm_64.bn_32")));
+         (operation == "encoder_attention" && (has(".decode") || has("native.bm_64.bn_32")));
 }
 
 /// With ANYWARP_TEST_EVERY=n, a variant runs every nth case that it takes, and all for which it is its tier's default.
