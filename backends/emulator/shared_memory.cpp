@@ -11,6 +11,7 @@
 #include "backends/emulator/machine.hpp"
 #include "backends/emulator/ordered_memory.hpp"
 #include "core/fail.hpp"
+#include "isa/sm90.hpp"
 
 namespace anywarp::emulator {
 namespace {
@@ -136,15 +137,20 @@ void store_shared(int offset, const void* value, int bytes) {
 }
 
 void start_async_copy(int offset, const void* address) {
+  if (memory.ordered) return sm90::copy_chunk(offset, address, address != nullptr);
   claim(offset, 16, in_flight);
   AsyncQueue& queue = memory.queues[thread_index()];
   AsyncCopy& copy = queue.copies.emplace_back(AsyncCopy{offset, queue.committed, {}});
   if (address != nullptr) load_global(address, copy.bytes, 16);
 }
 
-void commit_async_copies() { ++memory.queues[thread_index()].committed; }
+void commit_async_copies() {
+  if (memory.ordered) return sm90::commit_copies();
+  ++memory.queues[thread_index()].committed;
+}
 
 void wait_async_copies(int pending_groups) {
+  if (memory.ordered) return sm90::finish_copies(pending_groups);
   AsyncQueue& queue = memory.queues[thread_index()];
   auto copy = queue.copies.begin();
   for (; copy != queue.copies.end() && copy->group < queue.committed - pending_groups; ++copy) {
