@@ -75,6 +75,8 @@ def amd_kernels(binary: Path) -> dict[str, Kernel]:
 
 def kernels_of(build: Path, amd: bool) -> dict[str, Kernel]:
     """Those that the emulator also runs, by demangled name."""
-    binaries = [path for name in ("tile.cu", "sm80_*.cu", "tile/*.cu", "*.hip") for path in build.glob(f"kernels/**/{name}.o")]
+    binaries = [
+        path for name in ("tile.cu", "sm80_*.cu", "tile/*.cu", "*.hip") for path in build.glob(f"kernels/**/{name}.o")
+    ]
     read = amd_kernels if amd else nvidia_kernels
     return {demangled(name): kernel for binary in binaries for name, kernel in read(binary).items()}
