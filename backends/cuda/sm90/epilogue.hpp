@@ -95,7 +95,10 @@ struct StagedOutput {
 /// By a whole warp in each block of a cluster that splits K, once a launch and after `arrive_at_cluster`. The others
 /// send their accumulators to `room` in the block of rank `owner`, which adds them in a fixed order. Returns whether
 /// this warp now holds the totals.
-template <int registers>
+///
+/// A store wants its registers side by side. With a `swap` of 1 each pair is swapped, which puts sums that FMAs make in
+/// the other bank from the MMA results that they add up.
+template <int swap, int registers>
 AW_DEVICE bool merge_in_cluster(float (&sums)[registers], int blocks, int owner, int room, Barrier arrived) {
   constexpr int warp_bytes = 128 * registers;
   const int lane = simt::thread_index() % 32;
@@ -106,7 +109,10 @@ AW_DEVICE bool merge_in_cluster(float (&sums)[registers], int blocks, int owner,
     const u32 to = address_in_block(ptx::shared_address(place), owner);
     const u32 barrier = address_in_block(arrived.address, owner);
     AW_UNROLL
-    for (int r = 0; r < registers; r += 4) send_floats(to + 128 * r, sums + r, barrier);
+    for (int r = 0; r < registers; r += 4) {
+      const float four[4] = {sums[r + swap], sums[r + 1 - swap], sums[r + 2 + swap], sums[r + 3 - swap]};
+      send_floats(to + 128 * r, four, barrier);
+    }
     return false;
   }
   if (lane == 0) arrived.arrive_expecting((blocks - 1) * warp_bytes);
@@ -117,7 +123,7 @@ AW_DEVICE bool merge_in_cluster(float (&sums)[registers], int blocks, int owner,
     for (int r = 0; r < registers; r += 4) {
       const auto partial = simt::load_shared<Chunk>(room + 16 * lane + from * warp_bytes + 128 * r);
       AW_UNROLL
-      for (int i = 0; i < 4; ++i) sums[r + i] += element<float>(partial, i);
+      for (int i = 0; i < 4; ++i) sums[r + i] += element<float>(partial, i ^ swap);
     }
   }
   return true;

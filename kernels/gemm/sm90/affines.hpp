@@ -9,40 +9,62 @@
 
 namespace anywarp::gemm {
 
+/// A lane's values for several rows, whose loads are in flight together.
+template <int count>
+struct ChannelBatch {
+  const Channels& channels;
+  bool may_be_present = true;
+  u32 bits[count] = {};
+
+  AW_DEVICE bool present() const { return may_be_present && channels.present(); }
+  AW_DEVICE void prefetch(int matrix, int row) const {
+    if (!present()) return;
+    const FloatVector own = channels.of_matrix(matrix);
+    sm90::prefetch_line(static_cast<const char*>(own.data) + row * own.stride * (own.dtype == DType::f32 ? 4 : 2));
+  }
+  AW_DEVICE void fetch(int matrix, const int (&rows)[count]) {
+    if (present()) channels.of_matrix(matrix).template fetch<tile::GlobalMemory>(bits, [&](int i) { return rows[i]; });
+  }
+  AW_DEVICE float at(int i, float absent) const {
+    const FloatVector& own = channels.first;
+    return !present() ? absent : own.dtype == DType::f16 ? own.widened<F16>(bits[i]) : own.widened<BF16>(bits[i]);
+  }
+};
+
 /// Each warp that fills or uses the table has one of these, and calls it once for each work.
 class AffineTable {
  public:
-  /// By a whole warp, for parts of `width` rows. A short K ends soon after its first loads, so all of a lane's are in
-  /// flight together, and are prefetched during PDL's wait.
-  template <int width, int most_parts, bool has_scales>
+  /// By a whole warp, for parts of `width` rows. A short K ends soon after its first loads, so all are prefetched
+  /// during PDL's wait. The loops are rolled because the kernel only just fits in the instruction cache.
+  template <int width, bool has_scales>
   AW_DEVICE void fill(const Arguments& a, const Work& work) {
     if (!a.has_affines) return;
-    constexpr int count = ceil_div(width * most_parts, 32);
     const Epilogue& epilogue = a.problem.epilogue;
-    int rows[count];
-    AW_UNROLL
-    for (int i = 0; i < count; ++i) {
-      const int own = 32 * i + tile::lane_index();
-      const int column = epilogue.gated ? own / width * (width / 2) + own % (width / 2) : own;
-      const bool is_partner = epilogue.gated && own % width >= width / 2;
-      rows[i] = lesser(work.column + column, epilogue.columns - 1) + (is_partner ? +epilogue.columns : 0);
-    }
-    Batch<count> row_scales{epilogue.row_scale, has_scales}, channel_scales{epilogue.channel_scale, has_scales},
-        biases{epilogue.bias, true};
+    const int matrix = work.segment.matrix, end = work.parts * width;
+    const auto row_at = [&](int place) {
+      const int column = epilogue.gated ? place / width * (width / 2) + place % (width / 2) : place;
+      const bool is_partner = epilogue.gated && place % width >= width / 2;
+      return lesser(work.column + column, epilogue.columns - 1) + (is_partner ? +epilogue.columns : 0);
+    };
+    constexpr int count = 2;
+    ChannelBatch<count> row_scales{epilogue.row_scale, has_scales}, channel_scales{epilogue.channel_scale, has_scales},
+        biases{epilogue.bias};
     const auto for_each_batch = [&](auto function) {
       function(row_scales);
       function(channel_scales);
       function(biases);
     };
-    for_each_batch([&](auto& batch) { batch.prefetch(work.segment.matrix, rows); });
+    // Eight rows at most lie between two lanes', so they reach every line of a contiguous vector.
+    for_each_batch([&](auto& batch) { batch.prefetch(matrix, row_at(tile::lane_index() * (end - 1) / 31)); });
     sm90::wait_for_earlier_kernels();
-    for_each_batch([&](auto& batch) { batch.fetch(work.segment.matrix, rows); });
     const sm90::Barrier filled = ring_.wait_free();
-    AW_UNROLL
-    for (int i = 0; i < count; ++i) {
-      if (32 * i + tile::lane_index() >= work.parts * width) continue;
-      simt::store_shared(a.layout.affines_at + 8 * (32 * i + tile::lane_index()),
-                         FloatPair{row_scales.at(i, 1) * channel_scales.at(i, 1), biases.at(i, 0)});
+    AW_ROLLED
+    for (int place = count * tile::lane_index(); place < end; place += 32 * count) {
+      const int rows[count] = {row_at(place), row_at(place + 1)};
+      for_each_batch([&](auto& batch) { batch.fetch(matrix, rows); });
+      simt::store_shared(a.layout.affines_at + 8 * place,
+                         float4{row_scales.at(0, 1) * channel_scales.at(0, 1), biases.at(0, 0),
+                                row_scales.at(1, 1) * channel_scales.at(1, 1), biases.at(1, 0)});
     }
     sm90::arrive_as_warp(filled);
     ring_.advance();
@@ -61,30 +83,6 @@ class AffineTable {
   static AW_DEVICE void init(int consumer_warps) { AffineTable().ring_.init(consumer_warps, sm90::warp_arrivals); }
 
  private:
-  template <int count>
-  struct Batch {
-    const Channels& channels;
-    bool may_be_present;
-    u32 bits[count] = {};
-
-    AW_DEVICE bool present() const { return may_be_present && channels.present(); }
-    AW_DEVICE void prefetch(int matrix, const int (&rows)[count]) const {
-      if (!present()) return;
-      const FloatVector own = channels.of_matrix(matrix);
-      const i64 pitch = own.stride * (own.dtype == DType::f32 ? 4 : 2);
-      AW_UNROLL
-      for (const int row : rows) sm90::prefetch_line(static_cast<const char*>(own.data) + row * pitch);
-    }
-    AW_DEVICE void fetch(int matrix, const int (&rows)[count]) {
-      if (present())
-        channels.of_matrix(matrix).template fetch<tile::GlobalMemory>(bits, [&](int i) { return rows[i]; });
-    }
-    AW_DEVICE float at(int i, float absent) const {
-      const FloatVector& own = channels.first;
-      return !present() ? absent : own.dtype == DType::f16 ? own.widened<F16>(bits[i]) : own.widened<BF16>(bits[i]);
-    }
-  };
-
   sm90::Ring<1> ring_{Layout::table_ring_at};
 };
 

@@ -5,6 +5,7 @@
 #include "backends/cuda/sm90/epilogue.hpp"
 #include "backends/divisor.hpp"
 #include "kernels/gemm/problem.hpp"
+#include "kernels/gemm/sm90/head_start.hpp"
 #include "platforms/hopper/gemm_presets.hpp"
 
 namespace anywarp::gemm {
@@ -38,8 +39,7 @@ struct Layout {
   static constexpr int works_at = 16 * most_stages, table_ring_at = works_at + 16 * records;
   static constexpr int merge_at = table_ring_at + 16;
   static constexpr int entries = 8, window_bytes = 80;  // See group_scales.hpp. It is padded against bank conflicts.
-  static constexpr int records_at = merge_at + 8 * most_warps, touched_at = records_at + records * sizeof(Work);
-  static constexpr int scales_at = touched_at + 4 * (most_warps + 4);
+  static constexpr int records_at = merge_at + 8 * most_warps, scales_at = records_at + records * sizeof(Work);
 
   int stages, stage_bytes, token_bytes, scale_bytes;
   int stages_at, rooms_at, affines_at, windows_at;
@@ -114,7 +114,6 @@ struct WeightBoxes {
   int along_k;
   int stage_elements;  // Of a row of the tensor.
   bool used_once;
-  int prefetched;  // The steps of a block's first tile that go into the L2 ahead of PDL's wait.
 };
 
 /// What the L2 should do with the output.
@@ -144,6 +143,7 @@ struct Arguments {
   };
 
   sm90::TensorMap x, w, out;
+  HeadStart head_starts[2];  // Of the weights and the tokens.
   Layout layout;
   Grid grid;
   WeightBoxes boxes;
@@ -175,25 +175,31 @@ struct Arguments {
   AW_DEVICE int room(int warp) const { return layout.rooms_at + warp / grid.splits * layout.room_bytes; }
 
   /// By a whole warp, at the end of a tile. Returns whether it holds the totals.
-  template <int registers>
+  template <int swap = 0, int registers>
   AW_DEVICE bool merge(float (&accumulator)[registers], int warp) const {
     return grid.splits == 1 ||
-           sm90::merge_in_cluster(accumulator, grid.splits, warp % grid.splits, room(warp), merged(warp));
+           sm90::merge_in_cluster<swap>(accumulator, grid.splits, warp % grid.splits, room(warp), merged(warp));
   }
   static AW_DEVICE sm90::Barrier merged(int warp) { return {ptx::shared_address(Layout::merge_at + 8 * warp)}; }
 };
+
+/// By a whole warp: waits for the scheduler's next work.
+AW_DEVICE Work announced(const sm90::Ring<Layout::records>& works) {
+  works.wait_filled();
+  auto work = simt::load_shared<Work>(Layout::record(works.stage()));
+  // So that the compiler knows them to be the same in every lane.
+  for (int* field :
+       {&work.segment.batch, &work.segment.matrix, &work.row, &work.column, &work.parts, &work.shares_weights})
+    *field = static_cast<int>(simt::shuffle(*field, 0));
+  return work;
+}
 
 /// By a whole warp: calls `function(work)` for each that the scheduler announces.
 template <class Function>
 AW_DEVICE void for_each_announced(Function function) {
   AW_ROLLED
   for (auto works = Layout::works();; works.advance()) {
-    works.wait_filled();
-    auto work = simt::load_shared<Work>(Layout::record(works.stage()));
-    // So that the compiler knows them to be the same in every lane.
-    for (int* field :
-         {&work.segment.batch, &work.segment.matrix, &work.row, &work.column, &work.parts, &work.shares_weights})
-      *field = static_cast<int>(simt::shuffle(*field, 0));
+    const Work work = announced(works);
     if (work.parts == 0) return;
     function(work);
     works.release(works.stage());

@@ -8,6 +8,7 @@
 // Scaled weights must neither overflow nor lose bits as f16, whatever the scales. So each row's are multiplied by a
 // power of two, its *factor*, which changes when a window's leave the range that is safe.
 
+#include "backends/fp8_halves.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
 #include "kernels/gemm/sm90/arguments.hpp"
@@ -85,6 +86,7 @@ class GroupScales {
     AW_UNROLL
     for (int chunk = 0; chunk < 4; ++chunk)
       own_[chunk] = simt::pinned(ptx::shared_address(window + (32 * chunk >> shift) * entry_bytes));
+    own_entries_ = simt::pinned(window + 2 * entry_bytes * (lane & 3));
   }
 
   /// Before the first `read`.
@@ -168,8 +170,7 @@ class GroupScales {
       if constexpr (has_zeros) convert_zeros<packed>(entries);
     }
     __syncwarp();
-    simt::store_shared(static_cast<int>(own_[0] - ptx::shared_address(0)) + 2 * entry_bytes * (sm90::lane_here() & 3),
-                       Chunk{{entries[0].first, entries[0].second, entries[1].first, entries[1].second}});
+    simt::store_shared(own_entries_, Chunk{{entries[0].first, entries[0].second, entries[1].first, entries[1].second}});
     __syncwarp();
     fetch<packed>();
   }
@@ -183,9 +184,18 @@ class GroupScales {
   AW_DEVICE void convert_fp4(ChunkScales (&entries)[2], bool is_first) {
     if (is_nvfp4()) {
       const u32 words[2] = {joined<packed, 8>(scales_[0], 4), joined<packed, 8>(scales_[1], 4)};
-      const auto both = [&](int index) { return fp8_pair<T>(ptx::prmt(words[0], words[1], 0x40 + index * 0x11)); };
-      entries[0] = {both(0), both(1)};
-      entries[1] = {both(2), both(3)};
+      if constexpr (is_f16) {
+        const auto both = [&](int index) { return fp8_pair<T>(ptx::prmt(words[0], words[1], 0x40 + index * 0x11)); };
+        entries[0] = {both(0), both(1)};
+        entries[1] = {both(2), both(3)};
+      } else {
+        // The way to bf16 is through f32, so the rows need not be paired before it.
+        const Chunk halves{{ptx::cvt_fp8_pair(words[0]), ptx::cvt_high_fp8_pair(words[0]), ptx::cvt_fp8_pair(words[1]),
+                            ptx::cvt_high_fp8_pair(words[1])}};
+        const auto both = [&](int i) { return high_halves(element<F16>(halves, i), element<F16>(halves, 4 + i)); };
+        entries[0] = {both(0), both(1)};
+        entries[1] = {both(2), both(3)};
+      }
       return;
     }
     const u32 words[2] = {joined<packed, 8>(scales_[0], 2), joined<packed, 8>(scales_[1], 2)};
@@ -264,6 +274,7 @@ class GroupScales {
   int left_ = 0;
   u32 scales_[2][Format::is_fp4 ? 4 : 2] = {}, zeros_[2][2] = {};
   u32 own_[4] = {};
+  int own_entries_ = 0;  // The two that this lane converts.
   int step_ = 0, at_ = 0;
   float factor_[2] = {usual_factor, usual_factor}, least_factor_[2] = {0x1p127F, 0x1p127F};
 };

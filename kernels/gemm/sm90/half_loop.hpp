@@ -6,7 +6,9 @@
 
 namespace anywarp::gemm {
 
-template <int width, bool is_paired>
+/// With a `Known` half for x and out, it takes only dense rows whose stores are staged. That spares a short kernel the
+/// jumps round the other cases' code, which cost 0.5 µs once an activation overflows the instruction cache.
+template <int width, bool is_paired, class Known = void>
 class HalfLoop {
   static constexpr int stored_columns = width > 192 ? 64 : width / 2;
   using Output = RowOutput<stored_columns, /*slots=*/2>;
@@ -14,7 +16,8 @@ class HalfLoop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/4>;
-  static constexpr bool paired = is_paired, fused = true, may_gather = !paired, has_scales = false;
+  static constexpr bool paired = is_paired, fused = true, dense_only = !std::is_void_v<Known>,
+                        may_gather = !paired && !dense_only, has_scales = false;
   static constexpr int part_rows = width, scale_arrivals = 0, most_parts = paired ? 2 : 1, token_boxes = 1,
                        weight_boxes = 1;
 
@@ -39,12 +42,14 @@ class HalfLoop {
         return table.use(a, [](int /*affines*/) {});
       }
       Accumulator sums;
-      a.x_is_bf16 ? multiply<BF16>(sums, a.layout, ring, steps.end - steps.first, warp / 4)
-                  : multiply<F16>(sums, a.layout, ring, steps.end - steps.first, warp / 4);
+      with_half<Known>(
+          a.x_is_bf16, [&](auto half) __attribute__((always_inline)) {
+            multiply<decltype(half)>(sums, a.layout, ring, steps.end - steps.first, warp / 4);
+          });
       if (Output::is_dead(work, warp)) return table.use(a, [](int /*affines*/) {});
       if (!paired && !a.merge(sums, warp)) return;
       if (!a.is_plain) finish_columns(a, table, sums);
-      Output::store(a, work, warp, tile::lane_index(), [&](auto store_piece) {
+      Output::template store<Known>(a, work, warp, tile::lane_index(), [&](auto store_piece) {
         AW_UNROLL
         for (int first = 0; first < width; first += stored_columns) {
           if (first >= width / 2 && epilogue.gated) break;

@@ -2,14 +2,31 @@
 #include "kernels/gemm/sm90/variants.hpp"
 
 namespace anywarp {
+namespace gemm {
+namespace {
+
+template <int width, bool paired>
+void launch_halves(const WarpgroupGemm& tile, const Operands& op, const LaunchContext& context) {
+  // The widest tiles run too long to gain.
+  if constexpr (width < 256) {
+    if (op.row_map == RowMap::dense && Tiling(tile, op).stages_stores()) {
+      return with_half_type(
+          op.x.dtype(), [&](auto half) { launch_shell<HalfLoop<width, paired, decltype(half)>>(tile, op, context); });
+    }
+  }
+  launch_shell<HalfLoop<width, paired>>(tile, op, context);
+}
+
+}  // namespace
+}  // namespace gemm
 
 template <>
 std::vector<Variant> native_variants<gemm::Halves>() {
   using presets::native_gemm::linear;
   return variants_of<std::size(linear)>([](auto index) {
     static constexpr const WarpgroupGemm& tile = linear[decltype(index)::value];
-    using Loop = gemm::HalfLoop<tile.width, tile.is(WarpgroupGemm::paired)>;
-    return gemm::shell_variant(tile, std::begin(linear), std::end(linear), gemm::launch_shell<Loop>);
+    return gemm::shell_variant(tile, std::begin(linear), std::end(linear),
+                               gemm::launch_halves<tile.width, tile.is(WarpgroupGemm::paired)>);
   });
 }
 

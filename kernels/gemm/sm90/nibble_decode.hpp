@@ -8,6 +8,7 @@
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
+#include "kernels/gemm/sm90/affines.hpp"
 #include "kernels/gemm/sm90/nibble_formats.hpp"
 #include "kernels/gemm/sm90/pair_output.hpp"
 
@@ -53,7 +54,8 @@ class NibbleDecode : NibbleDecodeShape {
   static constexpr int scales_at = rows * row_pitch, zeros_at = scales_at + rows * scale_pitch;
   static constexpr int stage_bytes = zeros_at + rows * zero_pitch;
   static constexpr int partial_base = stages * stage_bytes, total_base = partial_base + 2 * warps * sum_bytes;
-  static constexpr int ring_base = total_base + run_tiles * sum_bytes;
+  static constexpr int affine_tiles = 4 * run_tiles, affine_base = total_base + run_tiles * sum_bytes;
+  static constexpr int ring_base = affine_base + affine_tiles * rows * int{sizeof(Affine)};
 
  public:
   static constexpr int threads = Roles::threads, blocks_per_multiprocessor = 1;
@@ -293,27 +295,36 @@ class NibbleDecode : NibbleDecodeShape {
     return step;
   }
 
-  /// Of the next 32 tiles. A step can be shorter than a read of the memory.
-  AW_DEVICE void prefetch_affines(int first_tile) const {
-    const int row = live_row({lesser(first_tile + tile::lane_index(), tiles_ - 1), 0}, 0);
-    for (const Channels* channels : {&p_.epilogue.channel_scale, &p_.epilogue.bias}) {
-      const FloatVector& all = channels->first;
-      if (channels->present())
-        sm90::prefetch_line(static_cast<const char*>(all.data) + row * all.stride * (all.dtype == DType::f32 ? 4 : 2));
-    }
+  /// A step can be shorter than a read of the memory, so the lanes fetch those of several tiles at once.
+  AW_DEVICE void fill_affines(int first_tile) const {
+    constexpr int count = affine_tiles * rows / 32;
+    const int lane = tile::lane_index();
+    int own[count];
+    AW_UNROLL
+    for (int i = 0; i < count; ++i)
+      own[i] = live_row({lesser(first_tile + 2 * i + lane / rows, tiles_ - 1), 0}, lane % rows);
+    ChannelBatch<count> scales{p_.epilogue.channel_scale}, biases{p_.epilogue.bias};
+    if (!a_.constant_weights) sm90::wait_for_earlier_kernels();
+    scales.fetch(0, own);
+    biases.fetch(0, own);
+    __syncwarp();
+    AW_UNROLL
+    for (int i = 0; i < count; ++i)
+      simt::store_shared(affine_base + 8 * (32 * i + lane), FloatPair{scales.at(i, 1), biases.at(i, 0)});
+    __syncwarp();
   }
 
   AW_DEVICE void total() {
-    prefetch_affines(0);
-    sm90::wait_for_earlier_kernels();
     const int row = tile::lane_index() / 4 * 2;
     float factor = 0;
     with_format([&](auto* span) { factor = 1 / std::remove_pointer_t<decltype(span)>::unit; });
     AW_ROLLED
     for (Step step; step.tile < tiles_; step = after(step), partials_.advance()) {
-      if (step.tile % 32 == 16) prefetch_affines(step.tile + 16);
-      const Affine affines[2] = {p_.epilogue.affine<Memory>(0, live_row(step, row)),
-                                 p_.epilogue.affine<Memory>(0, live_row(step, row + 1))};
+      if (step.tile % affine_tiles == 0 && step.k == 0) fill_affines(step.tile);
+      sm90::wait_for_earlier_kernels();
+      const auto two = simt::load_shared<Chunk>(affine_base + 8 * (step.tile % affine_tiles * rows + row));
+      const Affine affines[2] = {{element<float>(two, 0), element<float>(two, 1)},
+                                 {element<float>(two, 2), element<float>(two, 3)}};
       const int kept = total_base + step.tile % run_tiles * sum_bytes;
       Sums sums = {};
       if (step.k > 0) add_sums(sums, kept);

@@ -6,6 +6,16 @@
 
 namespace anywarp::gemm {
 
+/// Calls `function` with a half of the `Known` type, or where that is void with the one that `is_bf16` chooses.
+template <class Known, class Function>
+AW_DEVICE void with_half([[maybe_unused]] bool is_bf16, Function function) {
+  if constexpr (std::is_void_v<Known>) {
+    is_bf16 ? function(BF16{}) : function(F16{});
+  } else {
+    function(Known{});
+  }
+}
+
 /// Scale, bias, activation and gate. Gated, the gates are the first half of the columns, and become the results.
 template <int count>
 AW_DEVICE void finish_columns(const Arguments& a, AffineTable& table, float (&sums)[count]) {
@@ -36,14 +46,15 @@ class RowOutput {
 
   /// Of rows that are not dead. `for_each_piece(function)` calls `function(sums, column, room)` for each run of `width`
   /// columns, once its slot is free. The branches are outside that, since each jump to cold code delays the kernel's
-  /// end.
-  template <class ForEachPiece>
+  /// end. Only dense rows with staged stores have a `Known` type.
+  template <class Known = void, class ForEachPiece>
   static AW_DEVICE void store(const Arguments& a, const Work& work, int warp, int lane, ForEachPiece for_each_piece) {
     const Problem& p = a.problem;
     const Segment& live = work.segment;
     const int row = work.row + 16 * warp;
     // TMA writes whole boxes, so the lanes store rows of which some are dead.
-    const bool is_whole = row >= live.first && lesser(row + 16, p.m()) <= live.end;
+    constexpr bool is_known = !std::is_void_v<Known>;
+    const bool is_whole = is_known || (row >= live.first && lesser(row + 16, p.m()) <= live.end);
     const auto send_as = [&](auto half) {
       for_each_piece([&](const float* sums, int column, int room) {
         Staged::template stage<decltype(half)>(sums, room, lane);
@@ -53,8 +64,8 @@ class RowOutput {
                            room, lane);
       });
     };
-    if (a.staged_stores) {
-      p.epilogue.out_type == DType::bf16 ? send_as(BF16{}) : send_as(F16{});
+    if (is_known || a.staged_stores) {
+      with_half<Known>(p.epilogue.out_type == DType::bf16, send_as);
     } else {
       for_each_piece(
           [&](const float* sums, int column, int room) { store_each(p, sums, live, row, column, room, lane); });

@@ -18,13 +18,14 @@ namespace anywarp::gemm {
 ///   part_rows, most_parts     a tile's weights; in a pair, `most_parts` counts boxes
 ///   token_boxes, weight_boxes the most that a stage has along K
 ///   has_scales                whether its epilogue may have any
+///   dense_only                whether it never has groups of rows
 ///   may_gather                whether its tokens may be any rows of x
 ///   scale_arrivals            what `fetch_scales(arguments, work, ring)` adds to a stage's barrier
 ///   layout(arguments), consume(arguments, warp)
 template <class Loop>
 class Shell {
   static constexpr bool paired = Loop::paired;
-  static constexpr int start_barrier = 2, fewest_warps = 7;
+  static constexpr int start_barrier = 2, loads_barrier = 3;
   using Order = TileOrder<paired>;
 
  public:
@@ -36,62 +37,75 @@ class Shell {
       sm90::prefetch_map(a.w);
       sm90::prefetch_map(a.x);
     }
-    touch_arguments(a, warp);
+    // The first loads wait for the longest of the warps' ways to `start`, so each has its own share of the set-up.
     const int warps = 4 * a.consumers;
-    // The scheduler needs no other warp's barriers, and the first loads wait for it, so it goes ahead.
-    const bool schedules = warp == warps + 1;
-    if (tile::lane_index() == 0) set_up(a, warp, warps);
-    __syncwarp();
-    const int present = Loop::Roles::threads_with(a.consumers);
-    schedules ? sm90::arrive_at(start_barrier, present) : sm90::wait_at(start_barrier, present);
-    // A dense schedule reads no memory. Code runs slowly the first time, so its first work takes no jump.
-    if (schedules && is_dense(a) && tile::lane_index() == 0) {
-      simt::store_shared(Layout::record(0), Order::dense_work(a.problem, a.grid, Order::cluster(a.grid)));
-      Layout::works().full(0).arrive();
-    }
-    __syncwarp();
-    if (paired || a.grid.splits > 1) sm90::arrive_at_cluster();
-    if (paired && !schedules) sm90::wait_for_cluster();  // With a split, the merge does.
-    sm90::let_next_kernel_start();
-    if (warp >= warps) {
-      Loop::Roles::become_producer();
-      if (warp == warps) fetch_tiles(a);
-      if (schedules) schedule(a);
-      if (warp == warps + 2) fetch_scales(a);
-      if (warp == warps + 3 && gathers(a)) help_to_gather(a);
-    } else {
+    if (warp < warps) {
+      if (warp < 4) take_head_start(a, warp);
+      if (tile::lane_index() == 0) set_up_ring(a, warp, warps);
+      start(a);
       Loop::Roles::become_consumer();
       Loop::consume(a, warp);
+      return;
     }
+    Loop::Roles::become_producer();
+    if (warp == warps) return fetch_tiles(a);
+    if (warp == warps + 1) return schedule(a);
+    if (Loop::fused && warp == warps + 2 && tile::lane_index() == 0) AffineTable::init(warps);
+    start(a);
+    if (warp == warps + 2) fetch_scales(a);
+    if (warp == warps + 3 && gathers(a)) help_to_gather(a);
   }
 
  private:
-  static AW_DEVICE bool is_dense(const Arguments& a) { return a.problem.scheduler.row_map == RowMap::dense; }
+  static AW_DEVICE bool is_dense(const Arguments& a) {
+    return Loop::dense_only || a.problem.scheduler.row_map == RowMap::dense;
+  }
 
   static AW_DEVICE bool gathers(const Arguments& a) { return Loop::may_gather && a.x_rows != nullptr; }
 
-  /// The warps bring the arguments into the constant cache together, where each would miss on them one line at a time.
-  static AW_DEVICE void touch_arguments(const Arguments& a, int warp) {
-    constexpr int first = 3 * sizeof(sm90::TensorMap), last = sizeof(Arguments) - 4, line = 64;
-    u32 words = 0;
-    AW_UNROLL
-    for (int at = first; at <= last; at += fewest_warps * line)
-      words ^= *reinterpret_cast<const u32*>(reinterpret_cast<const char*>(&a) + lesser(at + warp * line, +last));
-    if (tile::lane_index() == 0) simt::store_shared(Layout::touched_at + 4 * warp, words);
+  /// A dense schedule reads no memory, so any warp can find this for itself.
+  static AW_DEVICE Work first_dense_work(const Arguments& a) {
+    return Order::dense_work(a.problem, a.grid, Order::cluster(a.grid));
   }
 
-  /// The warps share this out, and take few jumps. Barriers that a launch does not need cost less than those would.
-  static AW_DEVICE void set_up(const Arguments& a, int warp, int warps) {
-    AW_UNROLL
-    for (int first = 0; first < Layout::most_stages; first += fewest_warps) {
-      if (warp < fewest_warps && first + warp < Layout::most_stages)
+  /// Three warps for the weights, and one for the tokens.
+  static AW_DEVICE void take_head_start(const Arguments& a, int warp) {
+    a.head_starts[warp / 3].prefetch(simt::block_index() / a.grid.splits, a.own_units().first,
+                                     simt::thread_index() % 96, warp < 3 ? 96 : 32);
+  }
+
+  /// Barriers that a launch does not need cost less than the jumps round them would.
+  static AW_DEVICE void set_up_ring(const Arguments& a, int warp, int warps) {
+    if (!paired) Arguments::merged(warp).init(1);
+    if (warp < 4) {
+      AW_UNROLL
+      for (int first = 0; first < Layout::most_stages; first += 4) {
         Loop::layout(a).ring().init_stage(first + warp, paired ? 2 * warps : warps,
                                           1 + Loop::scale_arrivals + (gathers(a) ? 32 * GatheredTokens::warps : 0));
+      }
     }
-    if (!paired && warp < warps) Arguments::merged(warp).init(1);
-    if (warp == warps + 1) Layout::works().init(warps + 2 + (gathers(a) ? 1 : 0));
-    if (warp == 0 && Loop::fused) AffineTable::init(warps);
     sm90::publish_barriers();
+  }
+
+  /// By every warp but the one that loads, once its own barriers are ready. One that `waits` may then use the others'.
+  static AW_DEVICE void start(const Arguments& a, bool waits = true) {
+    const int present = Loop::Roles::threads_with(a.consumers);
+    __syncwarp();
+    sm90::arrive_at(loads_barrier, present);
+    waits ? sm90::wait_at(start_barrier, present - 32) : sm90::arrive_at(start_barrier, present - 32);
+    join_cluster(a);
+    if (paired && waits) sm90::wait_for_cluster();  // With a split, the merge does.
+  }
+
+  static AW_DEVICE void join_cluster(const Arguments& a) {
+    if (paired || a.grid.splits > 1) sm90::arrive_at_cluster();
+    sm90::let_next_kernel_start();
+  }
+
+  /// The warp that loads waits last, so that no other waits for it.
+  static AW_DEVICE void start_loads(const Arguments& a) {
+    sm90::wait_at(loads_barrier, Loop::Roles::threads_with(a.consumers));
+    if (paired) sm90::wait_for_cluster();
   }
 
   static AW_DEVICE void announce(sm90::Ring<Layout::records>& works, const Work& work) {
@@ -107,12 +121,13 @@ class Shell {
   static AW_DEVICE void schedule(const Arguments& a) {
     const Problem& p = a.problem;
     auto works = Layout::works();
+    if (tile::lane_index() == 0) works.init(4 * a.consumers + 2 + (gathers(a) ? 1 : 0));
+    start(a, /*waits=*/false);
     if (is_dense(a)) {
-      works.advance();
       AW_ROLLED
       for (int item = Order::cluster(a.grid);; item += a.grid.clusters) {
         const Work work = Order::dense_work(p, a.grid, item);
-        if (item >= a.grid.clusters) announce(works, work);
+        announce(works, work);
         if (work.parts == 0) return;
       }
     }
@@ -160,7 +175,12 @@ class Shell {
     // The first tokens queue behind the weights that lead, so those are not the whole ring.
     int lead = a.constant_weights ? layout.stages / 2 : 0;
 
-    for_each_announced([&](const Work& work) {
+    join_cluster(a);
+    bool has_started = !is_dense(a);
+    if (has_started) start_loads(a);
+    auto works = Layout::works();
+    AW_ROLLED
+    for (Work work = has_started ? announced(works) : first_dense_work(a); work.parts > 0; work = announced(works)) {
       const Boxes boxes(a, work);
       const int bytes = token_boxes * lesser(a.grid.tokens, a.problem.m()) * sm90::box_row_bytes +
                         boxes.count * a.boxes.along_k * box_bytes;
@@ -174,7 +194,10 @@ class Shell {
         }
       };
       const auto place = [&](int stage, int box) { return layout.stage(stage) + layout.token_bytes + box * box_bytes; };
-      const auto fill = [&](auto weights) { ring.fill(steps.first, steps.end, lead, bytes, tokens, weights); };
+      const auto fill = [&](auto weights) {
+        if (!has_started) start_loads(a);
+        ring.fill(steps.first, steps.end, lead, bytes, tokens, weights);
+      };
       const auto load = [&](int box, int row, int step, int stage, sm90::Barrier filled) {
         const int first = step * a.boxes.stage_elements;
         sm90::load_box(place(stage, box), {a.w, row, first, work.segment.matrix}, filled, weight_policy);
@@ -224,7 +247,11 @@ class Shell {
         });
       }
       lead = 0;
-    });
+      has_started = true;
+      works.release(works.stage());
+      works.advance();
+    }
+    if (!has_started) start_loads(a);
     // The block must outlive the other's last signals to its barriers.
     for (int stage = 0; paired && stage < layout.stages; ++stage, ring.advance()) ring.wait_free();
   }
@@ -241,24 +268,22 @@ class Shell {
   }
 
   static AW_DEVICE void fetch_scales(const Arguments& a) {
-    bool is_first = is_dense(a);
-    if (a.problem.scheduler.row_map == RowMap::masked) prefetch(a, Order::likely_first(a.problem, a.grid));
+    if (!Loop::dense_only && a.problem.scheduler.row_map == RowMap::masked)
+      prefetch(a, Order::likely_first(a.problem, a.grid));
     if (a.staged_stores && sm90::elect_one()) sm90::prefetch_map(a.out);
     auto ring = Loop::layout(a).ring();
     AffineTable table;
     for_each_announced([&](const Work& work) {
-      if (is_first) prefetch(a, work);
-      is_first = false;
       Loop::fetch_scales(a, work, ring);
-      if (Loop::fused) table.fill<Loop::part_rows, paired ? 1 : Loop::most_parts, Loop::has_scales>(a, work);
+      if (Loop::fused) table.fill<Loop::part_rows, Loop::has_scales>(a, work);
     });
   }
 
-  /// Keeps the memory busy while the earlier kernels end: each lane brings one step's weights into the L2.
+  /// A masked launch's head start: each lane brings one step's weights into the L2.
   static AW_DEVICE void prefetch(const Arguments& a, const Work& work) {
     const Arguments::Range steps = own_steps(a);
     const int step = steps.first + tile::lane_index();
-    if (work.parts == 0 || step >= lesser(steps.end, steps.first + a.boxes.prefetched)) return;
+    if (work.parts == 0 || step >= lesser(steps.end, steps.first + a.layout.stages / 2)) return;
     const Weights& w = a.problem.w;
     if (w.format == Format::block_fp8 && w.scale.data != nullptr)
       sm90::prefetch_line(w.scale_at(work.segment.matrix, work.column, step));

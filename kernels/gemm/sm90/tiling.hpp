@@ -59,24 +59,29 @@ class Tiling {
     return least;
   }
 
+  bool stages_stores() const {
+    return size_of(op_.out.dtype()) == 2 && op_.columns() % 8 == 0 && sm90::can_map(op_.out) &&
+           (tile_.loop != Loop::dequantising || tile_.tokens > 64);
+  }
+
   Arguments arguments(const DeviceInfo& device) const {
     const int splits = best(device).splits;
-    const Layout layout = layout_for(splits);
-    const WeightBoxes boxes = weight_boxes(layout);
+    const WeightBoxes boxes = weight_boxes();
     Problem problem = Problem::of(op_);
     if (op_.group_size == 0) problem.w.zero.column_pitch = 0;  // A row's one zero serves every entry.
+    const Grid own_grid = grid(splits, device);
     return {sm90::map_matrices(op_.x, static_cast<int>(lesser(i64{tile_.tokens}, op_.x.shape(op_.x.rank() - 2)))),
             sm90::map_matrices(op_.w, boxes.rows, boxes.row_bytes),
             {},
-            layout,
-            grid(splits, device),
+            {head_start(own_grid, /*of_weights=*/true), head_start(own_grid, /*of_weights=*/false)},
+            layout_for(splits),
+            own_grid,
             boxes,
             tile_.consumers(),
             depth_,
             unit_k_,
             static_cast<int>(units_),
-            size_of(op_.out.dtype()) == 2 && op_.columns() % 8 == 0 && sm90::can_map(op_.out) &&
-                (tile_.loop != Loop::dequantising || tile_.tokens > 64),
+            stages_stores(),
             op_.constant_weights,
             op_.x.dtype() == DType::bf16,
             op_.has_groups(),
@@ -159,8 +164,8 @@ class Tiling {
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
     const double merges_ns = splits == 1 ? 0 : waves * (445 + 115 * splits + 0.045 * area * (splits - 1) / splits);
-    // With half of the SMs idle, the next launch starts on those while this one runs.
-    const double start_ns = 2 * tiles * splits * pair_ > device.multiprocessors ? 900 : 0;
+    // With half of the SMs idle, the next launch starts on those while this one runs, and loads its constant weights.
+    const double start_ns = op_.constant_weights && 2 * tiles * splits * pair_ > device.multiprocessors ? 900 : 0;
     return start_ns + std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns +
            0.033 * area;
   }
@@ -204,20 +209,24 @@ class Tiling {
     return tiles_n_ <= 12 ? 1 : op_.k() <= 2048 ? 16 : 8;
   }
 
-  WeightBoxes weight_boxes(const Layout& layout) const {
+  WeightBoxes weight_boxes() const {
     const int stage_bytes = depth_ * bits_ / 8;
     const int row_bytes = lesser(stage_bytes, sm90::box_row_bytes);
     // Each block of a pair fetches one of two.
     const int rows = op_.gated ? tile_.width / 2 : pair_ > 1 ? tile_.parts * tile_.width / 2 : tile_.width;
-    // With fewer weights, a prefetch loses more in TMA's queue than it gains; and so it does with halves.
-    const bool is_large = op_.n() * op_.k() * bits_ / 8 >= static_cast<i64>(24 * MiB) && tile_.loop != Loop::half;
-    const bool prefetches = op_.row_map == RowMap::masked || (is_large && !op_.constant_weights);
-    return {rows,
-            row_bytes,
-            stage_bytes / row_bytes,
-            stage_bytes / size_of(op_.w.dtype()),
-            op_.group_rows() <= pair_ * tile_.tokens,
-            prefetches ? layout.stages / 2 : 0};
+    return {rows, row_bytes, stage_bytes / row_bytes, stage_bytes / size_of(op_.w.dtype()),
+            op_.group_rows() <= pair_ * tile_.tokens};
+  }
+
+  /// As much as the memory brings in a microsecond. With more, the first loads queue behind it.
+  HeadStart head_start(const Grid& grid, bool of_weights) const {
+    if (op_.row_map != RowMap::dense) return {};
+    const HeadStart::Split split{grid.splits, grid.clusters * pair_, unit_k_, static_cast<int>(op_.k())};
+    const i64 bands = ceil_div(grid.clusters, grid.band_tiles), tiles_n = ceil_div(grid.clusters, grid.band_heights[0]);
+    if (!of_weights) return HeadStart::of(op_.x, bands * grid.band_heights[0] * grid.tile_rows, split, 3 * MiB / 2);
+    // Of gated weights that take several waves, only the gates.
+    const i64 rows = tiles_n >= tiles_n_ ? op_.n() : tiles_n * tile_.parts * part_columns_;
+    return HeadStart::of(op_.w, rows, split, 4 * MiB);
   }
 
   static Arguments::Lines lines_of(const MatrixStack& all) {
