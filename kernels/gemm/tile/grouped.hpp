@@ -64,7 +64,7 @@ class GroupedLoop {
                      : run_with(
                            [&](int stage, auto progress) { loop.template add_tile<false>(sums, stage, progress); });
         }
-        if (has_gain) sums.scale(loss);
+        sums.scale(has_gain ? loss : 1);  // With a branch, RDNA spills.
         has_gain = false;
       }
       if constexpr (Reader::has_factors) {
