@@ -2,6 +2,7 @@
 
 #include "kernels/attention/hopper_decode.hpp"
 #include "kernels/attention/hopper_launch.hpp"
+#include "kernels/attention/tile_launch.hpp"
 
 namespace anywarp::attention {
 namespace {
@@ -81,13 +82,18 @@ struct DecodeLaunch {
   }
 };
 
-/// cp.async streams a batch's rows of 256 bytes or more about 5% faster than TMA does. One sequence loses 9% by it.
-bool prefers_gathering(const Problem& p) { return p.sequences > 1 && p.head_size >= 128 && !p.values_run_along_tokens; }
+/// The tile tier's kernel, where it is the faster: cp.async streams a long batch's rows about 5% faster than TMA does,
+/// if heads have 128 or more. Shorter work loses by its start and its merge.
+const Variant* streaming_variant(const DecodeLaunch& own, const Problem& p) {
+  static const Variant variant = sm80_decode_variant();
+  return own.schedule.workers > 0 && p.head_size >= 128 && variant.declines(OpRef{&p}) == nullptr ? &variant : nullptr;
+}
 
 template <int preset>
 void launch_decode(const Problem& p, const LaunchContext& context) {
   static constexpr DecodeTile config = presets::decode_native[preset];
   const DecodeLaunch own = DecodeLaunch::of(config, p, context.device, context.workspace.data);
+  if (const Variant* other = streaming_variant(own, p)) return other->launch(OpRef{&p}, context);
   const int blocks = own.schedule.blocks;
   // Blocks of a later wave would only repeat their loads.
   const bool prefetches = blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors;
@@ -98,7 +104,7 @@ void launch_decode(const Problem& p, const LaunchContext& context) {
                                   {1, 1},
                                   permutes_values(p),
                                   prefetches,
-                                  has_small_pages(p) || (!own.is_clustered && prefers_gathering(p))};
+                                  has_small_pages(p)};
   with_half_type(p.half, [&](auto half) {
     using Half = std::conditional_t<config.fp8, F16, decltype(half)>;
     constexpr bool clustered = has_clusters(config);

@@ -6,8 +6,8 @@
 
 namespace anywarp::attention {
 
-/// Warp w has `room_bytes` of its own from
-/// w · `room_bytes` on, which it no longer needs. Then a row is with one warp, and a lane has four of each 128 columns.
+/// Each warp leaves its rows in its own ring, which is `room_bytes` long and now idle. Then one warp totals each row,
+/// and a lane has four of each 128 columns.
 template <int head, int warps, int room_bytes>
 struct DecodeRows {
   /// A row's SoftmaxState, and from 16 bytes on its accumulator. The padding spreads rows over banks.
