@@ -122,11 +122,12 @@ class TileCopy : public TileShare<Tile, threads> {
   template <class Rows>
   AW_DEVICE explicit TileCopy(const Rows& source)
       : data_(kept(source.row(Share::first_row()) + held_byte())),
-        pass_pitch_(kept(source.row(row_step) - source.row(0))),
+        pass_pitch_(source.row(row_step) - source.row(0)),
+        short_pitch_(kept(static_cast<int>(pass_pitch_))),
         live_(kept(source.live - Share::first_row())),
         place_{kept(Tile{0}.offset(Share::first_row(), chunk()))} {}
 
-  /// For whole tiles of rows that are aligned to 16 bytes.
+  /// For whole tiles of rows that are aligned to 16 bytes. If it is asynchronous, the tile must span under 2 GiB.
   AW_DEVICE void start(const Tile& tile, int step, TilePart part = {}) {
     const bool is_within = !is_asynchronous || chunk() * (part.depth / Tile::chunks) < part.columns;
     const int rows = is_within ? live_ : 0;
@@ -136,7 +137,7 @@ class TileCopy : public TileShare<Tile, threads> {
       copies_.start(
           pass,
           is_asynchronous && row_step % 8 == 0 ? tile.offset(place_, 0, pass * row_step) : Share::offset(tile, pass),
-          data_ + pass * pass_pitch_ + byte(step), pass * row_step < rows);
+          data_ + byte(step) + pass * (is_asynchronous ? short_pitch_ : pass_pitch_), pass * row_step < rows);
     }
   }
 
@@ -182,6 +183,7 @@ class TileCopy : public TileShare<Tile, threads> {
 
   const char* data_;
   i64 pass_pitch_;
+  int short_pitch_;  // With it, an address is one instruction.
   int live_;
   LanePlace place_;
   Copies<passes> copies_;

@@ -29,7 +29,7 @@ inline i64 partial_bytes(const Operands& op, GemmTile::Extents block, Split spli
   return split.parts * (all_tiles(op, block) - split.whole) * lesser<i64>(op.m(), block.m) * block.n * 4;
 }
 
-/// A tile whose rows are out of a buffer load's reach takes the K loop of misaligned ones.
+/// A tile whose rows are out of its copies' reach takes the K loop of misaligned ones.
 inline Problem problem_of(const Operands& op, GemmTile::Extents block) {
   Problem p = Problem::of(op);
   const auto reaches = [](i64 rows, i64 pitch, i64 tile_bytes) {
@@ -39,6 +39,9 @@ inline Problem problem_of(const Operands& op, GemmTile::Extents block) {
   if (tile::has_buffer_loads) {
     p.aligned = p.aligned && reaches(lesser<i64>(op.m(), block.m), p.x.row_pitch, 2 * i64{block.k}) &&
                 reaches(weight_rows, p.w.data.row_pitch, 2 * i64{block.k});
+  } else if (tile::has_async_copies) {
+    p.aligned = p.aligned && std::abs(p.x.row_pitch) <= INT32_MAX / block.m &&
+                std::abs(p.w.data.row_pitch) <= INT32_MAX / block.n;
   }
   return p;
 }

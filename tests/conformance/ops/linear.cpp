@@ -20,6 +20,7 @@ struct Setup {
   i64 grain = 0;            // Above 0: random strides, in multiples of this.
   std::function<double(char tensor, i64 row, i64 column, double drawn)> value;
   bool one_sign = false;  // Whether `value` is never negative.
+  i64 x_stride = 0;       // Above 0: from one row of x to the next.
   bool is_layer = false;  // With kept weights, and a small sample of the reference.
 
   i64 weight_rows() const { return gated ? 2 * n : n; }
@@ -75,7 +76,8 @@ struct Setup {
       return grain > 0 ? random_placement(dice, shape, grain) : Placement{};
     };
     Problem made;
-    made.operands = {Operand::input("x", x, place(x.shape())), Operand::input("w", w, place(w.shape())),
+    made.operands = {Operand::input("x", x, x_stride > 0 ? Placement{0, {x_stride, 1}} : place(x.shape())),
+                     Operand::input("w", w, place(w.shape())),
                      Operand::output("out", wide_output ? f32 : half, {m, n}, place({m, n}))};
     if (bias) made.operands.push_back(Operand::input("bias", biases));
     made.attributes = {{"activation", activation}};
@@ -91,6 +93,12 @@ Case named(std::string name, const Setup& setup, Drill drill = {}, Suite suite =
           suite,
           std::move(drill),
           suite == Suite::full};
+}
+
+/// Its 17th token lies 2 GiB after its first.
+Setup far_apart(Setup setup) {
+  setup.x_stride = i64{1} << 26;
+  return setup;
 }
 
 Case sized(const Setup& setup, Suite suite = Suite::quick) {
@@ -183,6 +191,7 @@ std::vector<Case> checks(bool gated) {
                        return tensor == 'w' || column == 0 ? 1 : 0x1.fep-26;
                      }),
             {}, Suite::full),
+      named("rows_past_32_bit_offsets", far_apart({gated, bf16, 17, 8, 256}), {}, Suite::full),
       named("same_bits_20_times", {gated, f16, 2, 9, 80}, {1, 20}),
       named("threads_and_streams", {gated, f16, 2, 9, 80}, {8, 1}),
       sized({gated, f16, 0, 8, 8}),
