@@ -106,8 +106,8 @@ def judged(count: dict[str, Any], kernels: list[Kernel], chip: Chip) -> list[tup
 
 
 def any_type(name: str) -> str:
-    """Without its half type, or an attention's head size up to 128."""
-    return re.sub(r"anywarp::B?F16| |(?<=>, )(64|128)(?=>)", "", name)
+    """Without its half type, or an attention's head size up to 256."""
+    return re.sub(r"anywarp::B?F16| |(?<=>, )(64|128|256)(?=>)", "", name)
 
 
 def rows_of(build: str) -> list[list[tuple[str, bool]]]:

@@ -64,9 +64,10 @@ struct TilePreset {
     // Whatever their registers, 256 threads fit an SM.
     const int resident = lesser(greater(+Kernel::blocks_per_multiprocessor, 256 / Kernel::threads),
                                 static_cast<int>(context.device.shared_bytes / Kernel::shared_bytes));
-    const Tiling tiling{config.rows, config.keys, resident * context.device.multiprocessors};
+    const Tiling tiling{config.rows, config.keys,
+                        greater(resident * context.device.multiprocessors / Kernel::blocks_a_unit, 1)};
     const Arguments a{p, Schedule::of(p, tiling, context.workspace.data)};
-    simt::launch<Kernel>(context.stream, a.schedule.blocks, a);
+    simt::launch<Kernel>(context.stream, i64{a.schedule.blocks} * Kernel::blocks_a_unit, a);
     merge_tile_parts(context.stream, a);
   }
 

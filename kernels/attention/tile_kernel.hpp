@@ -29,10 +29,12 @@ struct TileLayout {
   static_assert(rows % (row_warps * Atom::rows) == 0 && keys % (key_warps * operand_depth) == 0);
 
   using Scores = tile::Sums<Atom, row_atoms, warp_keys / Atom::cols>;
-  /// Wider queries and keys pass through their tiles a slice at a time, and wider values take a pass for each slice.
+  /// Wider queries and keys pass through their tiles a slice at a time, and wider values take a block for each slice.
   static constexpr int key_width = lesser(head, 256),
                        columns = lesser(key_width, config.columns > 0 ? +config.columns : 256);
   static constexpr bool slices_keys = head > key_width, slices_values = head > columns;
+
+  static constexpr int value_slices = ceil_div(lesser(head, +max_value_size), columns);
 
   using Output = tile::Sums<Atom, row_atoms, columns / Atom::cols>;
   static constexpr int sums = Scores::registers + Output::registers;
@@ -72,24 +74,20 @@ class TileKernel {
 
  public:
   static constexpr int threads = Layout::threads, shared_bytes = Layout::shared_bytes;
+  /// Neighbours, which meet the same keys in the L2. A loop over the slices would keep its addresses, and spill.
+  static constexpr int blocks_a_unit = Layout::value_slices;
   // A wider head than the preset is meant for has twice the sums.
   static constexpr int blocks_per_multiprocessor = head > 128 ? 1 : Layout::config.blocks_per_multiprocessor;
 
   static AW_DEVICE void run(const Arguments& a) {
-    const Unit unit = only_unit<tile::GlobalMemory, tile::Warp>(a, simt::block_index());
+    const int column = simt::block_index() % blocks_a_unit * Layout::columns;
+    if (column > 0 && column >= a.problem.value_size) return;
+    const Unit unit = only_unit<tile::GlobalMemory, tile::Warp>(a, simt::block_index() / blocks_a_unit);
     if (unit.sequence.is_bad())
       mark_bad_lengths<tile::GlobalMemory>(a.problem, unit.sequence, unit.head, simt::thread_index(), threads);
     if (unit.rows == 0) return;
     if (simt::thread_index() == 0) record().store(unit);
-    if constexpr (Layout::slices_values) {
-      AW_ROLLED
-      for (int column = 0; column < a.problem.value_size; column += Layout::columns) {
-        simt::barrier();
-        TileKernel(a, column).compute(a, record().load());
-      }
-    } else {
-      TileKernel(a, 0).compute(a, unit);
-    }
+    TileKernel(a, column).compute(a, unit);
   }
 
  private:
@@ -106,7 +104,7 @@ class TileKernel {
   AW_DEVICE TileKernel(const Arguments& a, int column)
       : p_(a.problem),
         spare_(reinterpret_cast<const char*>(a.schedule.splits)),
-        column_(Layout::slices_values ? column : 0),
+        column_(column),
         softmax_(first_row()) {}
 
   AW_DEVICE void compute(const Arguments& a, const Unit& unit) {
