@@ -1,6 +1,6 @@
 // FlashAttention's loop, a unit at a time. Each block of keys and values is converted to floats once, for all of the
 // tile's rows. The lanes are keys in the first product, and a value's elements in the second. A tile of few rows
-// has its own first product (cpu_few_rows.hpp).
+// has its own products (cpu_few_rows.hpp).
 
 #include "backends/cpu/product.hpp"
 #include "backends/one_lane.hpp"
@@ -20,7 +20,7 @@ using attention::Unit;
 constexpr int tile_rows = 192;
 
 /// Units of few rows can go through their blocks together, each in a *slot* of the tile's rows.
-constexpr int slot_rows = FewRowScores::most_rows, most_slots = 8;
+constexpr int slot_rows = FewRows::most_rows, most_slots = 8;
 
 struct Scratch {
   StagedBlock block;
@@ -102,8 +102,8 @@ class UnitAttention {
       prefetched += share;
     };
     if (has_few_rows) {
-      FewRowScores(key_layout, end - first, queries_ + first * query_stride_, s_.scores + first * block_keys)
-          .compute(value_layout, addresses_, begin, keys);
+      FewRowScores::compute({queries_ + first * query_stride_, end - first, query_stride_}, key_layout, value_layout,
+                            addresses_, begin, keys, s_.scores + first * block_keys);
     } else {
       s_.block.stage_keys(key_layout, addresses_, keys);
       for (int row = first; row < end; row += height) {
@@ -119,6 +119,10 @@ class UnitAttention {
     for (int row = first; row < end; ++row) weigh(block, needs_mask, key_scale, row);
 
     const float value_scale = block.cached ? p_.v_scale.at<PlainMemory>(unit_.head) : 1;
+    if (has_few_rows && FewRowValues::takes(value_layout, addresses_)) {
+      return FewRowValues::add({s_.scores + first * block_keys, end - first, block_keys}, key_layout, value_layout,
+                               addresses_, s_.kept + first, value_scale, outputs_ + first * value_stride_, value_stride_);
+    }
     for (int key = 0; key < keys; key += run) {
       const int count = lesser(run, keys - key);
       s_.block.stage_values(value_layout, addresses_, key, begin, key + count, value_scale, value_stride_,

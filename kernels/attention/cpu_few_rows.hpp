@@ -1,7 +1,7 @@
 #pragma once
 
-// The scores of a tile of few rows, as in decoding. Transposing a block of keys would cost more than the product, so
-// they are converted in registers, and the lanes go along a head's elements.
+// The products of a tile of few rows, as in decoding. Transposing a block would cost more than its product, so it is
+// converted in registers, and the lanes go along the sum.
 
 #include "kernels/attention/cpu_blocks.hpp"
 
@@ -9,43 +9,82 @@ AW_BEGIN_ISA
 namespace anywarp::cpu {
 inline namespace AW_ISA {
 
+/// Dense rows of floats, whose dot products with a few vectors at a time are wanted.
+struct FewRows {
+  static constexpr int patch_rows = 4, most_rows = 2 * patch_rows, vectors = registers / 8;
+
+  const float* floats;
+  int rows, length;
+
+  /// `load_at(vector, index)` gives a vector's `index`th register.
+  template <class LoadAt>
+  AW_INLINE void multiply(LoadAt load_at, float* results, int stride) const {
+    int row = 0;
+    for (; row + patch_rows <= rows; row += patch_rows) patch<patch_rows>(row, load_at, results, stride);
+    if (rows - row == 3) patch<3>(row, load_at, results, stride);
+    if (rows - row == 2) patch<2>(row, load_at, results, stride);
+    if (rows - row == 1) patch<1>(row, load_at, results, stride);
+  }
+
+ private:
+  template <int height, class LoadAt>
+  AW_INLINE void patch(int first_row, LoadAt load_at, float* results, int stride) const {
+    constexpr int squares = (height * vectors + lanes - 1) / lanes;
+    Floats sums[squares][lanes] = {};
+    for (int index = 0; index < length / lanes; ++index) {
+      Floats own[vectors];
+      AW_UNROLLED
+      for (int i = 0; i < vectors; ++i) own[i] = load_at(i, index);
+      AW_UNROLLED
+      for (int row = 0; row < height; ++row) {
+        Floats factors = load(floats + (first_row + row) * length + index * lanes);
+        keep_in_order(factors);  // Or each FMA would load it again.
+        AW_UNROLLED
+        for (int i = row * vectors; i < (row + 1) * vectors; ++i)
+          sums[i / lanes][i % lanes] += factors * own[i % vectors];
+      }
+    }
+    float totals[squares * lanes];
+    AW_UNROLLED
+    for (int i = 0; i < squares; ++i) store(totals + i * lanes, reduce_each(sums[i], Sum{}));
+    AW_UNROLLED
+    for (int row = 0; row < height; ++row)
+      std::memcpy(results + (first_row + row) * stride, totals + row * vectors, sizeof(float) * vectors);
+  }
+};
+
 class FewRowScores {
-  static constexpr int patch_rows = 4, patch_keys = registers / 8;
-
  public:
-  static constexpr int most_rows = 2 * patch_rows;
+  static AW_INLINE bool takes(int rows, const HeadLayout& keys) {
+    return rows <= FewRows::most_rows && keys.size % lanes == 0;
+  }
 
-  static AW_INLINE bool takes(int rows, const HeadLayout& keys) { return rows <= most_rows && keys.size % lanes == 0; }
-
-  /// The rows of `queries` are dense, and those of `scores` a block long.
-  AW_INLINE FewRowScores(const HeadLayout& keys, int rows, const float* queries, float* scores)
-      : keys_(keys), rows_(rows), queries_(queries), scores_(scores) {}
-
-  /// For keys [begin, end) of the block, whose values it prefetches.
-  __attribute__((noinline)) void compute(const HeadLayout& values, const BlockAddresses& addresses, int begin,
-                                         int end) const {
+  /// For keys [begin, end) of the block, whose values it prefetches. The rows of `scores` are a block long.
+  __attribute__((noinline)) static void compute(const FewRows queries, const HeadLayout keys, const HeadLayout& values,
+                                                const BlockAddresses& addresses, int begin, int end, float* scores) {
+    constexpr int count = FewRows::vectors;
     const auto &own = addresses.own(), &next = addresses.next();
     // Each may lie in its own page of memory. Asked for together, their TLB misses overlap.
     for (int key = 0; key < block_keys; ++key) {
       __builtin_prefetch(own[key].value, 0, 2);
       __builtin_prefetch(next[key].key, 0, 2);
     }
-    with_cache_type(keys_.dtype, [&](auto type) AW_INLINED {
+    with_cache_type(keys.dtype, [&](auto type) AW_INLINED {
       constexpr DType dtype = decltype(type)::value;
-      alignas(64) char spare[patch_keys][2 * max_head_size];
-      for (int key = begin / patch_keys * patch_keys; key < end; key += patch_keys) {
-        const char* keys[patch_keys];
-        for (int i = 0; i < patch_keys; ++i) {
-          keys[i] = loads_chunks(dtype) ? own[key + i].key : keys_.joined(own[key + i].key, spare[i]).at(0);
-          keys_.prefetch<3>(own[lesser(key + i + 4, block_keys - 1)].key);
+      const i64 chunk_pitch = loads_chunks(dtype) ? keys.chunk_pitch() : 16;
+      const i64 pitch = chunk_pitch * lanes * size_of(dtype) / 16;
+      alignas(64) char spare[count][2 * max_head_size];
+      for (int key = begin / count * count; key < end; key += count) {
+        const char* firsts[count];
+        for (int i = 0; i < count; ++i) {
+          firsts[i] = loads_chunks(dtype) ? own[key + i].key : keys.joined(own[key + i].key, spare[i]).at(0);
+          keys.prefetch<3>(own[lesser(key + i + 4, block_keys - 1)].key);
           values.is_strided() ? prefetch_share(values, own[key + i].value, key + i)
                               : values.prefetch(own[key + i].value);
         }
-        int row = 0;
-        for (; row + patch_rows <= rows_; row += patch_rows) patch<dtype, patch_rows>(keys, row, key);
-        if (rows_ - row == 3) patch<dtype, 3>(keys, row, key);
-        if (rows_ - row == 2) patch<dtype, 2>(keys, row, key);
-        if (rows_ - row == 1) patch<dtype, 1>(keys, row, key);
+        queries.multiply(
+            [&](int i, int index) AW_INLINED { return load_key<dtype>(firsts[i] + index * pitch, chunk_pitch); },
+            scores + key, block_keys);
       }
     });
   }
@@ -73,42 +112,45 @@ class FewRowScores {
     }
     return Elements(first, dtype).load(0);
   }
+};
 
-  template <DType dtype, int rows>
-  AW_INLINE void patch(const char* const (&keys)[patch_keys], int first_row, int first_key) const {
-    constexpr int squares = (rows * patch_keys + lanes - 1) / lanes;
-    const int size = keys_.size;
-    const float* queries = queries_ + first_row * size;
-    Floats sums[squares][lanes] = {};
-    const i64 chunk_pitch = loads_chunks(dtype) ? keys_.chunk_pitch() : 16;
-    const i64 pitch = chunk_pitch * lanes * size_of(dtype) / 16;
-    i64 byte = 0;
-    for (int d = 0; d < size; d += lanes, byte += pitch) {
-      Floats own[patch_keys];
-      AW_UNROLLED
-      for (int i = 0; i < patch_keys; ++i) own[i] = load_key<dtype>(keys[i] + byte, chunk_pitch);
-      AW_UNROLLED
-      for (int row = 0; row < rows; ++row) {
-        Floats query = load(queries + row * size + d);
-        keep_in_order(query);  // Or each FMA would load it again.
-        AW_UNROLLED
-        for (int i = row * patch_keys; i < (row + 1) * patch_keys; ++i)
-          sums[i / lanes][i % lanes] += query * own[i % patch_keys];
-      }
-    }
-    float totals[squares * lanes];
-    AW_UNROLLED
-    for (int i = 0; i < squares; ++i) store(totals + i * lanes, reduce_each(sums[i], Sum{}));
-    float* scores = scores_ + first_row * block_keys + first_key;
-    AW_UNROLLED
-    for (int row = 0; row < rows; ++row)
-      std::memcpy(scores + row * block_keys, totals + row * patch_keys, sizeof(float) * patch_keys);
+/// For values that run along the tokens, as the split layout's do.
+struct FewRowValues {
+  /// Whether each register's keys are neighbours. Dead ones never are, since they share an address.
+  static AW_INLINE bool takes(const HeadLayout& values, const BlockAddresses& addresses) {
+    if (!values.is_strided() || values.size % lanes != 0) return false;
+    const auto& own = addresses.own();
+    bool are_neighbours = true;
+    for (int key = 0; key < block_keys; ++key)
+      are_neighbours &= own[key].value == own[key & -lanes].value + key % lanes * size_of(values.dtype);
+    return are_neighbours;
   }
 
-  const HeadLayout keys_;
-  int rows_;
-  const float* queries_;
-  float* scores_;
+  /// outputs = outputs · kept + the product · scale. It prefetches the next block's keys.
+  __attribute__((noinline)) static void add(const FewRows probabilities, const HeadLayout& keys,
+                                            const HeadLayout values, const BlockAddresses& addresses, const float* kept,
+                                            float scale, float* outputs, int stride) {
+    constexpr int count = FewRows::vectors;
+    const auto& own = addresses.own();
+    const i64 pitch = values.element_pitch();
+    const int share = ceil_div(block_keys * count, values.size);
+    alignas(64) float products[FewRows::most_rows * max_value_size];
+    with_cache_type(values.dtype, [&](auto dtype) AW_INLINED {
+      for (int d = 0, key = 0; d < values.size; d += count, key += share) {
+        addresses.prefetch(keys, nullptr, key, lesser(key + share, block_keys));
+        probabilities.multiply(
+            [&](int i, int index)
+                AW_INLINED { return Elements(own[index * lanes].value + (d + i) * pitch, dtype).load(0); },
+            products + d, values.size);
+      }
+    });
+    for (int row = 0; row < probabilities.rows; ++row) {
+      for (int d = 0; d < values.size; d += lanes) {
+        float* total = outputs + row * stride + d;
+        store(total, load(total) * kept[row] + load(products + row * values.size + d) * scale);
+      }
+    }
+  }
 };
 
 }  // namespace AW_ISA
