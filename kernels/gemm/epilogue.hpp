@@ -54,6 +54,9 @@ struct Channels {
   AW_SHARED_CODE FloatVector of_matrix(int matrix) const {
     return {static_cast<const char*>(first.data) + matrix * matrix_pitch, first.stride, first.dtype};
   }
+  AW_SHARED_CODE const char* address(int matrix, int row) const {
+    return static_cast<const char*>(of_matrix(matrix).data) + row * first.stride * (first.dtype == DType::f32 ? 4 : 2);
+  }
   template <class Memory>
   AW_SHARED_CODE float at(int matrix, int row, float absent) const {
     return present() ? of_matrix(matrix).at<Memory>(row) : absent;

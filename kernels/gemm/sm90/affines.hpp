@@ -18,9 +18,7 @@ struct ChannelBatch {
 
   AW_DEVICE bool present() const { return may_be_present && channels.present(); }
   AW_DEVICE void prefetch(int matrix, int row) const {
-    if (!present()) return;
-    const FloatVector own = channels.of_matrix(matrix);
-    sm90::prefetch_line(static_cast<const char*>(own.data) + row * own.stride * (own.dtype == DType::f32 ? 4 : 2));
+    if (present()) sm90::prefetch_line(channels.address(matrix, row));
   }
   AW_DEVICE void fetch(int matrix, const int (&rows)[count]) {
     if (present()) channels.of_matrix(matrix).template fetch<tile::GlobalMemory>(bits, [&](int i) { return rows[i]; });

@@ -60,7 +60,7 @@ class Kernel {
     tile::launch_each(stream, Totals<Family>{launch, Layout::config.block, bn / run_length, lesser(+bm, launch.m())});
   }
 
-  /// The weights' first lines, where no index has a say in which those are.
+  /// The weights' first lines, and their scales for the epilogue, where no index has a say in which those are.
   template <class Function>
   static AW_DEVICE void name_inputs(const Launch& p, Function function) {
     constexpr int line_k = 1024 / Loop::weight_bits, lines = greater(threads / bn, 1);
@@ -68,8 +68,10 @@ class Kernel {
     const WeightRows rows = work.weights<Loop::weight_bits>(p);
     const int row = simt::thread_index() / lines;
     const int line = simt::thread_index() % lines;
-    if (p.scheduler.row_map == RowMap::dense && row < lesser(+bn, rows.live) && line * line_k < work.k)
-      function(rows.row(row) + 128 * line);
+    if (p.scheduler.row_map != RowMap::dense || row >= lesser(+bn, rows.live)) return;
+    if (line * line_k < work.k) function(rows.row(row) + 128 * line);
+    const Channels& scales = p.epilogue.row_scale.present() ? p.epilogue.row_scale : p.epilogue.channel_scale;
+    if (scales.present() && line == 0) function(scales.address(0, work.weight_row(p, row)));
   }
 
   static AW_DEVICE void run(const Launch& p) {
