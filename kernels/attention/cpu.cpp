@@ -121,7 +121,8 @@ class UnitAttention {
     const float value_scale = block.cached ? p_.v_scale.at<PlainMemory>(unit_.head) : 1;
     if (has_few_rows && FewRowValues::takes(value_layout, addresses_)) {
       return FewRowValues::add({s_.scores + first * block_keys, end - first, block_keys}, key_layout, value_layout,
-                               addresses_, s_.kept + first, value_scale, outputs_ + first * value_stride_, value_stride_);
+                               addresses_, s_.kept + first, value_scale, outputs_ + first * value_stride_,
+                               value_stride_);
     }
     for (int key = 0; key < keys; key += run) {
       const int count = lesser(run, keys - key);

@@ -82,9 +82,9 @@ class FewRowScores {
           values.is_strided() ? prefetch_share(values, own[key + i].value, key + i)
                               : values.prefetch(own[key + i].value);
         }
-        queries.multiply(
-            [&](int i, int index) AW_INLINED { return load_key<dtype>(firsts[i] + index * pitch, chunk_pitch); },
-            scores + key, block_keys);
+        queries.multiply([&](int i, int index)
+                             AW_INLINED { return load_key<dtype>(firsts[i] + index * pitch, chunk_pitch); },
+                         scores + key, block_keys);
       }
     });
   }

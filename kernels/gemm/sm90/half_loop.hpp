@@ -6,8 +6,8 @@
 
 namespace anywarp::gemm {
 
-/// With a `Known` half for x and out, it takes only dense rows whose stores are staged. That spares a short kernel the
-/// jumps round the other cases' code, which cost 0.5 µs once an activation overflows the instruction cache.
+/// With a `Known` half for x and out, it takes only dense rows, a whole K and staged stores. That spares a short kernel
+/// the jumps round the other cases' code, which cost 0.5 µs once an activation overflows the instruction cache.
 template <int width, bool is_paired, class Known = void>
 class HalfLoop {
   static constexpr int stored_columns = width > 192 ? 64 : width / 2;
@@ -47,7 +47,7 @@ class HalfLoop {
             multiply<decltype(half)>(sums, a.layout, ring, steps.end - steps.first, warp / 4);
           });
       if (Output::is_dead(work, warp)) return table.use(a, [](int /*affines*/) {});
-      if (!paired && !a.merge(sums, warp)) return;
+      if (!paired && !dense_only && !a.merge(sums, warp)) return;
       if (!a.is_plain) finish_columns(a, table, sums);
       Output::template store<Known>(a, work, warp, tile::lane_index(), [&](auto store_piece) {
         AW_UNROLL
@@ -66,7 +66,7 @@ class HalfLoop {
   template <class T>
   static AW_DEVICE void multiply(Accumulator& sums, const Layout& layout, sm90::SizedRing& ring, int steps,
                                  int consumer) {
-    int previous = 0, step = 0;
+    int previous = -1;
     const auto release = [&] { paired ? ring.release_to_pair(previous) : ring.release(previous); };
     sm90::pin(sums);
     AW_ROLLED
@@ -77,13 +77,13 @@ class HalfLoop {
       sm90::begin_products();
       AW_UNROLL
       for (int byte = 0; byte < sm90::box_row_bytes; byte += 32)
-        sm90::multiply<T>(sums, tokens.advanced(byte), weights.advanced(byte), step > 0 || byte > 0);
+        sm90::multiply<T>(sums, tokens.advanced(byte), weights.advanced(byte), previous >= 0 || byte > 0);
       sm90::commit_products();
       sm90::wait_products<1>();
-      if (step > 0) release();
+      if (previous >= 0) release();
       previous = ring.stage();
       ring.advance();
-    } while (++step < steps);
+    } while (--steps > 0);  // Counting up, ptxas would work the end out again in every turn.
     sm90::wait_products<0>();
     sm90::pin(sums);
     release();

@@ -20,9 +20,10 @@ struct HeadStart {
   int rows_a_block;
   Divisor row_pieces;
 
-  /// How a launch deals out K: each of the `splits` has as many `blocks`, and starts on a unit.
+  /// How a launch deals out K: each of the `splits` has as many `blocks`, and starts on a unit. Of each, no more
+  /// than `first_k` is wanted.
   struct Split {
-    int splits, blocks, unit_k, k;
+    int splits, blocks, unit_k, k, first_k;
   };
 
   /// Of `most_bytes` at most.
@@ -32,7 +33,8 @@ struct HeadStart {
     if (greater(pitch, row_bytes) > INT32_MAX / 2) return {};
     rows = lesser(rows, matrix.shape(matrix.rank() - 2));
     const i64 pieces =
-        lesser(most_bytes / (rows * split.splits * piece_bytes), ceil_div(row_bytes, i64{split.splits} * piece_bytes));
+        lesser(most_bytes / (rows * split.splits * piece_bytes),
+               ceil_div<i64>(lesser(row_bytes / split.splits, row_bytes * split.first_k / split.k), piece_bytes));
     const auto size = [](i64 value) { return static_cast<int>(value); };
     return {static_cast<const char*>(matrix.data()),
             size(pitch),

@@ -9,7 +9,8 @@ template <int width, bool paired>
 void launch_halves(const WarpgroupGemm& tile, const Operands& op, const LaunchContext& context) {
   // The widest tiles run too long to gain.
   if constexpr (width < 256) {
-    if (op.row_map == RowMap::dense && Tiling(tile, op).stages_stores()) {
+    const Tiling tiling(tile, op);
+    if (op.row_map == RowMap::dense && tiling.stages_stores() && tiling.best(context.device).splits == 1) {
       return with_half_type(
           op.x.dtype(), [&](auto half) { launch_shell<HalfLoop<width, paired, decltype(half)>>(tile, op, context); });
     }

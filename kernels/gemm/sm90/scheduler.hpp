@@ -25,6 +25,11 @@ class LiveTiles {
   /// A block's first loads wait for this, so it has the counts of many batches in flight together.
   AW_DEVICE void count_all() {
     constexpr int together = 8;
+    if (batches() <= 32) {
+      move_to(-1);
+      count_ = end_;
+      return;
+    }
     int tiles = 0;
     AW_ROLLED
     for (int first = 0; first < batches(); first += 32 * together) {

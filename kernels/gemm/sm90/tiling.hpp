@@ -218,10 +218,12 @@ class Tiling {
             op_.group_rows() <= pair_ * tile_.tokens};
   }
 
-  /// As much as the memory brings in a microsecond. With more, the first loads queue behind it.
+  /// As much as the memory brings in 1 µs, or as the MMAs take in 1.5. With more, the first loads queue behind
+  /// it.
   HeadStart head_start(const Grid& grid, bool of_weights) const {
     if (op_.row_map != RowMap::dense) return {};
-    const HeadStart::Split split{grid.splits, grid.clusters * pair_, unit_k_, static_cast<int>(op_.k())};
+    const HeadStart::Split split{grid.splits, grid.clusters * pair_, unit_k_, static_cast<int>(op_.k()),
+                                 128 * 1500 / tile_.step_ns};
     const i64 bands = ceil_div(grid.clusters, grid.band_tiles), tiles_n = ceil_div(grid.clusters, grid.band_heights[0]);
     if (!of_weights) return HeadStart::of(op_.x, bands * grid.band_heights[0] * grid.tile_rows, split, 3 * MiB / 2);
     // Of gated weights that take several waves, only the gates.
