@@ -206,7 +206,12 @@ class NibbleDecode : NibbleDecodeShape {
     const int stage = weights_.stage() * stage_bytes;
     const int weights = stage + lane % rows * row_pitch + k / 2 + lane / rows * 16;
     const int scales = stage + scales_at + lane / 4 * scale_pitch, zeros = stage + zeros_at + lane / 4 * zero_pitch;
-    const Span span(p_.w, {{scales, scales + 8 * scale_pitch}, {zeros, zeros + 8 * zero_pitch}, k / span_k});
+    const StoredRows stored{{scales, scales + 8 * scale_pitch}, {zeros, zeros + 8 * zero_pitch}, k / span_k};
+    // More tokens have no registers for both ways.
+    if constexpr (std::is_same_v<Span, Mxfp4Span<BF16>> && tokens == 8) {
+      if (SmallMxfp4Span::takes(stored)) return add_span<SmallMxfp4Span>(sums, x, k);
+    }
+    const Span span(p_.w, stored);
     Chunk words{};
     AW_UNROLL
     for (int first = 0; first < slices; first += Span::together) {

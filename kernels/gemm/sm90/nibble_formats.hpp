@@ -116,6 +116,39 @@ struct Mxfp4Span {
   }
 };
 
+/// bf16's codes need a multiplication in any case, and scales from 2^-63 to 1 fit into it.
+struct SmallMxfp4Span {
+  static constexpr int together = 8;
+  static constexpr bool scales_after = false;
+
+  u32 own[2][4];
+
+  /// By a whole warp.
+  static AW_DEVICE bool takes(const StoredRows& stored) {
+    u32 differing = 0;
+    AW_UNROLL
+    for (const int row : stored.scales) {
+      const auto run = StoredRun<E8m0, 8>::at(row, stored.span);
+      differing |= (run.word[0] ^ 0x40404040U) | (run.word[1] ^ 0x40404040U);
+    }
+    return !simt::any_lane((differing & 0xc0c0c0c0U) != 0);
+  }
+
+  AW_DEVICE SmallMxfp4Span(const Weights& /*w*/, const StoredRows& stored) {
+    AW_UNROLL
+    for (int row = 0; row < 2; ++row) {
+      const auto run = StoredRun<E8m0, 8>::at(stored.scales[row], stored.span);
+      AW_UNROLL
+      for (int i = 0; i < 4; ++i)
+        own[row][i] = (ptx::prmt(run.word[i / 2], 0, 0x4140 + i % 2 * 0x0202) + 0x007e007eU) << 7;
+    }
+  }
+
+  AW_DEVICE u32 pair(u32 word, int i, int slice, int row) const {
+    return multiply_pair<BF16>(fp4_as_halves<BF16>(word, i), ptx::both_halves(own[row][slice / 2], slice % 2));
+  }
+};
+
 /// A scaled weight has at most six significant bits, so it is exact.
 template <class T>
 struct Nvfp4Span {

@@ -67,6 +67,15 @@ Problem fused_layers() {
   return data.problem();
 }
 
+/// Each 16 rows have one of the powers of two on either side of 2^-63 and of 1, where Hopper's decoding changes its
+/// way.
+Problem powers_by_tile(WeightFormat format) {
+  Data data = Data::random(bf16, 2, 64, 256, 2, format);
+  data.set_scales(f32, [](i64 row, i64 /*group*/) { return std::array{0x1p-64, 0x1p-63, 1.0, 2.0}[row / 16]; });
+  data.out_type = f32;
+  return data.problem();
+}
+
 /// Rows of scales take turns: near `small`, near `large`, and with neighbouring groups 2^20 apart. Odd tokens meet only
 /// the lesser of those, so the greater cannot hide their loss.
 Problem far_scales(DType half, DType scale_type, i64 m, WeightFormat format, double small, double large) {
@@ -144,6 +153,8 @@ std::vector<Case> extreme_quant_gemm_cases() {
     add(
         name("bf16_keeps_its_range"), [=] { return unit_weights(bf16, 1, 131072, 1.0 / 512, format).problem(); },
         format.dtype == DType::fp8);
+    if (format.dtype == DType::fp4 && format.group_size == 32)
+      add(name("powers_by_tile"), [=] { return powers_by_tile(format); });
     for (const i64 m : {2, 130}) {
       const auto far = [&](const char* types) { return name(fmt::format("far_scales.m{}.{}", m, types)); };
       add(
