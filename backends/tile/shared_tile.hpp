@@ -123,7 +123,7 @@ class TileCopy : public TileShare<Tile, threads> {
   AW_DEVICE explicit TileCopy(const Rows& source)
       : data_(kept(source.row(Share::first_row()) + held_byte())),
         pass_pitch_(source.row(row_step) - source.row(0)),
-        short_pitch_(kept(static_cast<int>(pass_pitch_))),
+        short_pitch_(passes > 4 ? kept(static_cast<int>(pass_pitch_)) : static_cast<int>(pass_pitch_)),
         live_(kept(source.live - Share::first_row())),
         place_{kept(Tile{0}.offset(Share::first_row(), chunk()))} {}
 
@@ -183,7 +183,7 @@ class TileCopy : public TileShare<Tile, threads> {
 
   const char* data_;
   i64 pass_pitch_;
-  int short_pitch_;  // With it, an address is one instruction.
+  int short_pitch_;  // With it, an address is one instruction. Few passes do not repay its register.
   int live_;
   LanePlace place_;
   Copies<passes> copies_;
