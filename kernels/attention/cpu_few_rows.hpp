@@ -78,7 +78,7 @@ class FewRowScores {
         const char* firsts[count];
         for (int i = 0; i < count; ++i) {
           firsts[i] = loads_chunks(dtype) ? own[key + i].key : keys.joined(own[key + i].key, spare[i]).at(0);
-          keys.prefetch<3>(own[lesser(key + i + 4, block_keys - 1)].key);
+          if (!values.is_strided()) keys.prefetch<3>(own[lesser(key + i + 4, block_keys - 1)].key);
           values.is_strided() ? prefetch_share(values, own[key + i].value, key + i)
                               : values.prefetch(own[key + i].value);
         }
@@ -105,9 +105,12 @@ class FewRowScores {
   static AW_INLINE Floats load_key(const char* first, i64 chunk_pitch) {
     if constexpr (lanes * size_of(dtype) == 32) {
       using Piece = i64 __attribute__((vector_size(16)));
-      using Pieces = i64 __attribute__((vector_size(32)));
       const auto low = load<Piece>(first), high = load<Piece>(first + chunk_pitch);
-      const Pieces both{low[0], low[1], high[0], high[1]};
+#if __has_builtin(__builtin_shufflevector)
+      const auto both = __builtin_shufflevector(low, high, 0, 1, 2, 3);  // GCC would load the elements one by one.
+#else
+      const i64 __attribute__((vector_size(32))) both{low[0], low[1], high[0], high[1]};
+#endif
       return Elements(&both, dtype).load(0);
     }
     return Elements(first, dtype).load(0);
@@ -137,10 +140,15 @@ struct FewRowValues {
     alignas(64) float products[FewRows::most_rows * max_value_size];
     with_cache_type(values.dtype, [&](auto dtype) AW_INLINED {
       for (int d = 0, key = 0; d < values.size; d += count, key += share) {
-        addresses.prefetch(keys, nullptr, key, lesser(key + share, block_keys));
+        for (int next = key; next < lesser(key + share, block_keys); ++next)
+          prefetch_share(keys, addresses.next()[next & -16].key, next);
         probabilities.multiply(
-            [&](int i, int index)
-                AW_INLINED { return Elements(own[index * lanes].value + (d + i) * pitch, dtype).load(0); },
+            [&](int i, int index) AW_INLINED {
+              const char* first = own[index * lanes].value;
+              asm volatile(""
+                           : "+r"(first));  // Or the compiler would keep all the values for the next rows, and spill.
+              return Elements(first + (d + i) * pitch, dtype).load(0);
+            },
             products + d, values.size);
       }
     });
@@ -149,6 +157,16 @@ struct FewRowValues {
         float* total = outputs + row * stride + d;
         store(total, load(total) * kept[row] + load(products + row * values.size + d) * scale);
       }
+    }
+  }
+
+ private:
+  /// A chunk of 16 neighbouring keys is four lines. Each key asks for a sixteenth of the chunks, so that the memory is
+  /// read in its own order.
+  static AW_INLINE void prefetch_share(const HeadLayout& keys, const char* first, int key) {
+    const int chunks = keys.size * size_of(keys.dtype) / 16;
+    for (int chunk = key % 16 * chunks / 16; chunk < (key % 16 + 1) * chunks / 16; ++chunk) {
+      for (int byte = 0; byte < 256; byte += 64) __builtin_prefetch(first + chunk * keys.chunk_pitch() + byte, 0, 2);
     }
   }
 };
