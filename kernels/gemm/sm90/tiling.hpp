@@ -218,8 +218,7 @@ class Tiling {
             op_.group_rows() <= pair_ * tile_.tokens};
   }
 
-  /// As much as the memory brings in 1 µs, or as the MMAs take in 1.5. With more, the first loads queue behind
-  /// it.
+  /// As much as the memory brings in 1 µs, or as the MMAs take in 1.5. More would delay the first loads.
   HeadStart head_start(const Grid& grid, bool of_weights) const {
     if (op_.row_map != RowMap::dense) return {};
     const HeadStart::Split split{grid.splits, grid.clusters * pair_, unit_k_, static_cast<int>(op_.k()),
