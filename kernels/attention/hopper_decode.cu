@@ -82,18 +82,20 @@ struct DecodeLaunch {
   }
 };
 
-/// The tile tier's kernel, where it is the faster: cp.async streams a long batch's rows about 5% faster than TMA does,
-/// if heads have 128 or more. Shorter work loses by its start and its merge.
-const Variant* streaming_variant(const DecodeLaunch& own, const Problem& p) {
+/// The tile tier's kernel, if it may be the faster: cp.async streams a batch's rows about 5% faster than TMA does, if
+/// heads have 128 or more.
+const Variant* streaming_variant(const Problem& p) {
   static const Variant variant = sm80_decode_variant();
-  return own.schedule.workers > 0 && p.head_size >= 128 && variant.declines(OpRef{&p}) == nullptr ? &variant : nullptr;
+  return p.sequences > 1 && p.head_size >= 128 && variant.declines(OpRef{&p}) == nullptr ? &variant : nullptr;
 }
 
 template <int preset>
 void launch_decode(const Problem& p, const LaunchContext& context) {
   static constexpr DecodeTile config = presets::decode_native[preset];
   const DecodeLaunch own = DecodeLaunch::of(config, p, context.device, context.workspace.data);
-  if (const Variant* other = streaming_variant(own, p)) return other->launch(OpRef{&p}, context);
+  // Work that is too short for stream-K loses by its start and its merge.
+  if (const Variant* other = streaming_variant(p); other != nullptr && own.schedule.workers > 0)
+    return other->launch(OpRef{&p}, context);
   const int blocks = own.schedule.blocks;
   // Blocks of a later wave would only repeat their loads.
   const bool prefetches = blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors;
@@ -124,12 +126,13 @@ Variant decode_variant() {
   variant.name = "native.decode";
   variant.shared_bytes = DecodeKernel<F16, 0, true>::shared_bytes;
   variant.shared_bytes_for = [](const Problem& p) {
-    int bytes = 0;
+    std::size_t bytes = 0;
     with_preset(p, [&](auto preset) {
       constexpr int index = decltype(preset)::value;
       bytes = DecodeKernel<F16, index, has_clusters(presets::decode_native[index])>::shared_bytes;
     });
-    return bytes;
+    const Variant* other = streaming_variant(p);
+    return other != nullptr ? std::max(bytes, other->shared_bytes_of(&p)) : bytes;
   };
   variant.declines = [](const Problem& p) {
     const char* reason = "it takes paged attention, with keys and values of 64, 128 or 256";
