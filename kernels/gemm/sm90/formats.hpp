@@ -131,13 +131,14 @@ struct Fp4 {
 
   // Unless ptxas thinks that they differ by lane, it makes them afresh for each look-up.
   u32 zero = simt::shuffle_xor(sm90::lane_here(), 1) / 32;
-  u32 tables[2] = {zero + 0x4c484440U, zero + 0x34383c40U};
+  u32 tables[2] = {zero + 0x4c484440U, zero + 0x30282010U}, ones = ~zero;
 
   AW_DEVICE u32 pair(const Codes& codes, int step, int row, int upper, ChunkScales scales) const {
     const u32* words = codes.rows[row].word + 2 * step;
     const u32 nibbles = ptx::prmt_signed(words[0], words[1], codes.t * 0x11 + 0x40);
-    const u32 bytes =
-        ptx::prmt_signed(tables[0], 0x70605850U, nibbles) + ptx::prmt_signed(tables[1], 0x10202830U, nibbles ^ 0x8888U);
+    // The second table is backwards, for the complement. A multiplication makes that, since the look-ups fill the ALU.
+    const u32 bytes = ptx::prmt_signed(tables[0], 0x70605850U, nibbles) +
+                      ptx::prmt_signed(tables[1], 0x403c3834U, nibbles * ones + ones);
     // 32 + byte / 32 in f16, and 0.5 + byte / 256 in bf16.
     const u32 halves = ptx::prmt(for_half<T>(0x50, 0x3f), bytes, upper == 0 ? 0x0504 : 0x0706);
     const u32 scale = step == 0 ? scales.first : scales.second;
