@@ -51,14 +51,17 @@ struct GroupReader {
       const auto fetch_all = [&](auto packed) {
         for_each([&](int place, int later, auto& first, auto& second) {
           const u32 row = work.weight_row(p, place, later);
-          u32 stored[2 * count];
+          u32 stored[count];
           for (u32& absent : stored) absent = bit_cast<u32>(1.0F);
           for (u32& absent : second) absent = bits == 4 ? 8 : 0;
-          if (sizeof(element) < 4 || w.scale.data != nullptr)
-            own_run.load(element, packed, w.scale, scales, bits == 4 ? row : row >> w.scale_row_shift, stored);
+          constexpr int together = std::is_same_v<decltype(own_run), decltype(run)> ? 1 : 2;
+          if (sizeof(element) < 4 || w.scale.data != nullptr) {
+            own_run.template load<together>(element, packed, w.scale, scales,
+                                            bits == 4 ? row : row >> w.scale_row_shift, stored);
+          }
           if (has_zeros) run.load(u8{}, packed, w.zero, zeros, row, second);
           AW_UNROLL
-          for (int i = 0; i < count; ++i) first[i] = fill(stored, i);
+          for (int i = 0; i < count; ++i) first[i] = fill(stored[i]);
         });
       };
       own_run.is_packed(w.scale, scales, sizeof(element)) && (!has_zeros || run.is_packed(w.zero, zeros, 1))
@@ -68,17 +71,15 @@ struct GroupReader {
     if (bits == 4 && w.format == Format::nvfp4) {
       const GroupRun<2 * count, 2 * window> halves{2 * run.first,
                                                    lesser<int>(2 * run.live, ceil_div(p.k, 16) - 2 * run.first)};
-      fetch_as(u8{}, halves,
-               [](const u32* stored, int i) { return stored[2 * i] | stored[2 * i + 1] << (has_factors ? 16 : 8); });
+      fetch_as(u8{}, halves, [](u32 stored) { return stored; });
     } else if (bits == 4 && w.format == Format::mxfp4) {
-      fetch_as(u8{}, run, [](const u32* stored, int i) {
-        return has_factors ? bit_cast<u32>(to_float(E8m0{static_cast<u8>(stored[i])})) : stored[i];
+      fetch_as(u8{}, run, [](u32 stored) {
+        return has_factors ? bit_cast<u32>(to_float(E8m0{static_cast<u8>(stored)})) : stored;
       });
     } else if (w.scale.data != nullptr && w.scale_type != DType::f32) {
-      fetch_as(u16{}, run,
-               [](const u32* stored, int i) { return bit_cast<u32>(to_float(T{static_cast<u16>(stored[i])})); });
+      fetch_as(u16{}, run, [](u32 stored) { return bit_cast<u32>(to_float(T{static_cast<u16>(stored)})); });
     } else {
-      fetch_as(u32{}, run, [](const u32* stored, int i) { return stored[i]; });
+      fetch_as(u32{}, run, [](u32 stored) { return stored; });
     }
   }
 
@@ -125,7 +126,7 @@ struct GroupReader {
       });
     } else {
       for_each([&](u32 stored, u32 /*zero*/) {
-        const Chunk small = fp8_as_small_f16(stored, 0);
+        const Chunk small = fp8_as_small_f16((stored & 0xffU) | stored >> 8 << 16, 0);
         return Entry{1, Dequantise::fp4_terms(256 * element<F16>(small, 0), 256 * element<F16>(small, 1))};
       });
     }

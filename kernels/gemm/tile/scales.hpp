@@ -20,8 +20,8 @@ struct GroupRun {
            tensor.row_pitch == static_cast<u32>(tensor.row_pitch);
   }
 
-  /// `first_row` is the address of the first row's.
-  template <class Element, bool packed>
+  /// `first_row` is the address of the first row's. A value holds `together` of them, the first lowest.
+  template <int together = 1, class Element, bool packed>
   AW_DEVICE void load(Element /*type*/, std::bool_constant<packed> /*is_packed*/, const MatrixStack& tensor,
                       const char* first_row, u32 row, u32* values) const {
     const char* at = first_row + row * (packed ? i64{static_cast<u32>(tensor.row_pitch)} : tensor.row_pitch);
@@ -33,11 +33,15 @@ struct GroupRun {
       __builtin_memcpy(&all, &loaded, sizeof(loaded));
       tile::prefetch_line(at + window * sizeof(Element));
     }
+    constexpr int bits = 8 * sizeof(Element), value_bits = together * bits;
     AW_UNROLL
-    for (int i = 0; i < count; ++i) {
-      const int byte = i * static_cast<int>(sizeof(Element));
-      values[i] = packed ? static_cast<Element>(all.word[byte / 4] >> 8 * (byte % 4))
-                         : simt::load_global<Element>(at + lesser(i, live - 1) * tensor.column_pitch);
+    for (int i = 0; i < count / together; ++i) {
+      values[i] = all.word[i * value_bits / 32] >> i * value_bits % 32 & ~0U >> (32 - value_bits);
+      AW_UNROLL
+      for (int j = 0; !packed && j < together; ++j) {
+        const u32 own = simt::load_global<Element>(at + lesser(together * i + j, live - 1) * tensor.column_pitch);
+        values[i] |= own << j * bits;
+      }
     }
   }
 };
