@@ -56,7 +56,8 @@ class Deal {
     const int keys = Schedule::keys_seen(a.problem, sequence.prefix + sequence.tokens - sequence.first_key, 1);
     const int cost = s.start_up + ceil_div(greater(keys, 1), s.block_keys);
     const bool is_few = tiles <= 2;
-    if (!is_few && (cost <= longest_whole_ || tiles > Schedule::max_dealt_tiles)) return {tiles, cost, false};
+    if (is_few ? cost <= s.longest_few : cost <= longest_whole_ || tiles > Schedule::max_dealt_tiles)
+      return {tiles, cost, false};
     const int most = is_few ? s.most_cost / 2 : s.most_cost / Schedule::max_dealt_tiles;
     return {tiles, even_cost_ > 0 ? +even_cost_ : lesser(cost, most), true};
   }
@@ -84,14 +85,14 @@ class Deal {
   /// The tile that the stretch has reached.
   AW_SHARED_CODE TileIndex find(const Arguments& a) {
     const int head = position_ / line_;
-    const int offset = cursor_.seek<Memory, Warp>(a.problem, position_ - head * line_, [&](const Sequence& sequence) {
-      const Load own = load_of(a, sequence);
+    const int offset = cursor_.seek<Warp>(a.problem.sequences, position_ - head * line_, [&](int sequence) {
+      const Load own = load_of(a, a.problem.sequence<Memory>(sequence));
       return own.is_dealt ? own.tiles * own.cost : 0;
     });
     const int last = a.problem.sequences - 1;
-    const int cost = greater(load_of(a, a.problem.sequence<Memory>(lesser(cursor_.sequence, last))).cost, 1);
+    const int cost = greater(load_of(a, a.problem.sequence<Memory>(lesser(cursor_.entry, last))).cost, 1);
     tile_start_ = position_ - offset % cost;
-    return {cursor_.sequence, offset / cost, head, 0};
+    return {cursor_.entry, offset / cost, head, 0};
   }
 
   /// This worker's part of that tile, and it moves on. On the line a tile's start-up comes first, and then its keys.
@@ -112,8 +113,9 @@ class Deal {
       unit.first_block = block_at(from);
       unit.end_block = block_at(to);
       unit.partial_row = s.partial_row_of(worker_, from == 0);
-      // Only the first part needs to know how many there are.
-      unit.parts = from > 0 ? 2 : (tile_start_ + cost - 1) / share_ - worker_ + 1;
+      // The first part counts them all, and a later one those up to itself.
+      const int other_end = (from > 0 ? keys_start : tile_start_ + cost - 1) / share_;
+      unit.parts = 1 + (from > 0 ? worker_ - other_end : other_end - worker_);
     }
     if (!has_more())
       leave(a, {{from == 0 ? +unit.parts : 0, unit.head, unit.sequence.first, unit.first_row}, unit.rows});
@@ -144,6 +146,13 @@ class Deal {
       share_ = ceil_div(tiles * heads, +s.workers) * highest;
     } else {
       share_ = greater(ceil_div(used_ * heads, +s.workers), 2 * s.start_up);
+      // Or each is split alike, if that spares every worker a second start-up and gives none more than that.
+      const int parts = lesser(s.workers / greater(tiles * heads, 1), highest / (2 * s.start_up));
+      if (parts > 1 && ceil_div(highest, parts) <= share_ + s.start_up) {
+        share_ = ceil_div(highest, parts);
+        even_cost_ = parts * share_;
+        used_ = tiles * even_cost_;
+      }
     }
     // Where each head has its own workers, its line is padded to their stretches.
     line_ = s.workers % a.problem.kv_heads == 0 ? share_ * (s.workers / a.problem.kv_heads) : +used_;

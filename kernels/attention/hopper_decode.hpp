@@ -31,6 +31,7 @@ class DecodeKernel {
   using Group = GroupCopy<head>;
   using Warp = DecodeWarp<T, head, fp8>;
   using Record = tile::SharedRecord<Unit>;
+  using WarpUnits = Units<tile::GlobalMemory, tile::Warp>;
   using Rest = tile::SharedRecord<WarpUnits>;
 
   static constexpr int group_bytes = Warp::Group::bytes;

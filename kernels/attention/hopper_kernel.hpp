@@ -24,6 +24,7 @@ class HopperKernel {
     if (simt::thread_index() == 0) {
       Layout::edge_landed().init(1);
       if (paired) pair().init();
+      if (Layout::may_merge_late) Layout::Late::init();
       Layout::ring_of(/*values=*/false).init(warps);
       if (!Layout::is_mla) Layout::ring_of(/*values=*/true).init(warps);
       Producers<Layout>::init(arguments);
@@ -33,10 +34,11 @@ class HopperKernel {
     if (paired) sm90::cluster_barrier();
     sm90::wait_for_earlier_kernels();
     // Only now, so that the merge may read the lengths before it waits.
-    sm90::let_next_kernel_start();
+    if (!has_idle_blocks(arguments)) sm90::let_next_kernel_start();
     if (warp < warps) {
       Roles::become_consumer();
       Consumer(arguments, warp / 4).consume();
+      if constexpr (Layout::may_merge_late) Layout::Late::run(arguments.common);
     } else {
       Roles::become_producer();
       Producers<Layout>::run(arguments, warp - warps);
@@ -45,6 +47,11 @@ class HopperKernel {
 
  private:
   static AW_DEVICE Pair pair() { return Pair(Layout::rows_base, Layout::merge_base); }
+
+  /// Whether it may. The merge then starts only when those have left, or its blocks would crowd into the first few SMs.
+  static AW_DEVICE bool has_idle_blocks(const HopperArguments& arguments) {
+    return arguments.common.schedule.merge_cost > 0;
+  }
 
   /// While the earlier kernels end: the start of the chain of loads that leads to the first keys.
   static AW_DEVICE void prefetch(const HopperArguments& arguments) {
@@ -71,6 +78,7 @@ class HopperKernel {
       if (warpgroup_ == 1) pass_turn();
       fetch_queries(0);
       take_queries();
+      if (has_idle_blocks(arguments_)) sm90::let_next_kernel_start();
       while (uniform(units_.record().load().rows) > 0) {
         attend();
         softmax_.total_lanes(p_.scoring.rate);

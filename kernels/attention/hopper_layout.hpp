@@ -2,6 +2,7 @@
 
 // What the producers and the consumers of the wgmma kernel share: its arguments, its shared memory and its rings.
 
+#include "kernels/attention/hopper_late_merge.hpp"
 #include "kernels/attention/hopper_loads.hpp"
 #include "kernels/attention/hopper_rows.hpp"
 #include "kernels/attention/units.hpp"
@@ -17,7 +18,8 @@ struct HopperArguments {
   bool gathers;          // In place of TMA, for small pages.
 };
 
-using WarpUnits = Units<tile::GlobalMemory, tile::Warp>;
+template <bool may_deal = true>
+using BandedUnits = Units<tile::GlobalMemory, tile::Warp, may_deal, /*may_band=*/true>;
 
 /// Whether two blocks can share out a tile's keys, and merge their parts within their cluster.
 constexpr bool merges_pairs(const AttentionTile& config, bool fp8) {
@@ -57,11 +59,13 @@ struct HopperLayout {
                                                             : 0);
   static constexpr int units_base = record_base + records * Record::bytes;
   // Beside each stage of keys, whether its block needs a mask.
-  static constexpr int note_base = units_base + tile::SharedRecord<WarpUnits>::bytes,
+  static constexpr int note_base = units_base + tile::SharedRecord<BandedUnits<>>::bytes,
                        edge_barrier = note_base + 16 * stages;
   // Beside each record, whether its unit met a page that the cache lacks.
   static constexpr int flag_base = edge_barrier + 16, landed_base = flag_base + 4 * records;
-  static constexpr int ring_base = landed_base + 16 * stages;
+  static constexpr int late_base = landed_base + 16 * stages, ring_base = late_base + 32;
+  static constexpr bool may_merge_late = rows == 128 && !lean;
+  using Late = LateMerge<warps, late_base>;
   static constexpr int shared_bytes = ring_base + sm90::Ring<2 * stages + records>::shared_bytes;
 
   static AW_DEVICE TileRing ring_of(bool values) {

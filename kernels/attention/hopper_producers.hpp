@@ -31,9 +31,9 @@ class Producers {
         if (warp == 0) find_next(a, next);
       });
     } else if (warp == 0) {
-      Units<tile::GlobalMemory, tile::Warp, /*may_deal=*/!Layout::lean> units(arguments.common, first_unit(arguments));
+      BandedUnits</*may_deal=*/!Layout::lean> units(arguments.common, first_unit(arguments));
       UnitRing ring;
-      while (announce(ring, units.next(arguments.common))) ring.advance();
+      while (announce(arguments.common, ring, units.next(arguments.common))) ring.advance();
     } else if (gathers(arguments)) {
       if (warp <= Layout::rings) stage(arguments, warp == 2, [](const UnitRing& /*next*/) {});
       if (warp == 3) pass_on();
@@ -55,8 +55,9 @@ class Producers {
   }
 
   /// Returns whether more may follow.
-  static AW_DEVICE bool announce(const UnitRing& ring, const Unit& unit) {
+  static AW_DEVICE bool announce(const Arguments& a, const UnitRing& ring, const Unit& unit) {
     if (tile::lane_index() == 0) {
+      if (Layout::may_merge_late) Layout::Late::note(a.schedule, unit);
       const sm90::Barrier filled = ring.wait_free();
       ring.record().store(unit);
       filled.arrive();
@@ -66,15 +67,15 @@ class Producers {
   }
 
   // For a finder that has no registers to keep its place in.
-  static AW_DEVICE void keep(const WarpUnits& units) {
+  static AW_DEVICE void keep(const BandedUnits<>& units) {
     __syncwarp();
-    if (tile::lane_index() == 0) tile::SharedRecord<WarpUnits>{Layout::units_base}.store(units);
+    if (tile::lane_index() == 0) tile::SharedRecord<BandedUnits<>>{Layout::units_base}.store(units);
     __syncwarp();
   }
-  static AW_DEVICE void find_first(const Arguments& a) { keep(WarpUnits(a, simt::block_index())); }
+  static AW_DEVICE void find_first(const Arguments& a) { keep(BandedUnits<>(a, simt::block_index())); }
   static AW_DEVICE void find_next(const Arguments& a, const UnitRing& ring) {
-    WarpUnits units = tile::SharedRecord<WarpUnits>{Layout::units_base}.load();
-    announce(ring, units.next(a));
+    BandedUnits<> units = tile::SharedRecord<BandedUnits<>>{Layout::units_base}.load();
+    announce(a, ring, units.next(a));
     keep(units);
   }
 

@@ -10,7 +10,7 @@ namespace anywarp::attention {
 template <int preset>
 class WgmmaVariant {
   static constexpr AttentionTile config = presets::attention_native[preset];
-  static constexpr bool is_mla = config.least_head == max_head_size;
+  static constexpr bool for_mla = config.least_head == max_head_size;
   /// Converting it takes a whole warpgroup of producers.
   static constexpr bool takes_fp8 = config.rows == 128;
 
@@ -24,7 +24,9 @@ class WgmmaVariant {
       return bytes;
     };
     variant.suits = [alone = variant.suits](const Problem& p, const DeviceInfo& device) {
-      if (p.k_cache.format.fp8 || is_mla || is_mixed(p)) return true;
+      // Fewer rows would leave most of a wgmma idle, and `tile.decode` takes them.
+      if (for_mla) return i64{p.tokens} * p.group > i64{p.sequences} * config.rows / 4;
+      if (p.k_cache.format.fp8 || is_mixed(p)) return true;
       // With keys enough to share out, pairs of blocks fill the card on half the units.
       DeviceInfo pairs = device;
       if (!p.encoder && lesser(p.expected_keys, p.behind) >= 4 * config.keys) pairs.multiprocessors /= 2;
@@ -33,7 +35,7 @@ class WgmmaVariant {
     variant.uses_workspace = [](const Problem& p, const DeviceInfo& device) {
       if (p.sequences == 0) return false;
       const Schedule schedule = schedule_of(p, device, nullptr);
-      return schedule.needs_merge() && !is_paired(p, schedule);
+      return (schedule.needs_merge() || schedule.merges_late) && !is_paired(p, schedule);
     };
     variant.declines = declines;
     variant.launch = launch;
@@ -49,8 +51,8 @@ class WgmmaVariant {
   }
 
   static const char* declines(const Problem& p) {
-    if (is_mla) {
-      if (p.head_size != max_head_size || p.value_size != max_value_size || !p.values_are_in_keys || p.has_new_keys)
+    if (for_mla) {
+      if (!is_mla(p))
         return "it takes MLA: a cache that holds the new tokens, and keys of 576 whose first 512 are the values";
     } else if (p.value_size != p.head_size ||
                p.head_size != std::clamp(padded_head(p.head_size), +config.least_head, +config.most_head)) {
@@ -77,10 +79,15 @@ class WgmmaVariant {
   static bool is_paired(const Problem& p, const Schedule& schedule) { return may_pair(p) && schedule.parts == 2; }
 
   static Schedule schedule_of(const Problem& p, const DeviceInfo& device, void* workspace) {
-    const int start_up = is_mla ? 4 : 2;
-    Schedule schedule = Schedule::of(
-        p, {config.rows, config.keys, device.multiprocessors, /*persistent=*/true, may_pair(p), start_up}, workspace);
+    const int start_up = for_mla ? 4 : 2;
+    Schedule schedule = Schedule::of(p,
+                                     {config.rows, config.keys, device.multiprocessors, /*persistent=*/true,
+                                      may_pair(p), start_up, /*has_bands=*/true},
+                                     workspace);
     if (is_paired(p, schedule)) schedule.blocks = schedule.units(p);
+    // One SM then reads all of a tile's parts, so those must be few.
+    schedule.merges_late = config.rows == 128 && schedule.workers > 0 && schedule.workers <= Tally::most &&
+                           schedule.workers / p.kv_heads * p.value_size <= 36 * 128 && schedule.is_mostly_prefill(p);
     return schedule;
   }
 

@@ -38,9 +38,20 @@ struct Merge {
     AW_ROLLED
     for (int base = block % tile_blocks * block_items; base < items; base += tile_blocks * block_items) {
       for (int item = base + first; item < lesser(base + block_items, items); item += step)
-        merge<Memory>(a, unit, item / row_items, item % row_items * 4, wait);
+        merge<Memory, 1, 8>(a, unit, item / row_items, item % row_items * 4, wait);
     }
     wait();
+  }
+
+  /// The tile that `worker` left, by one block that has registers for many items a thread. Values are 64 or more wide.
+  template <class Memory>
+  static AW_SHARED_CODE void run_alone(const Arguments& a, int worker, int thread, int threads) {
+    constexpr int items = 8;
+    const Unit unit = left_by<Memory>(a.schedule, worker);
+    const int row_threads = a.problem.value_size / (4 * items);
+    AW_ROLLED
+    for (int row = thread / row_threads; row < unit.rows; row += threads / row_threads)
+      merge<Memory, items, 4>(a, unit, row, thread % row_threads * 4, NoWait{});
   }
 
  private:
@@ -54,24 +65,34 @@ struct Merge {
       return s.part_of(p, TileIndex::of<Memory, Warp>(a, first, cursor).template unit<Memory>(a), 0);
     }
     wait();
-    const auto tile = Memory::template load<SplitTile::Tile>(&s.splits[index].tile);
-    const int rows = Memory::template load<int>(&s.splits[index].rows);
-    return {{0, tile.first_token}, tile.head, tile.first_row, rows, rows, tile.parts, s.partial_row_of(index, true)};
+    return left_by<Memory>(s, index);
   }
 
-  template <class Memory, class Wait>
+  template <class Memory>
+  static AW_SHARED_CODE Unit left_by(const Schedule& s, int worker) {
+    const auto tile = Memory::template load<SplitTile::Tile>(&s.splits[worker].tile);
+    const int rows = Memory::template load<int>(&s.splits[worker].rows);
+    return {{0, tile.first_token}, tile.head, tile.first_row, rows, rows, tile.parts, s.partial_row_of(worker, true)};
+  }
+
+  /// `items` that are spread evenly over a row, with the loads of `batch` parts in flight.
+  template <class Memory, int items, int batch, class Wait>
   static AW_SHARED_CODE void merge(const Arguments& a, const Unit& unit, int row, int column, Wait wait) {
     const Problem& p = a.problem;
-    Partial<4> total;
+    const int apart = p.value_size / items;
+    Partial<4 * items> total;
     wait();
-    total.merge_many(unit.parts, p.scoring.rate, [&](int part) {
+    total.template merge_many<batch>(unit.parts, p.scoring.rate, [&](int part) {
       const float* floats = a.schedule.partial(p, unit, row, part);
-      Partial<4> own{Memory::template load<SoftmaxState>(floats)};
-      own.set_chunk(0, Memory::template load<Chunk>(floats + 4 + column));
+      Partial<4 * items> own{Memory::template load<SoftmaxState>(floats)};
+      AW_UNROLL
+      for (int i = 0; i < items; ++i) own.set_chunk(i, Memory::template load<Chunk>(floats + 4 + column + i * apart));
       return own;
     });
-    store_columns<Memory>(p, unit, row, finish_row<Memory>(p, unit, row, total.state, column == 0), column,
-                          total.values);
+    const RowTarget target = finish_row<Memory>(p, unit, row, total.state, column == 0);
+    AW_UNROLL
+    for (int i = 0; i < items; ++i)
+      store_columns<Memory>(p, unit, row, target, column + i * apart, total.values + 4 * i);
   }
 };
 

@@ -42,12 +42,12 @@ struct Partial {
     }
   }
 
-  /// The same for any number, eight at a time.
-  template <class Part>
+  /// The same for any number, a `batch` at a time.
+  template <int batch = 8, class Part>
   AW_SHARED_CODE void merge_many(int count, float rate, Part part) {
     AW_ROLLED
-    for (int first = 0; first < count; first += 8)
-      merge<8>(lesser(count - first, 8), rate, [&](int i) { return part(first + i); });
+    for (int first = 0; first < count; first += batch)
+      merge<batch>(lesser(count - first, batch), rate, [&](int i) { return part(first + i); });
   }
 
   // Four columns at a time, as they lie in memory.

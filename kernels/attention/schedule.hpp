@@ -13,6 +13,7 @@ struct Tiling {
   bool persistent = false;    // Whether no more than those are launched. Otherwise each takes one unit.
   bool merges_pairs = false;  // Whether it needs no second launch for two parts.
   int start_up = 2;           // What a unit takes to start and end, in blocks of keys.
+  bool has_bands = false;     // See bands.hpp.
 };
 
 /// What a worker leaves for the merge: the tile whose first part it took, if it took no more of it.
@@ -24,6 +25,7 @@ struct SplitTile {
     int first_row;
   } tile;
   int rows;
+  std::uint64_t tally;  // See hopper_late_merge.hpp.
 };
 
 struct Schedule {
@@ -40,9 +42,12 @@ struct Schedule {
   int workers;    // How many of those have keys dealt to them by cost. It may be 0.
   int start_up;
   int resident;
+  int longest_few;   // Up to this cost, a sequence of few tiles is left whole.
   int most_cost;     // Of one sequence and head, so that the total fits 32 bits.
   int part_rows;     // From one part of a tile to the next, in the workspace.
   float merge_cost;  // Of one more part, in blocks of keys. 0 where waves or pairs set the number of parts.
+  bool has_bands;    // See bands.hpp.
+  bool merges_late;  // See hopper_late_merge.hpp.
   SplitTile* splits;
   float* partials;
 
@@ -83,6 +88,9 @@ struct Schedule {
     Schedule s = unsplit(p, tiling, workspace);
     if (s.is_worth_dealing(p, ceil_div(blocks, best))) return s.dealt(p, tiling);
     s.parts = best;
+    // A search delays the first loads, so it takes tiles that are many and uneven.
+    s.has_bands = best == 1 && likely_units > tiling.resident && rows > 2 * i64{p.sequences} * tiling.rows &&
+                  gains_by_bands(p, tiling);
     if (best > 2 && likely_units * best <= tiling.resident)
       s.merge_cost = static_cast<float>((256 + output_rows(p)) * tiling.start_up) / (256 * 32);
     s.part_rows = static_cast<int>(output_rows(p));
@@ -107,11 +115,20 @@ struct Schedule {
     // full speed.
     s.workers = most - (16 * (most % p.kv_heads) <= most ? most % p.kv_heads : 0);
     s.blocks = tiling.persistent ? tiling.resident : s.workers + units(p);
+    s.has_bands = gains_by_bands(p, tiling);
+    // Among rounds of whole tiles, short ones fill the last round's gaps.
+    if (s.has_bands && s.is_mostly_prefill(p)) s.longest_few = 5 * start_up;
     s.most_cost = max_length / 2 / (p.sequences * p.kv_heads);
     return s;
   }
 
-  bool needs_merge() const { return parts > 1 || workers > 0; }
+  /// Whether its rows make two tiles for every block and for every sequence. As a rule, little is then dealt out.
+  bool is_mostly_prefill(const Problem& p) const {
+    const i64 full_tiles = p.tokens * p.group / tile_rows;
+    return full_tiles * p.kv_heads >= 2 * i64{resident} && full_tiles >= 2 * i64{p.sequences};
+  }
+
+  bool needs_merge() const { return parts > 1 || (workers > 0 && !merges_late); }
 
   /// A row of the workspace holds its SoftmaxState, and from 16 bytes on its accumulator.
   static AW_SHARED_CODE int partial_floats(const Problem& p) { return 4 + p.value_size; }
@@ -192,6 +209,11 @@ struct Schedule {
     const float square = static_cast<float>(blocks) * merge_cost;  // Of the best length.
     const auto length = static_cast<int>(fused(square, inverse_square_root(square), 0.5F));
     return lesser(ceil_div(blocks, greater(length, 1)), most);
+  }
+
+  /// They are for several sequences, each of whose tiles see ever more keys.
+  static bool gains_by_bands(const Problem& p, const Tiling& tiling) {
+    return !p.encoder && p.sequences > 1 && p.ahead == 0 && p.behind > 4 * tiling.keys && tiling.has_bands;
   }
 
   static i64 output_rows(const Problem& p) { return i64{p.tokens} * p.kv_heads * p.group; }

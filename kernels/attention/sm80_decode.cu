@@ -2,6 +2,7 @@
 // ring of its own, so none waits for another until their results are merged, and fp8 is converted in registers. Blocks
 // are persistent: see units.hpp.
 
+#include "kernels/attention/sm80_decode_mla.hpp"
 #include "kernels/attention/sm80_decode_rows.hpp"
 #include "kernels/attention/tile_launch.hpp"
 #include "kernels/attention/units.hpp"
@@ -28,6 +29,7 @@ class TileDecode {
   using Rows = DecodeRows<head, warps, ring_bytes>;
 
  public:
+  static constexpr int keys = group_keys, start_up = 2 * warps;
   static constexpr int threads = 32 * warps, shared_bytes = rest_base + Rest::bytes;
   static constexpr int blocks_per_multiprocessor = std::clamp<int>(platform.max_shared_bytes / shared_bytes, 1,
                                                                    head == 256         ? 2
@@ -132,13 +134,20 @@ class TileDecode {
   }
 };
 
+template <class Own>
+struct Tag {
+  using Kernel = Own;
+};
+
 template <class Function>
 void with_kernel(const Problem& p, Function function) {
+  if (is_mla(p) && !p.k_cache.format.fp8)
+    return with_half_type(p.half, [&](auto half) { function(Tag<MlaDecode<decltype(half)>>{}); });
   const auto with_head = [&](auto size) {
     constexpr int head = decltype(size)::value;
-    if (p.head_size != head) return;
-    if (p.k_cache.format.fp8) return function(TileDecode<F16, head, true>{});
-    with_half_type(p.half, [&](auto half) { function(TileDecode<decltype(half), head, false>{}); });
+    if (p.head_size != head || p.value_size != head) return;
+    if (p.k_cache.format.fp8) return function(Tag<TileDecode<F16, head, true>>{});
+    with_half_type(p.half, [&](auto half) { function(Tag<TileDecode<decltype(half), head, false>>{}); });
   };
   with_head(std::integral_constant<int, 64>{});
   with_head(std::integral_constant<int, 128>{});
@@ -147,13 +156,13 @@ void with_kernel(const Problem& p, Function function) {
 
 std::size_t shared_bytes(const Problem& p) {
   std::size_t bytes = 0;
-  with_kernel(p, [&](auto kernel) { bytes = kernel.shared_bytes; });
+  with_kernel(p, [&](auto tag) { bytes = decltype(tag)::Kernel::shared_bytes; });
   return bytes;
 }
 
 const char* declines(const Problem& p) {
-  if (p.encoder || p.value_size != p.head_size || shared_bytes(p) == 0)
-    return "it takes paged attention, with keys and values of 64, 128 or 256";
+  if (p.encoder || shared_bytes(p) == 0)
+    return "it takes paged attention, with keys and values of 64, 128 or 256, or MLA on a cache of halves";
   if (p.k_cache.format.fp8 && (p.k_cache.format.fnuz || p.has_new_keys))
     return "it takes an fp8 cache of e4m3fn that already holds the new tokens";
   const bool is_aligned = is_plain(p.k_cache) && is_plain(p.v_cache) && has_plain_rows(p) &&
@@ -163,16 +172,13 @@ const char* declines(const Problem& p) {
 
 void launch(const Problem& p, const LaunchContext& context) {
   if (p.sequences == 0) return;
-  with_kernel(p, [&](auto kernel) {
-    using Kernel = decltype(kernel);
+  with_kernel(p, [&](auto tag) {
+    using Kernel = typename decltype(tag)::Kernel;
     const int resident =
-        lesser<int>(Kernel::blocks_per_multiprocessor, context.device.shared_bytes / kernel.shared_bytes);
-    const Tiling tiling{tile::Atom::rows,
-                        group_keys,
-                        resident * context.device.multiprocessors,
+        lesser<int>(Kernel::blocks_per_multiprocessor, context.device.shared_bytes / Kernel::shared_bytes);
+    const Tiling tiling{tile::Atom::rows,       Kernel::keys,    resident * context.device.multiprocessors,
                         /*persistent=*/true,
-                        /*merges_pairs=*/false,
-                        /*start_up=*/Kernel::threads / 16};
+                        /*merges_pairs=*/false, Kernel::start_up};
     const Arguments a{p, Schedule::of(p, tiling, context.workspace.data)};
     simt::launch<Kernel>(context.stream, a.schedule.blocks, a);
     merge_tile_parts(context.stream, a);
@@ -187,7 +193,9 @@ Variant sm80_decode_variant() {
   variant.shared_bytes = TileDecode<F16, 64, true>::shared_bytes;
   variant.shared_bytes_for = shared_bytes;
   variant.declines = [](const Problem& p) { return declines(p); };
-  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) { return likely_rows(p) <= tile::Atom::rows; };
+  variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {
+    return is_mla(p) || likely_rows(p) <= tile::Atom::rows;
+  };
   variant.workspace_bytes = Schedule::workspace_bytes;
   variant.launch = [](const Problem& p, const LaunchContext& context) { launch(p, context); };
   return variant;

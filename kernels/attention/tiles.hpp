@@ -6,19 +6,19 @@
 
 namespace anywarp::attention {
 
-/// A sequence, and the total size of those before it.
+/// An entry of a list, which as a rule is of the sequences, and the total size of those before it.
 struct Cursor {
-  int sequence = 0, before = 0;
+  int entry = 0, before = 0;
 
-  /// Moves on to the sequence that holds `place`, and returns how far into it that lies; or moves past the last. By a
+  /// Moves on to the entry that holds `place`, and returns how far into it that lies; or moves past the last. By a
   /// whole `Warp`.
-  template <class Memory, class Warp, class SizeOf>
-  AW_SHARED_CODE int seek(const Problem& p, int place, SizeOf size_of) {
+  template <class Warp, class SizeOf>
+  AW_SHARED_CODE int seek(int entries, int place, SizeOf size_of) {
     if (place < before) *this = {};
     AW_ROLLED
-    for (int passed = Warp::lanes; passed == Warp::lanes && sequence < p.sequences; sequence += passed) {
-      const int index = sequence + Warp::lane();
-      int total = index < p.sequences ? size_of(p.sequence<Memory>(index)) : 0;
+    for (int passed = Warp::lanes; passed == Warp::lanes && entry < entries; entry += passed) {
+      const int index = entry + Warp::lane();
+      int total = index < entries ? size_of(index) : 0;
       AW_UNROLL
       for (int step = 1; step < Warp::lanes; step *= 2) {
         const int below = Warp::of_lane(total, greater(Warp::lane() - step, 0));
@@ -47,10 +47,10 @@ struct TileIndex {
     const int place = index / p.kv_heads / s.parts;
     TileIndex own{place % p.sequences, place / p.sequences, index % p.kv_heads, index / p.kv_heads % s.parts};
     if (p.encoder || p.sequences == 1 || own.tile == 0) return own;
-    own.tile = 1 + cursor.seek<Memory, Warp>(p, place - p.sequences, [&](const Sequence& sequence) {
-      return greater(s.tiles_of(p, sequence) - 1, 0);
+    own.tile = 1 + cursor.seek<Warp>(p.sequences, place - p.sequences, [&](int sequence) {
+      return greater(s.tiles_of(p, p.sequence<Memory>(sequence)) - 1, 0);
     });
-    own.sequence = cursor.sequence;
+    own.sequence = cursor.entry;
     return own;
   }
 

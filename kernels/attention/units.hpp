@@ -3,10 +3,10 @@
 // Which units a block takes, from the lengths on the device. Every block works that out for itself, from the lengths
 // alone, so nothing is shared and the result's bits are the same on every run.
 //
-// *Whole* tiles go to the blocks in turn, a sequence at a time, so that those which run together meet the same keys in
-// the L2. The others are dealt out by cost: see deal.hpp.
+// *Whole* tiles go to the blocks in turn: see bands.hpp. The others are dealt out by cost: see deal.hpp.
 
 #include "kernels/attention/bad_lengths.hpp"
+#include "kernels/attention/bands.hpp"
 #include "kernels/attention/deal.hpp"
 
 namespace anywarp::attention {
@@ -37,18 +37,21 @@ AW_SHARED_CODE Unit only_unit(const Arguments& a, int block) {
 }
 
 /// For a persistent kernel. All lanes of a `Warp` make each call together. Without `may_deal`, the schedule must have
-/// no workers.
-template <class Memory, class Warp, bool may_deal = true>
+/// no workers. Without `may_band`, which spares a register, there is one band.
+template <class Memory, class Warp, bool may_deal = true, bool may_band = false>
 class Units {
  public:
   Units() = default;
   AW_SHARED_CODE Units(const Arguments& a, int block) : own_(block), whole_units_(a.schedule.units(a.problem)) {
-    if (!deals(a)) return;
-    deal_.survey(a, 0);
-    whole_units_ = deal_.whole_tiles() * a.problem.kv_heads;
-    // Backwards, since the first blocks have the longest whole tiles.
-    const int worker = a.schedule.blocks - 1 - block;
-    if (worker < a.schedule.workers) deal_.start(a, worker);
+    if (deals(a)) {
+      deal_.survey(a, 0);
+      whole_units_ = deal_.whole_tiles() * a.problem.kv_heads;
+      // Backwards, since the first blocks have the longest whole tiles.
+      const int worker = a.schedule.blocks - 1 - block;
+      if (worker < a.schedule.workers) deal_.start(a, worker);
+    }
+    if (has_bands(a) && whole_units_ > a.schedule.blocks)
+      bands_ = OwnBands::of(a, cursor_, [&](const Sequence& sequence) { return is_whole(a, sequence); });
   }
 
   /// It has no rows once there are no more.
@@ -64,9 +67,16 @@ class Units {
   }
 
  private:
+  using OwnBands = Bands<Memory, Warp>;
+
+  static AW_SHARED_CODE bool has_bands(const Arguments& a) { return may_band && a.schedule.has_bands; }
   static AW_SHARED_CODE bool deals(const Arguments& a) { return may_deal && a.schedule.workers > 0; }
   AW_SHARED_CODE bool has_dealt() const { return may_deal && deal_.has_more(); }
   AW_SHARED_CODE bool has_whole() const { return round_ + own_ < static_cast<u32>(whole_units_); }
+
+  AW_SHARED_CODE bool is_whole(const Arguments& a, const Sequence& sequence) const {
+    return !deals(a) || !deal_.load_of(a, sequence).is_dealt;
+  }
 
   AW_SHARED_CODE Unit take(const Arguments& a) {
     // Half of the workers start with what is dealt, so that waiting for memory overlaps the others' arithmetic.
@@ -78,22 +88,20 @@ class Units {
   }
 
   AW_SHARED_CODE TileIndex next_whole(const Arguments& a) {
-    const Problem& p = a.problem;
     const auto index = static_cast<int>(round_ + own_);
     // Tiles come longest first, so each round goes the opposite way to the last.
     round_ += a.schedule.blocks;
     own_ = a.schedule.blocks - 1 - own_;
-    if (!deals(a)) return TileIndex::of<Memory, Warp>(a, index, cursor_);
-    const int tile = cursor_.seek<Memory, Warp>(p, index / p.kv_heads, [&](const Sequence& sequence) {
-      const Load own = deal_.load_of(a, sequence);
-      return own.is_dealt ? 0 : +own.tiles;
+    if (!deals(a) && !has_bands(a)) return TileIndex::of<Memory, Warp>(a, index, cursor_);
+    return (may_band ? bands_ : OwnBands{}).find(a, index, cursor_, [&](const Sequence& sequence) {
+      return is_whole(a, sequence);
     });
-    return {cursor_.sequence, tile, index % p.kv_heads, 0};
   }
 
   u32 round_ = 0;
   int own_ = 0, whole_units_ = 0;
   Cursor cursor_;
+  OwnBands bands_;
   Deal<Memory, Warp> deal_;
 };
 

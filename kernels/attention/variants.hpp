@@ -17,6 +17,11 @@ inline bool has_plain_rows(const Problem& p) {
   return is_plain(p.q) && is_plain(p.out) && (!p.has_gate || is_plain(p.gate));
 }
 
+/// With a cache that already holds the new tokens.
+inline bool is_mla(const Problem& p) {
+  return p.head_size == max_head_size && p.value_size == max_value_size && p.values_are_in_keys && !p.has_new_keys;
+}
+
 /// The most that a sequence has for one KV head, by the hint, or else if every sequence has a token.
 inline i64 likely_rows(const Problem& p) {
   return i64{lesser(p.expected_tokens, p.tokens - p.sequences + 1)} * p.group;

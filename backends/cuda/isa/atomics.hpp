@@ -11,10 +11,10 @@ AW_DEVICE std::uint64_t exchange_if(void* word, std::uint64_t expected, std::uin
   return atomicCAS(static_cast<unsigned long long*>(word), expected, desired);
 }
 
-/// Adds one, and returns what the word held. It orders the accesses before and after it, for the whole device.
-AW_DEVICE std::uint64_t count_up(void* word) {
+/// Returns what the word held. It orders the accesses before and after it, for the whole device.
+AW_DEVICE std::uint64_t count_up(void* word, std::uint64_t amount) {
   std::uint64_t before;
-  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(word) : "memory");
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(word), "l"(amount) : "memory");
   return before;
 }
 

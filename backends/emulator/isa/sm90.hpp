@@ -119,9 +119,9 @@ inline std::uint64_t exchange_if(void* word, std::uint64_t expected, std::uint64
   if (found == expected) simt::store_global(word, desired);
   return found;
 }
-inline std::uint64_t count_up(void* word) {
+inline std::uint64_t count_up(void* word, std::uint64_t amount) {
   const auto before = simt::load_global<std::uint64_t>(word);
-  simt::store_global(word, before + 1);
+  simt::store_global(word, before + amount);
   return before;
 }
 

@@ -547,6 +547,14 @@ std::vector<Case> size_checks() {
     deal_out(s);
     use_mla(s);
   }));
+  cases.push_back(named("mla.bad_page", {{60, 1}, {9, 1}}, [](Setup& s) {
+    use_mla(s);
+    s.page = 4;
+    s.spoil = [](const std::string& tensor, const Array& indices) {
+      if (tensor == "block_table") indices.set(3, -3);
+    };
+    s.bad_index = "block_table[0, 3] is -3";
+  }));
   cases.push_back(named("mla.drafts_do_not_see_the_future", {{2, 3}}, [](Setup& s) {
     use_mla(s);
     s.value = [](const Element& e) { return e.tensor == 'q' ? 0 : static_cast<double>(e.position); };
@@ -678,6 +686,19 @@ std::vector<Case> full_checks() {
                   [](Setup& s) {
                     use_model(s, "nhd");
                     s.fp8 = true;
+                  },
+                  {2, race_runs})),
+      large(named("mla_races", {{5000, 1}, {90, 3}, {700, 1}},
+                  [](Setup& s) {
+                    use_mla(s);
+                    s.heads = 16;
+                  },
+                  {2, race_runs})),
+      large(named("dealt.uneven_prompts", {{0, 400}, {300, 200}, {0, 0}, {2000, 1}, {5, 400}, {0, 40}, {3000, 50}},
+                  [](Setup& s) {
+                    use_model(s, "nhd");
+                    deal_out(s);
+                    s.gate = s.sinks = true;
                   },
                   {2, race_runs})),
       large(named("fp8_cache.131072_keys", {{131071, 1}},
