@@ -124,6 +124,15 @@ Family moe_family() {
       moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
   };
   family.cases.emplace_back(named("70000_tokens", sized({70000, 3, 2, 8, 8}), {}, Suite::full)).large = true;
+  // The layer's launches overlap, and hand their results on through the workspace.
+  const int race_runs = build().platform.has_gpu() ? 1000 : 2;
+  for (const Format& format : {Format{}, Format{WeightFormat{DType::u8, 32}}}) {
+    for (const i64 tokens : {1, 100, 600}) {
+      const auto make = [=] { return MoeData::random(bf16, {tokens, 24, 4, 256, 128}, format); };
+      const std::string name = fmt::format("races.{}.t{}", format ? format->name() : "half", tokens);
+      family.cases.emplace_back(named(name, make, {2, race_runs}, Suite::full)).large = true;
+    }
+  }
   const Format formats[] = {{},
                             WeightFormat{DType::u8, 32},
                             WeightFormat{DType::fp8, 128},
