@@ -44,7 +44,8 @@ class RowMerge {
     const int heads = a.problem.kv_heads;
     if (s.workers == 0)
       return attention::only_unit<PlainMemory, OneLane>(a, index / heads * s.parts * heads + index % heads);
-    const auto [tile, rows] = s.splits[index];
+    const attention::SplitTile::Tile& tile = s.splits[index].tile;
+    const int rows = s.splits[index].rows;
     return {{0, tile.first_token}, tile.head, tile.first_row, rows, rows, tile.parts, s.partial_row_of(index, true)};
   }
 
