@@ -93,8 +93,8 @@ struct StagedOutput {
 };
 
 /// By a whole warp in each block of a cluster that splits K, once a launch and after `arrive_at_cluster`. The others
-/// send their accumulators to `room` in the block of rank `owner`, which adds them in a fixed order. Returns whether
-/// this warp now holds the totals.
+/// send their accumulators to `room` in the block of rank `owner`, which adds them to its own. So past two blocks, the
+/// totals' bits depend on the owner. Returns whether this warp now holds them.
 ///
 /// A store wants its registers side by side. With a `swap` of 1 each pair is swapped, which puts sums that FMAs make in
 /// the other bank from the MMA results that they add up.

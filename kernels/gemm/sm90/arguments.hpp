@@ -174,11 +174,12 @@ struct Arguments {
   /// Where K is split, only the warps that end with the totals have one.
   AW_DEVICE int room(int warp) const { return layout.rooms_at + warp / grid.splits * layout.room_bytes; }
 
-  /// By a whole warp, at the end of a tile. Returns whether it holds the totals.
+  /// By a whole warp, at the end of a tile. Returns whether it holds the totals. The blocks take turns to own them, and
+  /// the tile's first warp has turn `first`.
   template <int swap = 0, int registers>
-  AW_DEVICE bool merge(float (&accumulator)[registers], int warp) const {
-    return grid.splits == 1 ||
-           sm90::merge_in_cluster<swap>(accumulator, grid.splits, warp % grid.splits, room(warp), merged(warp));
+  AW_DEVICE bool merge(float (&accumulator)[registers], int warp, int first = 0) const {
+    return grid.splits == 1 || sm90::merge_in_cluster<swap>(accumulator, grid.splits, (first + warp) % grid.splits,
+                                                            room(warp), merged(warp));
   }
   static AW_DEVICE sm90::Barrier merged(int warp) { return {ptx::shared_address(Layout::merge_at + 8 * warp)}; }
 };

@@ -74,7 +74,8 @@ class DequantisingLoop {
     } else {
       unit = multiply<Fp4<T>>(sums, work);
     }
-    if (!a_.merge(sums, warp_)) return;
+    // A tile that moved back must give a column the owner, and so the bits, that its neighbour does.
+    if (!a_.merge(sums, warp_, work.column >> (gated() ? 3 : 4))) return;
 
     Affine affines[2] = {{1, 0}, {1, 0}};
     table_.use(a_, [&](int table) {

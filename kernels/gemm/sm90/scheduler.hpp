@@ -123,7 +123,9 @@ struct TileOrder {
     const Divisor height = (band + 1) * grid.band < grid.tiles_m ? grid.band_heights[0] : grid.band_heights[1];
     Work work = place(p, grid, piece, {band * grid.band + within % height, within / height});
     const int end = lesser(work.segment.first + grid.tokens, p.m());
-    work.segment = {0, 0, work.segment.first < end ? work.row : end, end};
+    // Rows that it moved back over are stored again, unless another block would own their sums.
+    const int first = grid.splits > 2 ? work.segment.first : work.row;
+    work.segment = {0, 0, work.segment.first < end ? first : end, end};
     if (item >= grid.waves.items) work.parts = 0;
     return work;
   }

@@ -47,16 +47,21 @@ class Tiling {
 
   /// The split of K that ends first.
   Estimate best(const DeviceInfo& device) const {
-    Estimate least{1, estimated_ns(1, device)};
-    // A split makes one pass a tile, and contiguous groups may need several.
-    if (pair_ > 1 || op_.row_map == RowMap::contiguous) return least;
     const i64 tiles = likely_tiles();
-    for (int splits = 2;
-         splits <= lesser<i64>(most_splits, units_) && tiles * splits <= 2 * i64{device.multiprocessors}; ++splits) {
+    // With half of the SMs idle, the next launch starts on those while this one runs, and loads its constant weights.
+    const auto start_ns = [&](int splits) { return 2 * tiles * splits * pair_ > device.multiprocessors ? 900 : 0; };
+    // The split decides the result's bits, which `constant_weights` must not. So half of that counts either way.
+    const auto estimate = [&](int splits) {
+      return Estimate{splits, estimated_ns(splits, device) + start_ns(splits) / 2.0};
+    };
+    Estimate least = estimate(1);
+    // A split makes one pass a tile, and contiguous groups may need several.
+    const i64 most = pair_ > 1 || op_.row_map == RowMap::contiguous ? 1 : lesser<i64>(most_splits, units_);
+    for (int splits = 2; splits <= most && tiles * splits <= 2 * i64{device.multiprocessors}; ++splits) {
       if (layout_for(splits).stages < 3) continue;
-      if (const double ns = estimated_ns(splits, device); ns < least.ns) least = {splits, ns};
+      if (const Estimate own = estimate(splits); own.ns < least.ns) least = own;
     }
-    return least;
+    return {least.splits, least.ns + (op_.constant_weights ? 0.5 : -0.5) * start_ns(least.splits)};
   }
 
   bool stages_stores() const {
@@ -164,10 +169,7 @@ class Tiling {
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
     const double merges_ns = splits == 1 ? 0 : waves * (445 + 115 * splits + 0.045 * area * (splits - 1) / splits);
-    // With half of the SMs idle, the next launch starts on those while this one runs, and loads its constant weights.
-    const double start_ns = op_.constant_weights && 2 * tiles * splits * pair_ > device.multiprocessors ? 900 : 0;
-    return start_ns + std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns +
-           0.033 * area;
+    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.033 * area;
   }
 
   Grid grid(int splits, const DeviceInfo& device) const {

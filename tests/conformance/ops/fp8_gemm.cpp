@@ -195,6 +195,10 @@ std::vector<Case> mixed_cases(Fp8Form form) {
 Family family_of(Fp8Form form, std::vector<Case> cases) {
   const i64 groups = form == dense ? 1 : 2;
   cases.push_back(named("threads_and_streams", form, {groups, 3, 24, 144}, nullptr, {8, 1}));
+  if (form == dense) {
+    cases.push_back(
+        named("split_k_in_overlapping_tiles", form, {1, 80, 8, 3072}, [](Data& data) { data.out_type = DType::f32; }));
+  }
   cases.push_back(named("no_rows", form, {groups, 0, 8, 16}));
   cases.push_back(named("no_depth", form, {groups, 2, 8, 0}));
   cases.push_back(large(

@@ -194,6 +194,10 @@ std::vector<Case> checks(bool gated) {
       named("rows_past_32_bit_offsets", far_apart({gated, bf16, 17, 8, 256}), {}, Suite::full),
       named("same_bits_20_times", {gated, f16, 2, 9, 80}, {1, 20}),
       named("threads_and_streams", {gated, f16, 2, 9, 80}, {8, 1}),
+      // Hopper's last tile moves back over its neighbour, and both must then add K's splits in one order.
+      named("split_k_in_overlapping_tiles", {gated, bf16, 80, 8, 1536}),
+      // Here a split that left half of the SMs to the next launch would pay only with constant weights.
+      named("split_k_and_constant_weights", {gated, bf16, 512, gated ? 128 : 256, 2048}, {}, Suite::full),
       sized({gated, f16, 0, 8, 8}),
       sized({gated, f16, 2, 0, 8}),
       sized({gated, bf16, 2, 5, 0, "gelu", gated ? std::nullopt : std::optional(f32)}),

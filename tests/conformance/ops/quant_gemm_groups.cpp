@@ -99,6 +99,7 @@ std::vector<Case> grouped_quant_gemm_cases() {
       named("int4.bf16_wide_range",
             with_tokens([](i64 i, double drawn) { return std::ldexp(drawn, static_cast<int>(i / 288 * 40 - 80)); })),
       named("int4.threads_and_streams", small, {8, 1}),
+      named("int4.split_k_in_overlapping_tiles", {bf16, 2, 80, 2048}),
       sized({f16, 2, 5, 0, 4, 32, true, true}),
       sized({f16, 1, 33, 2}),
       sized({bf16, 3, 9, 2368, 4, 32}),
