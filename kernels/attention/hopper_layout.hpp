@@ -10,12 +10,33 @@
 
 namespace anywarp::attention {
 
+/// Where gathered vectors lie, in steps of `unit` bytes. The warps that gather have barely the time to find them.
+struct VectorSteps {
+  const char* data;
+  i64 head_pitch;
+  int unit, page_steps, slot_steps;
+  bool reaches;  // Whether an int counts the steps to every vector.
+
+  static VectorSteps of(const HeadVectors& vectors, int slots, int pages) {
+    const i64 page_pitch = pages > 1 ? vectors.page_pitch : 0, slot_pitch = slots > 1 ? vectors.slot_pitch : 0;
+    const i64 pitches = page_pitch | slot_pitch | i64{1} << 30, unit = pitches & -pitches;
+    const i64 span = std::abs(page_pitch) * (pages - 1) + std::abs(slot_pitch) * (slots - 1);
+    return {vectors.data,
+            vectors.head_pitch,
+            static_cast<int>(unit),
+            static_cast<int>(page_pitch / unit),
+            static_cast<int>(slot_pitch / unit),
+            span / unit <= INT32_MAX};
+  }
+};
+
 struct HopperArguments {
   VectorMaps keys, values;
   Arguments common;
-  bool paired;           // See PairMerge.
-  bool permuted_values;  // See HopperTile.
-  bool gathers;          // In place of TMA, for small pages.
+  bool paired;              // See PairMerge.
+  bool permuted_values;     // See HopperTile.
+  bool gathers;             // In place of TMA, for small pages.
+  VectorSteps gathered[4];  // The new keys and values, and the cache's.
 };
 
 template <bool may_deal = true>

@@ -79,23 +79,32 @@ class StagedLoader {
   /// Block `index`, and the pages of the next. The block before a unit's first has only the latter.
   AW_DEVICE void load(const typename Layout::UnitRing& units, int index) {
     const Unit unit = units.record().load();
-    if (uniform(unit.first_block) > index) {
+    const bool is_before = uniform(unit.first_block) > index;
+    int places[rounds] = {};
+    if (is_before) {
       lacks_page_ = false;
     } else {
-      const KeyBlock block = block_of(unit, index);
-      const int tile = (values_ ? Layout::value_base : 0) + ring_.stage() * Tile::bytes;
-      const sm90::Barrier landed = Layout::landed(values_, ring_.stage());
-      const int masked = unit.needs_mask(block, keys) ? 1 : 0;
-      const int bytes = gathers() ? gather(unit, block, tile, landed) : copy(unit, block, tile, landed);
-      lacks_page_ = simt::any_lane(lacks_page_);
-      if (tile::lane_index() == 0) {
-        if (!values_) simt::store_shared(Layout::note(ring_.stage()), masked);
-        if (!values_) simt::store_shared(units.lacks_page(), lacks_page_ ? 1 : 0);
-        landed.arrive_expecting(bytes);
-      }
-      ring_.advance();
+      find_places(unit, block_of(unit, index), places);
     }
-    ask_pages(units.record().load(), index + 1);
+    // Loads return in order, so behind this block's copies these would keep the next block's from starting.
+    ask_pages(unit, index + 1);
+    if (is_before) return;
+
+    ring_.wait_free();
+    const Unit again = units.record().load();  // A producer has few registers.
+    const KeyBlock block = block_of(again, index);
+    const int tile = (values_ ? Layout::value_base : 0) + ring_.stage() * Tile::bytes;
+    const sm90::Barrier landed = Layout::landed(values_, ring_.stage());
+    const int masked = again.needs_mask(block, keys) ? 1 : 0;
+    const int bytes =
+        gathers() ? gather(again, block, places, tile, landed) : copy(again, block, places[0], tile, landed);
+    lacks_page_ = simt::any_lane(lacks_page_);
+    if (tile::lane_index() == 0) {
+      if (!values_) simt::store_shared(Layout::note(ring_.stage()), masked);
+      if (!values_) simt::store_shared(units.lacks_page(), lacks_page_ ? 1 : 0);
+      landed.arrive_expecting(bytes);
+    }
+    ring_.advance();
   }
 
  private:
@@ -124,32 +133,42 @@ class StagedLoader {
       pages_[round] = page_of<tile::GlobalMemory>(p_, unit, block, position(block, round));
   }
 
+  AW_DEVICE const VectorSteps& source(const KeyBlock& block) const {
+    return arguments_.gathered[(block.cached ? 2 : 0) + (values_ ? 1 : 0)];
+  }
+
+  /// From the pages that were asked for: the steps to a lane's keys, or for TMA its page.
+  AW_DEVICE void find_places(const Unit& unit, const KeyBlock& block, int (&places)[rounds]) {
+    AW_UNROLL
+    for (int round = 0; round < rounds; ++round) {
+      places[round] = pages_[round].value();
+      lacks_page_ |= lacks_page(p_, block, places[round]);
+      if (!gathers()) return;
+      const Slot own = slot_of(p_, unit, block, position(block, round), places[round]);
+      places[round] = own.page * source(block).page_steps + own.slot * source(block).slot_steps;
+    }
+  }
+
   // Both return the bytes that the barrier must expect.
 
-  AW_DEVICE int copy(const Unit& unit, const KeyBlock& block, int tile, sm90::Barrier landed) {
+  AW_DEVICE int copy(const Unit& unit, const KeyBlock& block, int page, int tile, sm90::Barrier landed) const {
     const BlockCopy<Staging> own(p_, block);
-    lacks_page_ |= lacks_page(p_, block, pages_[0].value());
-    ring_.wait_free();
-    own.start(p_, unit, values_ ? arguments_.values : arguments_.keys, values_, pages_[0].value(),
-              tile + Fp8Staging<Tile>::first, landed, sm90::CachePolicy::of(unit.is_only_tile(p_)));
+    own.start(p_, unit, values_ ? arguments_.values : arguments_.keys, values_, page, tile + Fp8Staging<Tile>::first,
+              landed, sm90::CachePolicy::of(unit.is_only_tile(p_)));
     return own.bytes();
   }
 
-  AW_DEVICE int gather(const Unit& unit, const KeyBlock& block, int tile, sm90::Barrier landed) {
-    const HeadVectors from = HeadVectors::either(block.cached, HeadVectors::either(values_, p_.v_cache, p_.k_cache),
-                                                 HeadVectors::either(values_, p_.v, p_.k));
-    const char* sources[rounds];
+  AW_DEVICE int gather(const Unit& unit, const KeyBlock& block, const int (&steps)[rounds], int tile,
+                       sm90::Barrier landed) const {
+    const VectorSteps& from = source(block);
+    const char* base = from.data + unit.head * from.head_pitch;
     AW_UNROLL
     for (int round = 0; round < rounds; ++round) {
-      lacks_page_ |= lacks_page(p_, block, pages_[round].value());
-      const Slot own = slot_of(p_, unit, block, position(block, round), pages_[round].value());
-      sources[round] = from.at(own.page, own.slot, unit.head);
-    }
-    ring_.wait_free();
-    AW_UNROLL
-    for (int round = 0; round < rounds; ++round) {
-      sm80::gather_rows<chunks, lesser(+chunks, 8)>(keys - 32 * round, sources[round], [&](int key, int chunk) {
-        return tile + Staging::offset(key, chunk) + 32 * round * sm90::box_row_bytes;
+      const sm80::SteppedRow own{base, from.unit, steps[round]};
+      sm80::gather_rows<chunks, lesser(+chunks, 8)>(keys - 32 * round, own, [&](u32 key, u32 chunk) {
+        // The swizzle repeats every 8 keys. Told so, the compiler keeps two offsets and makes the rest immediates.
+        const int apart = Staging::offset(32 * round + key / 8 * 8, chunk / 8 * 8) - Staging::offset(0, 0);
+        return simt::opaque(tile + Staging::offset(key % 8, chunk % 8)) + apart;
       });
     }
     landed.arrive_after_copies();

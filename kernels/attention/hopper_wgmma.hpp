@@ -2,6 +2,8 @@
 
 // The wgmma kernel's variants. Each preset is instantiated in one of the files that include this.
 
+#include <array>
+
 #include "kernels/attention/hopper_kernel.hpp"
 #include "kernels/attention/hopper_launch.hpp"
 
@@ -60,7 +62,16 @@ class WgmmaVariant {
     }
     if (p.k_cache.format.fp8 && !takes_fp8) return "it takes a cache of halves";
     if (config.least_head > 128 && p.values_run_along_tokens) return "it takes the nhd and hnd layouts";
+    if (has_small_pages(p)) {
+      for (const VectorSteps& steps : steps_of(p))
+        if (!steps.reaches) return "it counts the steps between gathered keys in 31 bits";
+    }
     return reason_to_decline(p);
+  }
+
+  static std::array<VectorSteps, 4> steps_of(const Problem& p) {
+    return {VectorSteps::of(p.k, p.tokens, 1), VectorSteps::of(p.v, p.tokens, 1),
+            VectorSteps::of(p.k_cache, p.page_size, p.pages), VectorSteps::of(p.v_cache, p.page_size, p.pages)};
   }
 
   template <class Function>
@@ -94,8 +105,14 @@ class WgmmaVariant {
   static void launch(const Problem& p, const LaunchContext& context) {
     if (p.sequences == 0) return;
     const Schedule schedule = schedule_of(p, context.device, context.workspace.data);
-    const HopperArguments arguments{maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), {p, schedule},
-                                    is_paired(p, schedule),     permutes_values(p),         has_small_pages(p)};
+    HopperArguments arguments{maps_of(p, p.k_cache, p.k),
+                              maps_of(p, p.v_cache, p.v),
+                              {p, schedule},
+                              is_paired(p, schedule),
+                              permutes_values(p),
+                              has_small_pages(p),
+                              {}};
+    if (arguments.gathers) std::copy_n(steps_of(p).begin(), 4, arguments.gathered);
     const bool is_lean = schedule.workers == 0 && !arguments.gathers && !p.has_gate;
     with_layout(p, [&](auto layout) {
       using Whole = decltype(layout);

@@ -14,10 +14,23 @@ AW_DEVICE Pointer pointer_of_lane(Pointer own, int lane) {
   return reinterpret_cast<Pointer>(high << 32 | simt::shuffle(static_cast<u32>(bits), lane));
 }
 
+AW_DEVICE const char* byte_of_lane(const char* row, int lane, int byte) { return pointer_of_lane(row, lane) + byte; }
+
+/// A row that lies `steps` of `unit` bytes from a `base` that all lanes share. It takes half the instructions to hand
+/// on.
+struct SteppedRow {
+  const char* base;
+  int unit, steps;
+};
+
+AW_DEVICE const char* byte_of_lane(const SteppedRow& row, int lane, int byte) {
+  return simt::pinned(row.base + byte) + i64{row.unit} * static_cast<int>(simt::shuffle(row.steps, lane));
+}
+
 /// By a whole warp, of which lane r has the address of row r, for up to 32 `rows`. `row_lanes` lanes take neighbouring
 /// chunks of a row, and `offset_of(row, chunk)` says where each goes.
-template <int chunks, int row_lanes, class OffsetOf>
-AW_DEVICE void gather_rows(int rows, const char* own, OffsetOf offset_of) {
+template <int chunks, int row_lanes, class Row, class OffsetOf>
+AW_DEVICE void gather_rows(int rows, Row own, OffsetOf offset_of) {
   const int lane = ptx::lane_here() & 31;
   const int own_chunk = lane % row_lanes;
   constexpr int pass_rows = 32 / row_lanes;
@@ -25,8 +38,7 @@ AW_DEVICE void gather_rows(int rows, const char* own, OffsetOf offset_of) {
   const char* sources[row_lanes] = {};
   AW_UNROLL
   for (int pass = 0; pass < row_lanes; ++pass) {
-    if (pass * pass_rows < rows)
-      sources[pass] = pointer_of_lane(own, pass * pass_rows + lane / row_lanes) + 16 * own_chunk;
+    if (pass * pass_rows < rows) sources[pass] = byte_of_lane(own, pass * pass_rows + lane / row_lanes, 16 * own_chunk);
   }
   AW_UNROLL
   for (int pass = 0; pass < row_lanes; ++pass) {

@@ -670,6 +670,12 @@ std::vector<Case> full_checks() {
                     use_model(s, "nhd");
                     s.pages = 131072 + 4;
                   })),
+      large(named("small_pages_past_2_to_the_31", {{100, 2}},
+                  [](Setup& s) {
+                    use_model(s, "nhd");
+                    s.page = 4;
+                    s.pages = 4 * 131072 + 32;
+                  })),
       // The false hint keeps the keys from being split, so that one accumulator takes them all.
       large(named("values_of_one_sign", {{131072, 2}},
                   [](Setup& s) {
