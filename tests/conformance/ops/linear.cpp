@@ -196,8 +196,6 @@ std::vector<Case> checks(bool gated) {
       named("threads_and_streams", {gated, f16, 2, 9, 80}, {8, 1}),
       // Hopper's last tile moves back over its neighbour, and both must then add K's splits in one order.
       named("split_k_in_overlapping_tiles", {gated, bf16, 80, 8, 1536}),
-      // Here a split that left half of the SMs to the next launch would pay only with constant weights.
-      named("split_k_and_constant_weights", {gated, bf16, 512, gated ? 128 : 256, 2048}, {}, Suite::full),
       sized({gated, f16, 0, 8, 8}),
       sized({gated, f16, 2, 0, 8}),
       sized({gated, bf16, 2, 5, 0, "gelu", gated ? std::nullopt : std::optional(f32)}),
@@ -211,6 +209,10 @@ std::vector<Case> checks(bool gated) {
       named("pipeline_races", {gated, bf16, 600, 9000, 256, "relu", std::nullopt, false},
             {2, build().platform.has_gpu() ? 1000 : 2}, Suite::full),
   };
+  // Here a split that left half of the SMs to the next launch would pay only with constant weights. Large cases do not
+  // run with those.
+  cases.push_back(named("split_k_and_constant_weights", {gated, bf16, 2, gated ? 320 : 640, 2944}));
+  cases.back().suite = Suite::full;
   // With K = 1 the sums are exact, so these hold each curve itself to the bound, from -16 to 16 and far beyond.
   for (const std::string activation : activations) {
     cases.push_back(
