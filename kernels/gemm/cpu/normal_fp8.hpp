@@ -51,9 +51,9 @@ class Fp8Token {
   }
 
  private:
-  /// The token is multiplied by 2^gain. Its elements must then be finite, and 0 or at least 1, so that no product is
-  /// subnormal.
-  static constexpr int gain = 100;
+  /// The token is multiplied by 2^gain, which leaves the codes' values over 256, as f16's are. Its elements must then
+  /// be finite, and 0 or at least 1, so that no product is subnormal.
+  static constexpr int gain = 120 - 8;
 
   /// Adding 1 takes NaN to 0, just under the zero and the subnormals.
   static AW_INLINE bool are_normal(const char* codes) {
@@ -68,9 +68,8 @@ class Fp8Token {
 
   /// Both give the product over 256.
   static AW_INLINE Floats normal_product(const char* codes, const float* x) {
-    const auto values = [&](int j)
-                            AW_INLINED { return tiny_fp8_values(load<Ints>(codes + j / 4 * vector_bytes), j % 4); };
-    return product(x, values) * float{1 << (120 - 8 - gain)};
+    return product(x,
+                   [&](int j) AW_INLINED { return tiny_fp8_values(load<Ints>(codes + j / 4 * vector_bytes), j % 4); });
   }
   static AW_INLINE Floats any_product(const char* codes, const float* x) {
     return product(x, [&](int j) AW_INLINED { return small_fp8_values(codes + j / 2 * 2 * lanes, j % 2); });
@@ -80,7 +79,7 @@ class Fp8Token {
   static AW_INLINE Floats product(const float* x, Values values) {
     // Or the compiler would keep the token's vectors for the next streams, and spill.
     asm volatile("" : "+r"(x));
-    constexpr int chains = 4;
+    constexpr int chains = lesser(vectors / 4, 4);
     Floats sums[chains];
     AW_UNROLLED
     for (int j = 0; j < vectors; ++j) {
@@ -88,7 +87,8 @@ class Fp8Token {
       sums[j % chains] = j < chains ? own : sums[j % chains] + own;
       keep_in_order(sums[j % chains]);
     }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    if constexpr (chains == 4) return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return sums[0] + sums[1];
   }
 
   alignas(64) float by_byte_[most_k];  // Vector j of each four meets byte j of the weights' words.

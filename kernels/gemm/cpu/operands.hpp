@@ -13,16 +13,18 @@ inline namespace AW_ISA {
 enum class Codes { f16, bf16, int8, scaled_int8, zeroed_int8, fp8, int4, zeroed_int4, fp4 };
 
 struct WeightRow {
-  /// How far ahead: as many weights in 4 bits as in 8.
-  static constexpr int prefetched_bytes(int bits) { return bits == 4 ? 1024 : 2048; }
+  /// How far ahead they are brought into the L2.
+  static constexpr int prefetched_bytes(int bits) { return bits == 4 ? 2048 : 3072; }
 
   const char* codes;
   const float *scales, *zeros;  // From the group of the first step on.
 
-  /// Of the weights that follow those from `k` on, perhaps in later rows.
+  /// Of the weights that follow those from `k` on, perhaps in later rows. The L1 gets them only at the last: rows a
+  /// power of two apart share its sets, and would push each other and the token out.
   template <int bits>
   AW_INLINE void prefetch(i64 k) const {
-    __builtin_prefetch(codes + k * bits / 8 + prefetched_bytes(bits));
+    __builtin_prefetch(codes + k * bits / 8 + prefetched_bytes(bits), 0, 2);
+    __builtin_prefetch(codes + k * bits / 8 + 512);
   }
 };
 

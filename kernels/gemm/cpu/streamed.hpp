@@ -72,7 +72,7 @@ class StreamedProduct {
     AW_INLINE void prefetch(const int (&starts)[streams], int row) const {
       for (i64 byte = 0; byte < bytes_; byte += 64) {
         AW_UNROLLED
-        for (const int start : starts) __builtin_prefetch(first_ + (start + row) * pitch_ + byte);
+        for (const int start : starts) __builtin_prefetch(first_ + (start + row) * pitch_ + byte, 0, 2);
       }
     }
 
@@ -105,7 +105,7 @@ class StreamedProduct {
     // A small matrix is soon over, so the first misses must overlap too.
     for (int i = 0; i < lesser(batch, length); ++i) prefetch_groups(i);
     for (int byte = 0; byte < WeightRow::prefetched_bytes(Rows::bits); byte += 64) {
-      for (const char* first : firsts) __builtin_prefetch(first + byte);
+      for (const char* first : firsts) __builtin_prefetch(first + byte, 0, 2);
     }
     for (int done = 0; done < length; done += batch) {
       const int count = lesser(batch, length - done);
@@ -155,8 +155,8 @@ class StreamedProduct {
 
   static AW_INLINE void add_step(const Rows& decoder, const WeightRow (&rows)[streams], const float* x, int stride,
                                  int k, int live, Floats (&sums)[tokens][streams], bool prefetches = true) {
-    // Two streams' chains of FMAs overlap, and share the tokens' loads. Several tokens overlap by themselves.
-    constexpr int together = tokens == 1 ? 2 : 1;
+    // The streams' chains of FMAs overlap, and share the token's loads. Several tokens overlap by themselves.
+    constexpr int together = tokens > 1 ? 1 : registers > 16 && Rows::bits == 8 ? 4 : 2;
     AW_UNROLLED
     for (int first = 0; first < streams; first += together) {
       Ints spare[together];

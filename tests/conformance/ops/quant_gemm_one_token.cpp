@@ -126,6 +126,11 @@ std::vector<Case> one_token_quant_gemm_cases() {
     }
     add("tiny", [=] { return with_outliers(bf16, format, has_zeros, 0x1p-108, 0x1p-98); });
     add("huge", [=] { return with_outliers(bf16, format, has_zeros, 0x1p96, 0x1p106); });
+    if (format.bits() == 8) {
+      // Either side of each end of the range in which a token is scaled.
+      for (const double edge : {0x1.fep-113, 0x1p-112, 0x1.fep15, 0x1p16})
+        add(fmt::format("only_{:.4g}", edge), [=] { return with_outliers(bf16, format, has_zeros, 0, edge); });
+    }
     add("huge_times_zero", [=] { return huge_times_zero(format, has_zeros); });
     add("nan", [=] { return with_element(format, has_zeros, NAN); });
     add("infinity", [=] { return with_element(format, has_zeros, INFINITY); });
