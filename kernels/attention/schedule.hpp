@@ -42,14 +42,15 @@ struct Schedule {
   int workers;    // How many of those have keys dealt to them by cost. It may be 0.
   int start_up;
   int resident;
-  int longest_few;   // Up to this cost, a sequence of few tiles is left whole.
   int most_cost;     // Of one sequence and head, so that the total fits 32 bits.
   int part_rows;     // From one part of a tile to the next, in the workspace.
   float merge_cost;  // Of one more part, in blocks of keys. 0 where waves or pairs set the number of parts.
-  bool has_bands;    // See bands.hpp.
-  bool merges_late;  // See hopper_late_merge.hpp.
   SplitTile* splits;
   float* partials;
+  // These come last: among the others, they make Clang reserve scratch memory in AMD's kernels.
+  int longest_few;   // Up to this cost, a sequence of few tiles is left whole.
+  bool has_bands;    // See bands.hpp.
+  bool merges_late;  // See hopper_late_merge.hpp.
 
   /// One block for each tile.
   static Schedule unsplit(const Problem& p, const Tiling& tiling, void* workspace) {
