@@ -48,9 +48,9 @@ class DecodeKernel {
 
   static AW_DEVICE void run(const DecodeArguments& arguments) {
     const int warp = uniform(tile::warp_index());
-    if (!fp8 && simt::thread_index() == 0) {
-      for (int stage = 0; stage < warps * stages; ++stage) landed(0, stage).init(1);
-      if (clustered) Merge::init();
+    if (!fp8 && tile::lane_index() == 0) {
+      for (int stage = 0; stage < stages && warp < warps; ++stage) landed(warp, stage).init(1);
+      if (clustered && warp == warps) Merge::init();
       sm90::publish_barriers();
     }
     simt::barrier();
@@ -87,10 +87,10 @@ class DecodeKernel {
     const Problem& p = arguments.common.problem;
     const Schedule& schedule = arguments.common.schedule;
     const Sharers& sharers = arguments.sharers;
-    if (sharers.parts > 1) sm90::cluster_barrier();
-    sm90::let_next_kernel_start();
+    if (sharers.parts > 1) sm90::arrive_at_cluster();
     if (warp == warps) return prefetch(arguments);
 
+    if (sharers.parts > 1) sm90::wait_for_cluster();
     sm90::wait_for_earlier_kernels();
     const Unit last = unit_of<tile::GlobalMemory>(arguments);
     if (uniform(last.rows) == 0) {
@@ -131,14 +131,6 @@ class DecodeKernel {
     }
   }
 
-  /// What the earlier kernels may still be writing. Any index is safe, and a wrong one only wastes a prefetch.
-  struct EarlyMemory {
-    template <class Value>
-    static AW_DEVICE Value load(const void* address) {
-      return sm90::peek(address);
-    }
-  };
-
   static AW_DEVICE sm90::Barrier landed(int warp, int stage) {
     return {ptx::shared_address(barrier_base + 8 * (warp * stages + stage))};
   }
@@ -159,7 +151,7 @@ class DecodeKernel {
     return (turn * busy_clusters(sharers, unit) + sharers.cluster()) * sharers.parts + sharers.rank();
   }
 
-  /// While the earlier kernels end, each lane brings one of the block's first groups into the L2.
+  /// While the earlier kernels end, each warp's first group, into the L2. A whole ring's would take 5% longer.
   static AW_DEVICE void prefetch(const DecodeArguments& arguments) {
     const Problem& p = arguments.common.problem;
     prefetch_maps(arguments);
@@ -169,7 +161,7 @@ class DecodeKernel {
     if (tile::lane_index() / 2 < unit.live_rows)
       sm90::prefetch_line(unit.query(p, tile::lane_index() / 2) + tile::lane_index() % 2 * head);
     const int index = group_of(arguments.sharers, unit, tile::lane_index());
-    if (tile::lane_index() >= warps * stages || index >= unit.end_block) return;
+    if (tile::lane_index() >= warps || index >= unit.end_block) return;
     const KeyBlock block = unit.block(index, group_keys);
     const Group group(p, unit, block, block.first, page_of<EarlyMemory>(p, unit, block, block.begin).value());
     AW_UNROLL
@@ -270,6 +262,8 @@ class DecodeKernel {
       const int stage = taken % stages;
       const KeyBlock block = block_of(group(taken));
       const int own_page = next_page.value();
+      // Any sooner, and what the next kernel prefetches would compete with these keys, instead of filling the merge.
+      if (clustered && group(taken + stages + 1) >= end) sm90::let_next_kernel_start();
       next_page = page(taken + stages + 1);
       if (gathers()) {
         sm90::wait_for_copies_but<stages - 1>();

@@ -21,26 +21,36 @@ class HopperKernel {
   static AW_DEVICE void run(const HopperArguments& arguments) {
     const int warp = uniform(tile::warp_index());
     const bool paired = Layout::may_pair && arguments.paired;
+    // In one straight line: sharing these out among the warps costs half a microsecond in jumps.
     if (simt::thread_index() == 0) {
       Layout::edge_landed().init(1);
-      if (paired) pair().init();
+      if (Layout::may_pair) pair().init();
       if (Layout::may_merge_late) Layout::Late::init();
-      Layout::ring_of(/*values=*/false).init(warps);
-      if (!Layout::is_mla) Layout::ring_of(/*values=*/true).init(warps);
-      Producers<Layout>::init(arguments);
+      AW_UNROLL
+      for (int i = 0; i < Layout::rings * Layout::stages; ++i)
+        Layout::ring_of(/*values=*/i >= Layout::stages).init_stage(i % Layout::stages, warps, 1);
+      Producers<Layout>::init(arguments);  // It publishes them all.
     }
-    if (warp == warps) prefetch(arguments);
     simt::barrier();
-    if (paired) sm90::cluster_barrier();
-    sm90::wait_for_earlier_kernels();
-    // Only now, so that the merge may read the lengths before it waits.
-    if (!has_idle_blocks(arguments)) sm90::let_next_kernel_start();
+    if (paired) sm90::arrive_at_cluster();
+    const auto wait = [&] {
+      sm90::wait_for_earlier_kernels();
+      // Only now, so that the merge may read the lengths before it waits.
+      if (!has_idle_blocks(arguments)) sm90::let_next_kernel_start();
+    };
     if (warp < warps) {
       Roles::become_consumer();
+      if (paired) sm90::wait_for_cluster();
+      wait();
       Consumer(arguments, warp / 4).consume();
       if constexpr (Layout::may_merge_late) Layout::Late::run(arguments.common);
     } else {
       Roles::become_producer();
+      if (warp == warps + 3) prefetch(arguments);
+      if constexpr (Layout::lean) {
+        if (warp == warps + 3) Producers<Layout>::prefetch_queries(arguments);
+      }
+      wait();
       Producers<Layout>::run(arguments, warp - warps);
     }
   }

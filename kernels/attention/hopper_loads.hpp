@@ -15,6 +15,14 @@ struct VectorMaps {
   sm90::TensorMap cached, fresh;
 };
 
+/// What the earlier kernels may still be writing. Any index is safe, and a wrong one only wastes a prefetch.
+struct EarlyMemory {
+  template <class Value>
+  static AW_DEVICE Value load(const void* address) {
+    return sm90::peek(address);
+  }
+};
+
 AW_DEVICE void prefetch_lengths(const Problem& p, int sequence) {
   const int own = lesser(sequence, p.sequences - 1);
   sm90::prefetch_line(address_of(p.seq_len, own));

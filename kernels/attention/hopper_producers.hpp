@@ -44,6 +44,20 @@ class Producers {
     }
   }
 
+  /// By the fourth, while the earlier kernels end: the first unit's queries, into the L2.
+  static AW_DEVICE void prefetch_queries(const HopperArguments& arguments) {
+    const Arguments& a = arguments.common;
+    const Problem& p = a.problem;
+    Cursor cursor;
+    const TileIndex own = TileIndex::of<EarlyMemory, tile::Warp>(a, first_unit(arguments), cursor);
+    const Unit unit = own.unit<EarlyMemory>(a);
+    AW_ROLLED
+    for (int row = tile::lane_index(); row < unit.live_rows; row += tile::lanes) {
+      AW_UNROLL
+      for (int byte = 0; byte < 2 * Layout::head; byte += 128) sm90::prefetch_line(unit.query(p, row) + byte);
+    }
+  }
+
  private:
   static AW_DEVICE bool gathers(const HopperArguments& arguments) { return !Layout::lean && arguments.gathers; }
 
