@@ -16,6 +16,7 @@ void describe_rows(const Fp8Gemm& op, Operands& operands) { operands.constant_we
 void describe_rows(const Fp8GemmContiguous& op, Operands& operands) {
   operands.row_map = RowMap::contiguous;
   operands.indices = op.m_indices;
+  operands.alignment = lesser<i64>(op.alignment, greater<i64>(op.a.shape(0), 1));
   operands.expected_rows =
       lesser(op.a.shape(0), greater<i64>(op.a.shape(0) / greater<i64>(op.b.shape(0), 1), op.alignment));
 }

@@ -20,7 +20,7 @@ struct Operands {
   Format format = Format::half;
   RowMap row_map = RowMap::dense;
   Tensor x, x_scale, w, scale, zero, channel_scale, bias, perm, indices;
-  Tensor x_rows;       // Hopper's alone: for each ragged row, the i32 row of x and x_scale that it takes.
+  Tensor x_rows;       // In some kernels, for each ragged row, the i32 row of x and x_scale that it takes.
   Tensor out;          // Top-k's values.
   Tensor top_indices;  // Top-k's indices.
   int group_size = 0;  // 0 where `scale` and `zero` have one value a row.
@@ -28,6 +28,7 @@ struct Operands {
   Activation activation = Activation::none;
   bool gated = false;
   bool constant_weights = false;
+  i64 alignment = 1;      // Promised of contiguous groups, and trusted only for speed.
   i64 expected_rows = 0;  // That share a matrix of weights, where that is not M. For choosing a kernel.
 
   i64 batches() const { return x.rank() == 3 ? x.shape(0) : 1; }

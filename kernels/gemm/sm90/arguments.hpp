@@ -105,6 +105,7 @@ struct Grid {
   Divisor band_tiles, band_heights[2];  // For the same in dense rows: the last band may be shorter.
   int expected_rows;
   bool moves_back;    // Whether the last tile of N may move back over its neighbour.
+  bool follows_runs;  // Of contiguous rows. See RunTiles.
   Divisor tile_rows;  // Of a cluster.
 };
 

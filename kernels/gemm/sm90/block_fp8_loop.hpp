@@ -22,7 +22,7 @@ class BlockFp8Loop {
   static constexpr bool paired = tallest.is(WarpgroupGemm::paired), fused = tallest.is(WarpgroupGemm::fused);
   static constexpr int part_rows = width, scale_arrivals = 32, most_parts = paired ? 2 : 1, token_boxes = 1,
                        weight_boxes = 1;
-  static constexpr bool dense_only = false, may_gather = !paired, has_scales = true;
+  static constexpr bool dense_only = false, may_follow_runs = true, may_gather = !paired, has_scales = true;
   static_assert(parts == 1 || (parts == 2 && paired && !fused));
 
   static sm90::TensorMap map_output(const Operands& op) {

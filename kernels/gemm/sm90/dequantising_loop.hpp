@@ -22,7 +22,8 @@ class DequantisingLoop {
  public:
   using Roles = sm90::Roles<most_consumers, /*hands_over=*/tokens != 192, /*producer_warps=*/3,
                             /*producer_registers=*/64>;
-  static constexpr bool paired = false, fused = true, dense_only = false, may_gather = false, has_scales = true;
+  static constexpr bool paired = false, fused = true, dense_only = false, may_follow_runs = false, may_gather = false,
+                        has_scales = true;
   static constexpr int part_rows = 64, scale_arrivals = 0, most_parts = most_consumers,
                        token_boxes = depth(4) / token_box_k;
   static constexpr int weight_boxes = ceil_div(depth(8), sm90::box_row_bytes);

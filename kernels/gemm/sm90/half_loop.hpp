@@ -16,7 +16,7 @@ class HalfLoop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/4>;
-  static constexpr bool paired = is_paired, fused = true, dense_only = !std::is_void_v<Known>,
+  static constexpr bool paired = is_paired, fused = true, may_follow_runs = false, dense_only = !std::is_void_v<Known>,
                         may_gather = !paired && !dense_only, has_scales = false;
   static constexpr int part_rows = width, scale_arrivals = 0, most_parts = paired ? 2 : 1, token_boxes = 1,
                        weight_boxes = 1;

@@ -5,7 +5,7 @@
 #include "backends/block_order.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
-#include "kernels/gemm/sm90/arguments.hpp"
+#include "kernels/gemm/sm90/run_tiles.hpp"
 
 namespace anywarp::gemm {
 
@@ -153,6 +153,20 @@ struct TileOrder {
         const Segment segment{is_ragged ? 0 : own.batch, own.matrix, base + own.first, base + own.end};
         function(Work{segment, row, work.column, work.parts, shares_weights});
       });
+    }
+  }
+
+  /// The same where tiles follow the runs.
+  template <class Function>
+  static AW_DEVICE void for_each_in_runs(const Problem& p, const Grid& grid, Function function) {
+    RunTiles tiles(p.scheduler, grid);
+    AW_ROLLED
+    for (int item = cluster(grid); tiles.seek(item); item += grid.clusters) {
+      Segment own = tiles.run();
+      const Work work = place(p, grid, {0, 0, grid.parts}, tiles.index(item));
+      own.first += work.segment.first;
+      own.end = lesser(own.first + grid.tokens, own.end);
+      function(Work{own, greater(lesser(own.first, p.m() - grid.tokens), 0), work.column, work.parts, paired});
     }
   }
 

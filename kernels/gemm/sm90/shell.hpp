@@ -19,6 +19,7 @@ namespace anywarp::gemm {
 ///   token_boxes, weight_boxes the most that a stage has along K
 ///   has_scales                whether its epilogue may have any
 ///   dense_only                whether it never has groups of rows
+///   may_follow_runs           whether its rows may be contiguous groups
 ///   may_gather                whether its tokens may be any rows of x
 ///   scale_arrivals            what `fetch_scales(arguments, work, ring)` adds to a stage's barrier
 ///   layout(arguments), consume(arguments, warp)
@@ -133,7 +134,9 @@ class Shell {
     }
     sm90::prefetch_line(p.scheduler.indices.data);
     sm90::wait_for_earlier_kernels();
-    Order::for_each_grouped(p, a.grid, [&](const Work& work) { announce(works, work); });
+    const auto pass_on = [&](const Work& work) { announce(works, work); };
+    Loop::may_follow_runs&& a.grid.follows_runs ? Order::for_each_in_runs(p, a.grid, pass_on)
+                                                : Order::for_each_grouped(p, a.grid, pass_on);
     announce(works, Work{});
     p.mark_bad_rows<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
                                         32 * i64{a.grid.clusters} * (paired ? 2 : +a.grid.splits));

@@ -93,7 +93,7 @@ class Tiling {
             op_.bias.present() || op_.channel_scale.present() || (op_.scale.present() && op_.group_size == 0),
             has_packed_scales(),
             is_plain(),
-            op_.row_map == RowMap::ragged ? 1 : run_of(op_.x_scale, 2),  // A ragged tile starts on any row.
+            starts_anywhere() ? 1 : run_of(op_.x_scale, 2),
             lines_of(problem.w.scale),
             lines_of(problem.w.zero),
             OutputHint::of(op_, device, boxes.used_once),
@@ -121,16 +121,25 @@ class Tiling {
 
   /// Of whole clusters, over `runs` runs of `rows`.
   i64 tiles_of(i64 runs, i64 rows) const { return runs * ceil_div<i64>(rows, pair_ * tile_.tokens) * tiles_n_; }
-  /// Ragged rows are uneven, so each matrix's last tile is half full on average.
-  i64 likely_tiles() const {
-    if (op_.row_map != RowMap::ragged) return tiles_of(op_.runs(), op_.group_rows());
-    return greater(op_.runs(), op_.m() / (pair_ * tile_.tokens) + op_.runs() / 2) * tiles_n_;
+  /// A fixed grid serves groups that are padded to its tiles, or so long that few of its tiles meet two.
+  bool follows_runs() const {
+    const int rows = pair_ * tile_.tokens;
+    return op_.row_map == RowMap::contiguous && op_.alignment != rows && op_.group_rows() < 16 * rows &&
+           op_.m() * tiles_n_ <= INT32_MAX / 16;
   }
-  /// Each matrix that has ragged rows may end in a partial tile.
+  bool starts_anywhere() const { return op_.row_map == RowMap::ragged || follows_runs(); }
+
+  /// Groups are uneven, so each one's last tile is half full on average, and so is its last multiple of the alignment.
+  i64 likely_tiles() const {
+    const i64 rows = pair_ * tile_.tokens, live = op_.m() - op_.runs() * (op_.alignment / 2);
+    if (!starts_anywhere() && op_.alignment != rows) return tiles_of(op_.runs(), op_.group_rows());
+    return greater(op_.runs(), live / rows + op_.runs() / 2) * tiles_n_;
+  }
+  /// Each matrix may then end in a partial tile.
   i64 most_tiles() const {
-    if (op_.row_map != RowMap::ragged) return tiles_of(op_.batches(), op_.m());
+    if (!starts_anywhere()) return tiles_of(op_.batches(), op_.m());
     const i64 partial = lesser(op_.m(), op_.matrices());
-    return (partial + (op_.m() - partial) / (pair_ * tile_.tokens)) * tiles_n_;
+    return greater<i64>(partial + (op_.m() - partial) / (pair_ * tile_.tokens), 1) * tiles_n_;
   }
 
   int resident(int splits, const DeviceInfo& device) const {
@@ -191,6 +200,7 @@ class Tiling {
             {lesser(band(), tiles_m), (tiles_m - 1) % band() + 1},
             static_cast<int>(lesser(op_.group_rows(), op_.m())),
             moves_back,
+            follows_runs(),
             pair_ * tile_.tokens};
   }
 

@@ -294,6 +294,9 @@ Family fp8_gemm_contiguous_family() {
               data.attributes = {{"alignment", "128"}};
             }),
       named("groups_cross_tiles", contiguous, {3, 280, 24, 144}, with_runs({{2, 70}, {0, 135}, {-1, 51}, {1, 24}})),
+      // Their ends fall on both sides of the multiples of 32 and 512 at which kernels read the indices afresh.
+      named("many_small_groups", contiguous, {9, 1100, 8, 16},
+            with_runs({{5, 31}, {0, 1}, {8, 1}, {-1, 470}, {2, 9}, {7, 19}, {1, 1}, {-1, 491}, {3, 2}, {4, 75}})),
       large(named("aligned_groups", contiguous, {4, 896, 1032, 400},
                   with_runs({{3, 100}, {-1, 28}, {0, 384}, {-1, 128}, {1, 256}}))),
       large(named("70000_groups", contiguous, {70000, 70000, 8, 16})),
