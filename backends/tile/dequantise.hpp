@@ -43,10 +43,12 @@ class Dequantise {
     return narrow_pair<Half>(0, is_f16 || converts_fp8 ? scale : scale * 0x1p120F);
   }
 
-  /// The odd nibbles stay where they are, and are lifted 16 times less.
+  /// The odd nibbles stay where they are, and are lifted 16 times less. Unless `scaled`, each is `unit` times its
+  /// value.
+  template <bool scaled = true>
   static AW_DEVICE Operand<T> int4(u32 word, u32 terms) {
-    return operand_from_codes<T, true>(interleaved(word & nibbles, word & ~nibbles),
-                                       exp2_pair(bias) - (4U << (16 + fraction_bits)), first(terms), second(terms));
+    return operand_from_codes<T, scaled>(interleaved(word & nibbles, word & ~nibbles),
+                                         exp2_pair(bias) - (4U << (16 + fraction_bits)), first(terms), second(terms));
   }
 
   /// In fewer instructions: codes i and i + 4 make a pair, and each is `unit` times its value.
@@ -78,11 +80,13 @@ class Dequantise {
     } else {
       // Of two look-ups, a code's sign turns one into 0. They give 3/4 plus a 32nd of its value. Scales have at most
       // four significant bits, so their product with 3/4 is exact, and so is the one FMA.
-      const auto look_up = [&](u32 codes) {
-        return pick_bytes(positives_, 0x70605850U, codes) + pick_bytes(negatives_, 0x10202830U, codes ^ 0x8888U);
+      const auto look_up = [&](u32 codes, u32 negated) {
+        return pick_bytes(positives_, 0x70605850U, codes) + pick_bytes(negatives_, 0x10202830U, negated);
       };
+      const u32 negated = word ^ 0x88888888U;
       const u32 offset = operand_from_codes<T, false>({{scale}}, 0xbf40bf40U, 0x80008000U, 0).word[0];
-      return operand_from_codes<T, false>(bytes_under(0x3f, look_up(word), look_up(word >> 16)), scale, offset, 0);
+      return operand_from_codes<T, false>(
+          bytes_under(0x3f, look_up(word, negated), look_up(upper_half(word), upper_half(negated))), scale, offset, 0);
     }
   }
 
@@ -113,6 +117,15 @@ class Dequantise {
   static AW_DEVICE u32 exp2_pair(int exponent) { return (bias + exponent) * (0x10001U << fraction_bits); }
   static AW_DEVICE u32 first(u32 terms) { return both_halves(terms, 0); }
   static AW_DEVICE u32 second(u32 terms) { return both_halves(terms, 1); }
+
+  /// A dot product leaves NVIDIA's integer pipe to the look-ups, which fill it.
+  static AW_DEVICE u32 upper_half(u32 word) {
+#if defined(__CUDA_ARCH__)
+    return __dp2a_lo(word, 0x0100U, 0U);
+#else
+    return word >> 16;
+#endif
+  }
 
   /// Halves whose low bytes are these eight.
   static AW_DEVICE Chunk bytes_under(u32 top, u32 low, u32 high) {

@@ -36,7 +36,7 @@ struct QuantizeKernel {
 
 template <bool quantises>
 struct HopperTier : TileRows {
-  static constexpr Tokens tokens = quantises ? Tokens::quantised : Tokens::gathered;
+  static constexpr Tokens tokens = quantises ? Tokens::quantised : Tokens::gathered_for_halves;
 
   static const BorrowedGemms& gemms() {
     static const BorrowedGemms all(native_variants<gemm::Halves>(),
@@ -61,8 +61,7 @@ struct HopperTier : TileRows {
       return reason != nullptr ? reason : gemms().declines(layer.product(false));
     };
     made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-      // The tile tier's MMAs are half as wide, which is faster where scales are applied to each weight.
-      if (!quantises && weights_of(op, true).has_groups() && has_quantised_rows(op, 6)) return false;
+      if (suits_skinny(op, size_of(op.up.dtype()) == 1 ? 6 : 2)) return false;
       // Dequantising holds back the 4-bit GEMM nearly as much as it does the GEMV.
       return !suits_unsorted(op, bits_of(weights_of(op, true).format) == 4 ? 3 : 6);
     };

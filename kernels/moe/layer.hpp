@@ -44,8 +44,8 @@ inline Pairs pairs_of(const Moe& op, const Tensor& ids, int* places) {
 }
 
 /// How the first GEMM gets its rows: from a copy in the experts' order, from x itself, or from x rounded to fp8. Then h
-/// is rounded too. Beside weights that are dequantised, gathering costs more than the copy, so those always take one.
-enum class Tokens { copied, gathered, quantised };
+/// is rounded too. Where producer warps gather, that costs more than the copy beside weights that are dequantised.
+enum class Tokens { copied, gathered, gathered_for_halves, quantised };
 
 /// The tokens go in passes, which bounds the workspace.
 class Layer {
@@ -57,7 +57,7 @@ class Layer {
         hidden_(op.x.shape(1)),
         width_(op.up.shape(1) / 2),
         is_clamped_(op.activation == ExpertActivation::swiglu_oai),
-        gathers_(tokens == Tokens::quantised || (tokens == Tokens::gathered && size_of(op.up.dtype()) == 2)),
+        gathers_(tokens == Tokens::gathered_for_halves ? size_of(op.up.dtype()) == 2 : tokens != Tokens::copied),
         quantises_(tokens == Tokens::quantised) {
     const i64 row_bytes = 8 + 2 * padded(hidden_) + ((is_clamped_ ? 10 : 2) + (quantises_ ? 2 : 0)) * padded(width_);
     pass_tokens_ = lesser(op.x.shape(0), greater<i64>(most_bytes / (greater<i64>(top_k_, 1) * row_bytes), 1));

@@ -2,24 +2,13 @@
 #include "kernels/gemm/tile/grouped.hpp"
 #include "kernels/gemm/tile/half.hpp"
 #include "kernels/gemm/tile/kernel.hpp"
+#include "kernels/gemm/tile/row_tiles.hpp"
 #include "kernels/moe/tile_rows.hpp"
 #include "presets.hpp"
 
 namespace anywarp {
 namespace moe {
 namespace tiled = gemm::tiled;
-
-/// The sum over the lower lanes. `value` becomes that over all of them.
-AW_DEVICE int scan_warp(int& value) {
-  int before = 0;
-  AW_UNROLL
-  for (int bit = 1; bit < tile::lanes; bit *= 2) {
-    const auto other = static_cast<int>(simt::shuffle_xor(static_cast<u32>(value), bit));
-    before += (tile::lane_index() & bit) != 0 ? other : 0;
-    value += other;
-  }
-  return before;
-}
 
 /// A block to each expert.
 struct SortKernel {
@@ -29,7 +18,7 @@ struct SortKernel {
   static AW_DEVICE int rank() { return simt::thread_index(); }
 
   static AW_DEVICE int first_place(int lower, int own) {
-    int first = scan_warp(own);
+    int first = tiled::scan_warp(own);
     lower = tile::Warp::total(lower);
     if (tile::lane_index() == 0) {
       simt::store_shared(8 * tile::warp_index(), lower);
@@ -96,39 +85,10 @@ struct RankKernel {
 };
 
 /// A tile has rows of one expert alone. Tiles are numbered expert by expert, and those past the last do nothing.
-template <bool is_short = false>
 struct ExpertRows {
-  static constexpr bool has_short_k = is_short;
-
   template <int bm, int threads, class Function>
   static AW_DEVICE void for_each_segment(const tiled::Launch& p, const gemm::Segment& all, Function function) {
-    // A lane takes this many experts in a round, whose loads are all in flight together.
-    constexpr int share = 256 / tile::lanes;
-    const int experts = p.scheduler.matrices;
-    int left = all.first / bm, matrix = -1, row = 0, end = 0;
-    AW_ROLLED
-    for (int first = tile::lane_index() * share; left >= 0; first += share * tile::lanes) {
-      if (first - tile::lane_index() * share >= experts) return;
-      int offsets[share + 1], tiles = 0;
-      AW_UNROLL
-      for (int i = 0; i <= share; ++i)
-        offsets[i] =
-            simt::load_global<int>(static_cast<const int*>(p.scheduler.indices.data) + lesser(first + i, experts));
-      AW_UNROLL
-      for (int i = 0; i < share; ++i) tiles += ceil_div(offsets[i + 1] - offsets[i], bm);
-      int own = left - scan_warp(tiles);
-      left -= tiles;
-      AW_UNROLL
-      for (int i = 0; i < share; ++i) {
-        if (own >= 0 && offsets[i] + own * bm < offsets[i + 1]) {  // In one lane.
-          matrix = first + i;
-          row = offsets[i] + own * bm;
-          end = lesser(row + bm, offsets[i + 1]);
-        }
-        own -= ceil_div(offsets[i + 1] - offsets[i], bm);
-      }
-    }
-    function(gemm::Segment{0, tile::reduce_warp(matrix, tile::Max{}), tile::Warp::total(row), tile::Warp::total(end)});
+    tiled::with_ragged_tile<bm>(p.scheduler, all.first / bm, function);
   }
 };
 
@@ -146,21 +106,8 @@ constexpr GemmTile nearest(const GemmTile (&all)[count], int tokens) {
 /// One tile for a few tokens in all, one for experts with a few rows, and one for those with many.
 template <const auto& all, int most_tokens>
 struct ExpertFamily {
-  using Rows = ExpertRows<>;
+  using Rows = ExpertRows;
   static constexpr struct { GemmTile tiles[3]; } tiles{{nearest(all, 16), nearest(all, 32), nearest(all, most_tokens)}};
-};
-
-inline constexpr int few_rows = 8;
-
-/// Where cp.async feeds them, tiles of one atom of tokens take quantised experts that have a few rows each. A short K
-/// leaves little to pipeline, and wider tiles share out what a block takes to start and to end.
-template <int bits, bool is_short>
-struct FewRowsFamily {
-  using Rows = ExpertRows<is_short>;
-  static constexpr struct {
-    GemmTile tiles[1];
-  } tiles{{is_short ? GemmTile{presets::tiled, {few_rows, 256, 128}, {1, 4, 1}, 2, bits == 4 ? 5 : 3}
-                    : GemmTile{presets::tiled, {few_rows, 128, 1024 / bits}, {1, 4, 1}, 3, 3}}};
 };
 
 template <int index>
@@ -175,25 +122,15 @@ struct TileTier : TileRows {
     with_half_type(op.x.dtype(), [&](auto half) {
       using T = decltype(half);
       if (op.format == gemm::Format::half) return function(tiled::Kernel<tiled::HalfLoop<T, Halves>>{}, Halves::bm);
-      bits_of(op.format) == 8 ? with_quantised<T, 8>(op, function) : with_quantised<T, 4>(op, function);
+      bits_of(op.format) == 8 ? function(tiled::Kernel<tiled::GroupedLoop<T, 8, Quantised>>{}, Quantised::bm)
+                              : function(tiled::Kernel<tiled::GroupedLoop<T, 4, Quantised>>{}, Quantised::bm);
     });
   }
-  template <class T, int bits, class Function>
-  static void with_quantised([[maybe_unused]] const gemm::Operands& op, Function function) {
-    if constexpr (index == 0 && tile::has_async_copies) {
-      using Short = tiled::GroupedLoop<T, bits, tiled::Layout<FewRowsFamily<bits, true>, 0>>;
-      using Long = tiled::GroupedLoop<T, bits, tiled::Layout<FewRowsFamily<bits, false>, 0>>;
-      op.k() <= 768 ? function(tiled::Kernel<Short>{}, few_rows) : function(tiled::Kernel<Long>{}, few_rows);
-    } else {
-      function(tiled::Kernel<tiled::GroupedLoop<T, bits, Quantised>>{}, Quantised::bm);
-    }
-  }
 
-  /// The kernel's M only counts its tiles. Each expert that has any rows may end in a partial one.
+  /// The kernel's M only counts its tiles.
   static void multiply(gemm::Operands op, const LaunchContext& context) {
     with_kernel(op, [&](auto kernel, int rows) {
-      const i64 partial = lesser(op.m(), op.matrices());
-      const i64 tiles = partial + (op.m() - partial) / rows;
+      const i64 tiles = tiled::most_ragged_tiles(op, rows);
       op.x = Tensor(op.x.data(), op.x.dtype(), {tiles * rows, op.k()}, op.x.strides(), op.x.device());
       decltype(kernel)::launch(context.stream, op, {/*whole=*/0, /*parts=*/1}, nullptr);
     });
@@ -212,7 +149,6 @@ struct TileTier : TileRows {
     // The narrowest tile gains only while the next would leave SMs idle.
     made.suits = [](const Moe& op, const DeviceInfo& device) {
       const gemm::Operands up = Layer(op).product(true);
-      if (index == 0 && tile::has_async_copies && has_quantised_rows(op, few_rows)) return true;
       const bool is_sparse = up.m() * ceil_div<i64>(up.n(), 128) < 2 * device.multiprocessors;
       return index == 0 ? is_sparse && up.expected_rows <= 16 : index == 2 || up.expected_rows <= 32;
     };
@@ -241,8 +177,10 @@ void TileRows::sort(const Stream& stream, const Sort& sort, const Gather& gather
 
 template <>
 std::vector<Variant> tile_variants<Moe>() {
-  return {moe::unsorted_variant(), moe::TileTier<0>::variant("tile.few_tokens"),
-          moe::TileTier<1>::variant("tile.few_rows"), moe::TileTier<2>::variant("tile.many_rows")};
+  std::vector<Variant> all{moe::unsorted_variant(), moe::TileTier<0>::variant("tile.few_tokens"),
+                           moe::TileTier<1>::variant("tile.few_rows"), moe::TileTier<2>::variant("tile.many_rows")};
+  if constexpr (tile::has_async_copies) all.insert(all.begin() + 1, moe::skinny_variant());
+  return all;
 }
 
 }  // namespace anywarp

@@ -13,10 +13,10 @@ struct TileRows {
   static void sort(const Stream& stream, const Sort& sort, const Gather& gather);
 };
 
-/// Whether the experts are quantised, and have at most so many rows on average.
-inline bool has_quantised_rows(const Moe& op, int rows) {
-  return size_of(op.up.dtype()) == 1 && op.expert_ids.elements() <= rows * op.up.shape(0);
-}
+/// Only builds on the sm80 primitives have these two.
+Variant skinny_variant();
+/// Whether it takes the layer, and the experts have at most so many rows on average.
+bool suits_skinny(const Moe& op, int rows);
 
 Variant unsorted_variant();
 /// Whether the tokens seldom share an expert: there is one, or there are at least so many experts for each pair.

@@ -1,5 +1,6 @@
 #include "kernels/gemm/sm90/block_fp8_loop.hpp"
 #include "kernels/gemm/sm90/variants.hpp"
+#include "kernels/gemm/tile/skinny_variants.hpp"
 
 namespace anywarp {
 
@@ -9,7 +10,11 @@ std::vector<Variant> native_variants<gemm::BlockFp8>() {
   return variants_of<std::size(fp8_gemm)>([](auto index) {
     static constexpr const WarpgroupGemm& tile = fp8_gemm[decltype(index)::value];
     using Loop = gemm::BlockFp8Loop<tile.width, tile.parts, tile.options>;
-    return gemm::shell_variant(tile, std::begin(fp8_gemm), std::end(fp8_gemm), gemm::launch_shell<Loop>);
+    Variant variant = gemm::shell_variant(tile, std::begin(fp8_gemm), std::end(fp8_gemm), gemm::launch_shell<Loop>);
+    variant.suits = [is_best = variant.suits](const gemm::Operands& op, const DeviceInfo& device) {
+      return !gemm::tiled::suits_skinny_fp8(op, device) && is_best(OpRef{&op}, device);
+    };
+    return variant;
   });
 }
 

@@ -1,4 +1,5 @@
 #include "kernels/gemm/tile/rescaling_fp8.hpp"
+#include "kernels/gemm/tile/skinny_variants.hpp"
 #include "kernels/gemm/tile/variants.hpp"
 
 namespace anywarp {
@@ -29,7 +30,9 @@ struct BlockFp8Family {
 
 template <>
 std::vector<Variant> tile_variants<gemm::BlockFp8>() {
-  return gemm::tiled::family_variants<gemm::tiled::BlockFp8Family>();
+  std::vector<Variant> variants = gemm::tiled::family_variants<gemm::tiled::BlockFp8Family>();
+  if constexpr (tile::has_async_copies) variants.insert(variants.begin(), gemm::tiled::skinny_fp8_variant());
+  return variants;
 }
 
 }  // namespace anywarp

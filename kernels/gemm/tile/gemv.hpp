@@ -26,15 +26,8 @@ struct GemvTerm {
 
 /// Null if the kernel takes them.
 inline const char* gemv_declines(const Operands& op, i64 terms = 1) {
-  if (terms * ceil_div<i64>(op.k(), 512) > gemv_vector_bytes / 1024) return "a token's vectors must fit 40 KiB";
-  for (const Tensor* all : {&op.w, &op.scale, &op.zero}) {
-    for (int axis = greater(all->rank() - 2, 0); axis < all->rank(); ++axis) {
-      if (all->stride(axis) < 0 || all->stride(axis) >= 1 << 30) return "it needs strides from 0 to 2^30";
-    }
-  }
-  return op.k() > 0 && op.k() * bits_of(op.format) % 128 == 0 && rows_aligned(op.x, 16) && rows_aligned(op.w, 16)
-             ? nullptr
-             : "it needs rows that start and end on 16 bytes";
+  return terms * ceil_div<i64>(op.k(), 512) > gemv_vector_bytes / 1024 ? "a token's vectors must fit 40 KiB"
+                                                                       : direct_loads_decline(op);
 }
 
 inline i64 matrix_bytes(const Operands& op) { return op.n() * op.k() * bits_of(op.format) / 8; }

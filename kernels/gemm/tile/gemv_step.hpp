@@ -7,6 +7,7 @@
 #include "backends/tile/dequantise.hpp"
 #include "backends/tile/early_start.hpp"
 #include "backends/tile/products.hpp"
+#include "kernels/gemm/tile/direct_loads.hpp"
 #include "kernels/gemm/tile/gemv_vectors.hpp"
 #include "platform.hpp"
 
@@ -109,11 +110,6 @@ class GemvStep : GemvShape<T, bits> {
   }
 
  private:
-  /// Pitches within a matrix fit 32 bits, which saves most of an address's instructions.
-  static AW_DEVICE std::uint64_t wide_product(u32 index, i64 pitch) {
-    return std::uint64_t{index} * static_cast<u32>(pitch);
-  }
-
   static AW_DEVICE int row_shift(const Weights& w) { return bits == 4 ? 0 : w.scale_row_shift; }
   static AW_DEVICE u32 own_k(const Place& at) { return at.step * depth + tile::lane_index() % 4 * chunk_k; }
 

@@ -55,7 +55,7 @@ class GroupedLoop {
     GroupedLoop loop(p, work);
     // Until the first window that has factors, the accumulator includes the gain. From then on it might overflow.
     bool has_gain = scales_first<T>;
-    const float loss = 1 / Reader{p, work}.gain();
+    const float loss = 1 / Reader{{p}, work}.gain();
     const auto choose = [&]([[maybe_unused]] auto is_second, auto run_with) {
       if constexpr (scales_first<T>) {
         if (!Reader::has_factors || (!loop.scales_.finds_out_of_range() && has_gain && !decltype(is_second)::value)) {
@@ -76,7 +76,7 @@ class GroupedLoop {
         });
       }
     };
-    const auto prepare = [&](int step) { return loop.scales_.cover(step, Reader{p, work}); };
+    const auto prepare = [&](int step) { return loop.scales_.cover(step, Reader{{p}, work}); };
     tile::for_each_k_window<Layout::bk, Layout::stages, Layout::stages == 2 ? Layout::spread : Layout::late>(
         work.k, p.aligned, prepare, choose, loop.weights_, loop.tokens_);
     sums.scale(has_gain ? loss : 1);

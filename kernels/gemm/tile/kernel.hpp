@@ -11,8 +11,6 @@ namespace anywarp::gemm::tiled {
 
 /// The scheduler of a family whose rows are always dense. It spares registers, and the time before the first load.
 struct DenseRows {
-  static constexpr bool has_short_k = false;  // If so, a window of scales is one K tile's.
-
   template <int bm, int threads, class Function>
   static AW_DEVICE void for_each_segment(const Launch& /*p*/, const Segment& all, Function function) {
     function(Segment{0, 0, all.first, all.first + lesser(bm, all.end - all.first)});
@@ -21,8 +19,6 @@ struct DenseRows {
 
 /// Any RowMap. A tile makes a pass for each of its segments.
 struct MappedRows {
-  static constexpr bool has_short_k = false;
-
   template <int bm, int threads, class Function>
   static AW_DEVICE void for_each_segment(const Launch& p, const Segment& all, Function function) {
     // Without the branch, ptxas spills in the main loops of the largest tiles.

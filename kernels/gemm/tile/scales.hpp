@@ -74,8 +74,8 @@ class ScaleTable {
     const bool has_most_registers = threads * Layout::config.blocks_per_multiprocessor <= 256;
     const int each = !tile::has_async_copies ? 4 : has_most_registers ? 128 / entry_bytes : 16;
     const int most_entries = lesser(threads * each, +Reader::most_entries);
-    const bool grows = blocks(2 * groups) == blocks(groups) && threads % groups == 0 &&
-                       2 * groups * rows <= most_entries && !Layout::Family::Rows::has_short_k;
+    const bool grows =
+        blocks(2 * groups) == blocks(groups) && threads % groups == 0 && 2 * groups * rows <= most_entries;
     return grows ? fitting(2 * groups) : groups;
   }
   static constexpr int groups = fitting(greater(Layout::bk / least_group, 1));

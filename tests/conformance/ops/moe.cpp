@@ -70,6 +70,19 @@ Case mixed(Pairwise& choices, const Format& format, Sizes sizes, Suite suite) {
   return made;
 }
 
+/// Scales that f16 cannot apply before the MMA, and that differ from each group to the next.
+Case with_tiny_scales(WeightFormat format) {
+  return named(fmt::format("tiny_scales.{}", format.name()), [=] {
+    const MoeData data = MoeData::random(f16, {3, 2, 1, 288, 32}, format);
+    for (i64 i = 0; i < data.x.elements(); ++i) data.x.set(i, data.x.get(i) * 0x1p13);
+    for (const QuantGemmData& matrix : data.up) {
+      for (i64 i = 0; i < matrix.scale.elements(); ++i)
+        matrix.scale.set(i, std::ldexp(matrix.scale.get(i), -12 - static_cast<int>(i % 3)));
+    }
+    return data;
+  });
+}
+
 Case with_fp8_activations(DType half, Sizes sizes, const std::string& activation, Suite suite = Suite::quick) {
   const auto make = [=] {
     MoeData data = MoeData::random(half, sizes, WeightFormat{DType::fp8, 128});
@@ -119,6 +132,13 @@ Family moe_family() {
       with_fp8_activations(bf16, {3, 4, 3, 256, 128}, "silu"),
       with_fp8_activations(f16, {45, 2, 2, 128, 128}, "swiglu_oai"),
       with_fp8_activations(bf16, {1501, 9, 3, 1024, 384}, "gelu", Suite::full),
+      with_tiny_scales({DType::u8, 32}),
+      with_tiny_scales({DType::i8, 32}),
+      with_tiny_scales(mxfp4),
+      named("warps_split_k",
+            [] {
+              return MoeData::random(bf16, {2, 2, 1, 1568, 32}, WeightFormat{DType::u8, 128});
+            }),
       named("past_256_experts", sized({9, 300, 2, 16, 8})),
       named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
       moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
