@@ -61,9 +61,9 @@ struct HopperTier : TileRows {
       return reason != nullptr ? reason : gemms().declines(layer.product(false));
     };
     made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-      if (suits_skinny(op, size_of(op.up.dtype()) == 1 ? 6 : 2)) return false;
-      // Dequantising holds back the 4-bit GEMM nearly as much as it does the GEMV.
-      return !suits_unsorted(op, bits_of(weights_of(op, true).format) == 4 ? 3 : 6);
+      // The narrower the weights, the more the skinny GEMM gains.
+      const int bits = bits_of(weights_of(op, true).format);
+      return !suits_skinny(op, bits == 4 ? 6 : bits == 8 ? 4 : 2);
     };
     return layer_variant<HopperTier>(made);
   }

@@ -53,7 +53,7 @@ Variant skinny_variant() {
   variant.shared_bytes = Kernel<tiled::SkinnyHalves<F16>>::shared_bytes;
   variant.declines = [](const Moe& op) { return declines(op); };
   variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-    return suits_skinny(op, size_of(op.up.dtype()) == 1 ? 8 : 4);
+    return suits_skinny(op, size_of(op.up.dtype()) == 1 ? 8 : 6);
   };
   return layer_variant<SkinnyTier>(variant);
 }

@@ -19,7 +19,5 @@ Variant skinny_variant();
 bool suits_skinny(const Moe& op, int rows);
 
 Variant unsorted_variant();
-/// Whether the tokens seldom share an expert: there is one, or there are at least so many experts for each pair.
-bool suits_unsorted(const Moe& op, int experts_a_pair);
 
 }  // namespace anywarp::moe

@@ -96,19 +96,16 @@ void launch(const Moe& op, const LaunchContext& context) {
 
 }  // namespace
 
-/// Each pair loads and dequantises its expert's weights, and the L2 answers the repeats.
-bool suits_unsorted(const Moe& op, int experts_a_pair) {
-  return declines(op) == nullptr && (op.x.shape(0) <= 1 || experts_a_pair * op.expert_ids.elements() <= op.up.shape(0));
-}
-
 Variant unsorted_variant() {
   Variant variant;
   variant.name = "tile.unsorted";
   variant.shared_bytes = tiled::Gemv<F16, 4, ExpertRoute>::shared_bytes;
   variant.declines = [](const Moe& op) { return declines(op); };
   variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-    // With cp.async, quantised experts have a narrow tile of their own.
-    return suits_unsorted(op, tile::has_async_copies && size_of(op.up.dtype()) == 1 ? 3 : 2);
+    // Each pair loads and dequantises its expert's weights, and the L2 answers the repeats. With cp.async, the rival
+    // is the skinny GEMM.
+    const int experts_a_pair = !tile::has_async_copies ? 2 : size_of(op.up.dtype()) == 1 ? 8 : 4;
+    return op.x.shape(0) <= 1 || experts_a_pair * op.expert_ids.elements() <= op.up.shape(0);
   };
   variant.workspace_bytes = [](const Moe& op) {
     return static_cast<std::size_t>(lesser<i64>(op.expert_ids.elements(), 4096) * op.up.shape(1));
