@@ -8,7 +8,7 @@ namespace anywarp::gemm {
 
 /// `contiguous`: an index for each row names its matrix. `masked`: each matrix has a batch of rows, and an index counts
 /// the live ones. `ragged`: the indices are each matrix's first row and then the end, as the library itself sorted
-/// them.
+/// them. A 0 follows, which a kernel may use as a counter if it leaves it so.
 enum class RowMap { dense, contiguous, masked, ragged };
 
 /// Rows [first, end) of a batch, which all use one matrix of weights.

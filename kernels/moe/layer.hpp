@@ -62,7 +62,7 @@ class Layer {
     const i64 row_bytes = 8 + 2 * padded(hidden_) + ((is_clamped_ ? 10 : 2) + (quantises_ ? 2 : 0)) * padded(width_);
     pass_tokens_ = lesser(op.x.shape(0), greater<i64>(most_bytes / (greater<i64>(top_k_, 1) * row_bytes), 1));
     const i64 rows = pass_tokens_ * top_k_;
-    places_at_ = 4 * padded(experts_ + 1);
+    places_at_ = 4 * padded(experts_ + 2);
     tokens_at_ = places_at_ + 4 * padded(rows);
     sorted_at_ = tokens_at_ + 4 * padded(rows);
     h_at_ = sorted_at_ + 2 * rows * padded(hidden_);
@@ -156,7 +156,7 @@ class Layer {
     const Tensor sorted = halves(sorted_at_, rows, hidden_, workspace), h = halves(h_at_, rows, width_, workspace);
     gemm::Operands own = product_of(op_, is_up);
     own.row_map = gemm::RowMap::ragged;
-    own.indices = Tensor(workspace, DType::i32, {experts_ + 1}, op_.x.device());
+    own.indices = Tensor(workspace, DType::i32, {experts_ + 2}, op_.x.device());
     own.expected_rows = ceil_div(rows, greater<i64>(experts_, 1));
     own.x = !is_up ? h : gathers_ ? x : sorted;
     if (is_up && gathers_) own.x_rows = view(tokens_at_, DType::i32, {rows}, {1}, workspace);

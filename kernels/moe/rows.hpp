@@ -80,13 +80,19 @@ struct Pairs {
 /// ranks' `own`.
 struct Sort {
   Pairs pairs;
-  int* offsets;  // Each expert's first place, and then the end.
+  int* offsets;  // As RowMap::ragged has them.
   int* tokens;   // Of each place.
 
   template <class Memory>
   AW_SHARED_CODE void assign(int pair, int place) const {
     Memory::store(pairs.places + pair, place);
     if (place >= 0) Memory::store(tokens + place, pair / pairs.top_k);
+  }
+
+  template <class Memory>
+  AW_SHARED_CODE void set_offset(int expert, int place) const {
+    Memory::store(offsets + expert, place);
+    if (expert == pairs.experts) Memory::store(offsets + expert + 1, 0);
   }
 
   template <class Memory, class Group>
@@ -98,8 +104,7 @@ struct Sort {
     });
     int next = group.first_place(lower, own);
     if (group.rank() == 0) Memory::store(offsets + expert, next);
-    if (group.rank() == Group::size - 1 && expert == pairs.experts - 1)
-      Memory::store(offsets + pairs.experts, next + own);
+    if (group.rank() == Group::size - 1 && expert == pairs.experts - 1) set_offset<Memory>(pairs.experts, next + own);
     if (own == 0 && expert > 0) return;
     pairs.for_each<Memory, 16>(group, [&](int pair, int other) {
       if (other == expert || (other < 0 && expert == 0)) assign<Memory>(pair, other < 0 ? -1 : next++);

@@ -68,7 +68,7 @@ struct RankKernel {
     }
     const int total = tile::Warp::total(before), place = key == INT32_MAX ? -1 : total;
     if (tile::lane_index() == 0)
-      expert < 0 ? a.sort.assign<Memory>(own, place) : Memory::store(a.sort.offsets + expert, place);
+      expert < 0 ? a.sort.assign<Memory>(own, place) : a.sort.set_offset<Memory>(expert, place);
     if (expert >= 0 || place < 0) return;
     AW_ROLLED
     for (int first = tile::lane_index(); first < a.gather.row_chunks; first += 4 * tile::lanes) {

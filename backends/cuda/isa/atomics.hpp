@@ -18,4 +18,9 @@ AW_DEVICE std::uint64_t count_up(void* word, std::uint64_t amount) {
   return before;
 }
 
+/// Returns what the word held, and adds 1. After `count` calls it is 0 again. It orders nothing.
+AW_DEVICE int take_ticket(void* word, int count) {
+  return static_cast<int>(atomicInc(static_cast<u32*>(word), count - 1));
+}
+
 }  // namespace anywarp::sm90

@@ -124,6 +124,11 @@ inline std::uint64_t count_up(void* word, std::uint64_t amount) {
   simt::store_global(word, before + amount);
   return before;
 }
+inline int take_ticket(void* word, int count) {
+  const int before = simt::load_global<int>(word);
+  simt::store_global(word, (before + 1) % count);
+  return before;
+}
 
 struct CachePolicy {
   static CachePolicy of(Eviction /*eviction*/) { return {}; }

@@ -106,6 +106,7 @@ struct Grid {
   int expected_rows;
   bool moves_back;    // Whether the last tile of N may move back over its neighbour.
   bool follows_runs;  // Of contiguous rows. See RunTiles.
+  u8 claim_lead;      // A block claims an item once it has done the one so many before. With 0 they go round in turn.
   Divisor tile_rows;  // Of a cluster.
 };
 

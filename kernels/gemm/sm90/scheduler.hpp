@@ -130,16 +130,26 @@ struct TileOrder {
     return work;
   }
 
-  /// Calls `function(work)` for each of a block's passes over grouped rows.
-  template <class Function>
-  static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function) {
+  /// Calls `function(work)` for each of a block's passes over grouped rows. It may claim more work once
+  /// `wait_to_claim()` returns.
+  template <class Function, class Wait>
+  static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function, Wait wait_to_claim) {
     const bool is_counted = p.scheduler.row_map != RowMap::contiguous;
     LiveTiles tiles(p.scheduler, grid.tile_rows, grid.tiles_n);
     if (is_counted) tiles.count_all();
     const Waves waves = is_counted ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
 
+    const auto after = [&](int item) {
+      if (paired || grid.claim_lead == 0 || waves.items <= grid.clusters) return item + grid.clusters;
+      wait_to_claim();
+      int* counter = static_cast<int*>(const_cast<void*>(p.scheduler.indices.data)) + p.scheduler.matrices + 1;
+      // Each item ends with one claim, so the last leaves the counter at 0.
+      return grid.clusters +
+             tile::Warp::of_lane(tile::lane_index() == 0 ? sm90::take_ticket(counter, waves.items) : 0, 0);
+    };
+
     AW_ROLLED
-    for (int item = cluster(grid); item < waves.items; item += grid.clusters) {
+    for (int item = cluster(grid); item < waves.items; item = after(item)) {
       const Piece piece = piece_of(waves, item, grid.parts);
       const LiveTiles::Tile tile =
           is_counted ? tiles.at(piece.tile, grid.band)

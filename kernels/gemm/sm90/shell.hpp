@@ -135,8 +135,16 @@ class Shell {
     sm90::prefetch_line(p.scheduler.indices.data);
     sm90::wait_for_earlier_kernels();
     const auto pass_on = [&](const Work& work) { announce(works, work); };
-    Loop::may_follow_runs&& a.grid.follows_runs ? Order::for_each_in_runs(p, a.grid, pass_on)
-                                                : Order::for_each_grouped(p, a.grid, pass_on);
+    const auto wait_to_claim = [&] {
+      auto later = works;
+      later.advance(Layout::records - a.grid.claim_lead);
+      later.wait_free();
+    };
+    if (Loop::may_follow_runs && a.grid.follows_runs) {
+      Order::for_each_in_runs(p, a.grid, pass_on);
+    } else {
+      Order::for_each_grouped(p, a.grid, pass_on, wait_to_claim);
+    }
     announce(works, Work{});
     p.mark_bad_rows<tile::GlobalMemory>(32 * simt::block_index() + tile::lane_index(),
                                         32 * i64{a.grid.clusters} * (paired ? 2 : +a.grid.splits));

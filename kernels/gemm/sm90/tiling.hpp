@@ -201,7 +201,16 @@ class Tiling {
             static_cast<int>(lesser(op_.group_rows(), op_.m())),
             moves_back,
             follows_runs(),
+            claim_lead(splits),
             pair_ * tile_.tokens};
+  }
+
+  /// Ragged tiles take uneven times. Dealt out in turn, those that share weights or tokens would drift too far apart
+  /// for the L2, which costs up to 45%. So they are claimed, as late as still hides the claim behind other work.
+  u8 claim_lead(int splits) const {
+    if (op_.row_map != RowMap::ragged || splits > 1 || pair_ > 1) return 0;
+    const i64 tile_ns = op_.k() * tile_.step_ns / 128;
+    return tile_ns > 40000 ? 1 : tile_ns > 4000 ? 2 : 3;
   }
 
   int clusters(int splits, const DeviceInfo& device) const {
