@@ -363,7 +363,7 @@ def fp8_gemm_contiguous(a: Array, a_scale: Array, b: Array, b_scale: Optional[Ar
     - `b_scale`: [G, ⌈N/128⌉, ⌈K/128⌉].
     - `m_indices`: [M], i32 or i64.
     - `out`: Output. [M, N].
-    - `alignment=1`: A promise that each group starts at a multiple of this. 128 is the fastest.
+    - `alignment=1`: A promise that each group starts at a multiple of this. Padding slows small groups.
     - `channel_scale`, `bias`: Optional. [G, N], or [N] for all groups.
     - `activation='none'`: One of `none`, `relu`, `gelu`, `gelu_tanh`, `silu`. `gelu` is the erf form, and `gelu_tanh`
       its approximation by tanh.

@@ -43,7 +43,7 @@ struct Fp8GemmContiguous {
   Tensor b_scale;              ///< [G, ⌈N/128⌉, ⌈K/128⌉].
   Tensor m_indices;            ///< [M], i32 or i64.
   Tensor out;                  ///< [M, N].
-  int alignment = 1;           ///< A promise that each group starts at a multiple of this. 128 is the fastest.
+  int alignment = 1;           ///< A promise that each group starts at a multiple of this. Padding slows small groups.
   Tensor channel_scale, bias;  ///< Optional. [G, N], or [N] for all groups.
   Activation activation = Activation::none;
   bool gated = false;
