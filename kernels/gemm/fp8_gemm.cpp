@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <anywarp/fp8_gemm.hpp>
 #include <unordered_map>
 
@@ -145,6 +146,15 @@ void check_counts(const Fp8GemmMasked& op) {
   }
 }
 
+/// The skinny GEMM takes only groups.
+template <class Op>
+std::vector<Variant> variants_for() {
+  std::vector<Variant> all = built_variants<gemm::BlockFp8>();
+  const auto is_skinny = [](const Variant& variant) { return variant.name == "tile.skinny"; };
+  if (std::is_same_v<Op, Fp8Gemm>) all.erase(std::remove_if(all.begin(), all.end(), is_skinny), all.end());
+  return all;
+}
+
 template <class Op>
 Operation describe(const std::vector<TensorParameter>& indices, const Attribute& own_attribute,
                    std::function<void(OpRef)> check_indices = nullptr,
@@ -167,7 +177,7 @@ Operation describe(const std::vector<TensorParameter>& indices, const Attribute&
         check_operands(op);
         return Tensor(nullptr, DType::bf16, output_shape(names_of(op), op), op.x.device());
       },
-      shared_variants(lower<Op>, built_variants<gemm::BlockFp8>()),
+      shared_variants(lower<Op>, variants_for<Op>()),
       std::move(check_indices),
       [](const Op& given) {
         const Operands op = lower(given);
