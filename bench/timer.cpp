@@ -34,9 +34,16 @@ std::size_t span_bytes(const Tensor& tensor) {
 
 }  // namespace
 
+std::size_t cold_bytes(Device device) {
+  const std::size_t cache_bytes = usable_device(device).cache_bytes;
+  // A processor's L3 resists scans: read over and over, four times its size comes a fifth faster than from memory.
+  return device.is_gpu() ? 4 * cache_bytes
+                         : std::max(4 * cache_bytes, std::min<std::size_t>(16 * cache_bytes, 1024 * MiB));
+}
+
 int cold_copies(Device device, std::size_t bytes) {
-  const std::size_t cold_bytes = 4 * usable_device(device).cache_bytes;
-  return static_cast<int>(std::min<std::size_t>((cold_bytes - 1) / std::max<std::size_t>(bytes, 1) + 1, max_launches));
+  const std::size_t copies = (cold_bytes(device) - 1) / std::max<std::size_t>(bytes, 1) + 1;
+  return static_cast<int>(std::min<std::size_t>(copies, max_launches));
 }
 
 Time time_launches(const Stream& stream, int copies, const std::function<void(std::size_t)>& launch, Repeats repeats) {

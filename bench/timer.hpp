@@ -25,6 +25,9 @@ struct Repeats {
   double load_seconds = 0;
 };
 
+/// How much must pass through the cache for next to none of it to stay there.
+std::size_t cold_bytes(Device device);
+
 /// How many copies of tensors of this size it takes for each to have left the cache before its next turn.
 int cold_copies(Device device, std::size_t bytes);
 

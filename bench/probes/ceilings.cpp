@@ -9,8 +9,8 @@ namespace anywarp::bench {
 Ceilings measure_ceilings(Device device) {
   const Stream stream(device);
   const Buffer sink(device, 4);
-  const std::size_t cold_bytes = 4 * usable_device(device).cache_bytes / MiB * MiB;
-  Buffer data(device, std::max<std::size_t>(cold_bytes, 768 * MiB));
+  // The processor reads as much as a benchmark's tensors rotate over, so its cache helps neither more than the other.
+  Buffer data(device, std::max<std::size_t>(cold_bytes(device) / (4 * MiB) * 4, device.is_gpu() ? 768 : 128) * MiB);
   // Untouched pages of the host would all be the one page of zeros.
   std::vector<std::uint32_t> pattern(MiB / 4);
   std::iota(pattern.begin(), pattern.end(), 1);
@@ -18,16 +18,10 @@ Ceilings measure_ceilings(Device device) {
 
   const auto us_of = [&](auto launch) { return time_launches(stream, 1, [&](std::size_t /*turn*/) { launch(); }).us; };
   Ceilings ceilings;
-  // A virtual machine reads some of its memory far faster than the rest, and a kernel's tensors may lie there.
-  const std::size_t parts = device.is_gpu() ? 1 : data.bytes() / std::max<std::size_t>(cold_bytes, 128 * MiB);
-  const std::size_t part_bytes = parts == 1 ? data.bytes() : data.bytes() / parts / (4 * MiB) * (4 * MiB);
-  for (std::size_t part = 0; part < parts; ++part) {
-    const char* first = static_cast<const char*>(data.data()) + part * part_bytes;
-    // Prefetching helps on some chips, and costs others several percent.
-    for (const bool prefetches : {false, true}) {
-      const double us = us_of([&] { probes::read(stream, first, part_bytes, prefetches, sink.data()); });
-      ceilings.read_gb_s = std::max(ceilings.read_gb_s, static_cast<double>(part_bytes) / us * 1e-3);
-    }
+  // Prefetching helps on some chips, and costs others several percent.
+  for (const bool prefetches : {false, true}) {
+    const double us = us_of([&] { probes::read(stream, data.data(), data.bytes(), prefetches, sink.data()); });
+    ceilings.read_gb_s = std::max(ceilings.read_gb_s, static_cast<double>(data.bytes()) / us * 1e-3);
   }
   for (const bool fp8 : {false, true}) {
     double flops = 0;

@@ -34,7 +34,7 @@ struct Rotation {
 int cold_copies(std::size_t bytes) { return bench::cold_copies(default_device(), bytes); }
 
 TEST_SUITE("unit") {
-  TEST_CASE("a timed call's outputs cover four times the cache by themselves") {
+  TEST_CASE("a timed call's outputs push each other out of the cache by themselves") {
     Rotation own("linear", "m=128,n=2048,k=1024");
     CHECK(own.places["w"] == cold_copies(own.bytes["x"] + own.bytes["w"] + own.bytes["out"]));
     CHECK(own.places["x"] == own.places["w"]);
