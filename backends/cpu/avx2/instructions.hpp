@@ -77,6 +77,9 @@ AW_INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(b, a); }
 AW_INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(b, a); }
 AW_INLINE bool any_above(Floats values, Floats limits) { return _mm256_movemask_ps(Floats(values > limits)) != 0; }
 AW_INLINE bool any_set(Ints mask) { return _mm256_movemask_epi8(__m256i(mask)) != 0; }
+AW_INLINE bool any_byte_below(Ints bytes, std::int8_t limit) {
+  return any_set(Ints(_mm256_cmpgt_epi8(_mm256_set1_epi8(limit), __m256i(bytes))));
+}
 
 AW_INLINE Ints look_up(const u8 (&table)[16], Ints indices) {
   return Ints(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), __m256i(indices)));

@@ -67,6 +67,9 @@ AW_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(b, a); }
 AW_INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(b, a); }
 AW_INLINE bool any_above(Floats values, Floats limits) { return _mm512_cmp_ps_mask(values, limits, _CMP_GT_OQ) != 0; }
 AW_INLINE bool any_set(Ints mask) { return _mm512_movepi8_mask(__m512i(mask)) != 0; }
+AW_INLINE bool any_byte_below(Ints bytes, std::int8_t limit) {
+  return _mm512_cmplt_epi8_mask(__m512i(bytes), _mm512_set1_epi8(limit)) != 0;
+}
 
 AW_INLINE Ints look_up(const u8 (&table)[16], Ints indices) {
   return Ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), __m512i(indices)));

@@ -79,6 +79,7 @@ AW_INLINE Floats maximum(Floats a, Floats b) { return b > a ? b : a; }
 AW_INLINE Floats minimum(Floats a, Floats b) { return b < a ? b : a; }
 AW_INLINE bool any_above(Floats values, Floats limits) { return vmaxvq_u32(uint32x4_t(values > limits)) != 0; }
 AW_INLINE bool any_set(Ints mask) { return vmaxvq_u32(uint32x4_t(mask)) != 0; }
+AW_INLINE bool any_byte_below(Ints bytes, std::int8_t limit) { return vminvq_s8(int8x16_t(bytes)) < limit; }
 
 AW_INLINE Ints look_up(const u8 (&table)[16], Ints indices) {
   return Ints(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));

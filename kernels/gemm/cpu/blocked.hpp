@@ -103,7 +103,7 @@ class BlockedProduct {
           for (int j = 0; j < Rows::vectors; ++j) {
             // An infinite scale must not reach past K.
             store(floats + k + j * lanes,
-                  Rows::is_scaled ? step.without_dead(step.value(j) * step.scale, j) : step.value(j));
+                  Rows::is_scaled ? step.without_dead(step.value(j) * step.scale(), j) : step.value(j));
           }
         };
         length - k >= Rows::step ? decode(Rows::step) : decode(length - k);

@@ -63,7 +63,7 @@ class Fp8Token {
       const Bytes own = (load<Bytes>(codes + i) + 1) & 0x7f;
       least = i == 0 ? own : own < least ? own : least;
     }
-    return !any_set(Ints(SignedBytes(least) < 9));
+    return !any_byte_below(Ints(least), 9);
   }
 
   /// Both give the product over 256.
@@ -79,7 +79,7 @@ class Fp8Token {
   static AW_INLINE Floats product(const float* x, Values values) {
     // Or the compiler would keep the token's vectors for the next streams, and spill.
     asm volatile("" : "+r"(x));
-    constexpr int chains = lesser(vectors / 4, 4);
+    constexpr int chains = lanes == 16 ? 1 : 4;
     Floats sums[chains];
     AW_UNROLLED
     for (int j = 0; j < vectors; ++j) {
@@ -88,7 +88,7 @@ class Fp8Token {
       keep_in_order(sums[j % chains]);
     }
     if constexpr (chains == 4) return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    return sums[0] + sums[1];
+    return sums[0];
   }
 
   alignas(64) float by_byte_[most_k];  // Vector j of each four meets byte j of the weights' words.

@@ -41,8 +41,12 @@ class Decoder {
   struct Step {
     const char* bytes;
     Ints words;
-    Floats zero, scale;
+    Floats zero, lane_scales;
     int live;
+    const float* one_scale;
+
+    /// Loaded only where it is used, so that the FMA broadcasts it. On its own that would take a shuffle's port.
+    AW_INLINE Floats scale() const { return bits == 4 ? lane_scales : splat(*one_scale); }
 
     AW_INLINE Floats value(int j) const {
       const char* first = bytes + j * lanes * bits / 8;
@@ -67,15 +71,15 @@ class Decoder {
   /// `k` counts from the start of `row`. Only the last step may have fewer `live`. Its bytes are then copied to
   /// `spare`, and it gets zeros for the others.
   AW_INLINE Step decode(const WeightRow& row, int k, int live, Ints& spare) const {
-    Step own{row.codes + k / (bits == 4 ? 2 : 1) * i64{bits == 16 ? 2 : 1}, {}, {}, {}, live};
+    Step own{
+        row.codes + k / (bits == 4 ? 2 : 1) * i64{bits == 16 ? 2 : 1}, {}, {}, {}, live, row.scales + (k >> shift_)};
     if (live < step) {
       spare = load_bytes(own.bytes, live * bits / 8);
       own.bytes = reinterpret_cast<const char*>(&spare);
     }
     if (bits == 4) own.words = load<Ints>(own.bytes);
     if (has_zeros) own.zero = of_lanes(row.zeros, k) + (bits == 4 ? nibble_bias : -0.0F);
-    if (is_scaled) own.scale = of_lanes(row.scales, k);
-    if (bits == 4) own.scale = own.without_dead(own.scale, 0);
+    if (bits == 4) own.lane_scales = own.without_dead(of_lanes(row.scales, k), 0);
     return own;
   }
 

@@ -182,7 +182,7 @@ class StreamedProduct {
       }
       AW_UNROLLED
       for (int i = 0; Rows::is_scaled && i < together * tokens; ++i)
-        sums[i % tokens][first + i / tokens] += parts[i / tokens][i % tokens] * weights[i / tokens].scale;
+        sums[i % tokens][first + i / tokens] += parts[i / tokens][i % tokens] * weights[i / tokens].scale();
     }
   }
 };
