@@ -21,15 +21,4 @@ inline const char* direct_loads_decline(const Operands& op) {
 /// Pitches within a matrix then fit 32 bits, which saves most of an address's instructions.
 AW_DEVICE std::uint64_t wide_product(u32 index, i64 pitch) { return std::uint64_t{index} * static_cast<u32>(pitch); }
 
-/// In global memory. Left to itself, the compiler rearranges such sums into four or five instructions for each address.
-AW_DEVICE const char* advanced(const char* base, u32 index, u32 pitch) {
-#if defined(__CUDA_ARCH__)
-  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(base) : "r"(index), "r"(pitch));
-  __builtin_assume(__isGlobal(base));
-  return base;
-#else
-  return base + wide_product(index, pitch);
-#endif
-}
-
 }  // namespace anywarp::gemm::tiled

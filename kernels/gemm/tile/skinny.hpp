@@ -111,10 +111,11 @@ class Skinny {
   AW_DEVICE void prefetch(const SkinnyLane& own, int first) const {
     const Weights& w = p_.w;
     const u32 row = row_at(first + tile::lane_index());
-    tile::prefetch_line(advanced(own.codes, row, w.data.row_pitch) + 128 * part());
+    tile::prefetch_line(tile::advanced(own.codes, row, w.data.row_pitch) + 128 * part());
     if (Step::weight_bits == 16) return;
-    if (w.scale.data != nullptr) tile::prefetch_line(advanced(own.scales, row >> w.scale_row_shift, w.scale.row_pitch));
-    if (w.zero.data != nullptr) tile::prefetch_line(advanced(own.zeros, row, w.zero.row_pitch));
+    if (w.scale.data != nullptr)
+      tile::prefetch_line(tile::advanced(own.scales, row >> w.scale_row_shift, w.scale.row_pitch));
+    if (w.zero.data != nullptr) tile::prefetch_line(tile::advanced(own.zeros, row, w.zero.row_pitch));
   }
 
   AW_DEVICE void multiply(int item) const {

@@ -36,8 +36,8 @@ class SkinnyGroups : public SkinnyOperands<bits, 16> {
     const MatrixStack& all = of_zeros ? w.zero : w.scale;
     AW_UNROLL
     for (int slab = 0; slab < Base::slabs; ++slab) {
-      const char* first = advanced(of_zeros ? Base::lane_.zeros : Base::lane_.scales,
-                                   (Base::k_of(slab) >> w.group_shift) + later, all.column_pitch);
+      const char* first = tile::advanced(of_zeros ? Base::lane_.zeros : Base::lane_.scales,
+                                         (Base::k_of(slab) >> w.group_shift) + later, all.column_pitch);
       Base::for_each_row(slab, first, all, bits == 4 || of_zeros ? 0 : w.scale_row_shift,
                          [&](int row, const char* at) { values[row][slab] = simt::load_global<Element>(at); });
     }

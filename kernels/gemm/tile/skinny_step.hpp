@@ -3,6 +3,7 @@
 // A warp's product of 32 rows of weights and 8 tokens, over a *step*: one cache line of each row. A lane has four rows
 // and one token, and of each of the line's two *slabs* a chunk, which lies in one group.
 
+#include "backends/tile/addresses.hpp"
 #include "backends/tile/early_start.hpp"
 #include "backends/tile/sums.hpp"
 #include "kernels/gemm/tile/skinny_variants.hpp"
@@ -37,12 +38,12 @@ class SkinnyOperands {
         step_(simt::opaque(step)) {
     AW_UNROLL
     for (int slab = 0; slab < slabs; ++slab) {
-      for_each_row(slab, advanced(lane.codes, k_of(slab) / 8, bits), p.w.data, 0,
+      for_each_row(slab, tile::advanced(lane.codes, k_of(slab) / 8, bits), p.w.data, 0,
                    [&](int row, const char* at) { codes_[row][slab] = tile::load_from_line(at); });
     }
     AW_UNROLL
     for (int slab = 0; slab < slabs; ++slab) {
-      const char* own = advanced(lane.token, k_of(slab), token_bits / 8);
+      const char* own = tile::advanced(lane.token, k_of(slab), token_bits / 8);
       AW_UNROLL
       for (int i = 0; i < token_chunks; ++i) tokens_[slab][i] = simt::load_global<Chunk>(own + 16 * i);
     }
@@ -61,7 +62,7 @@ class SkinnyOperands {
     // Without a zero that it cannot see, the compiler would keep every row's offsets in registers.
     const u32 pitch = static_cast<u32>(all.row_pitch) + (step_ >> (30 + slab));
     AW_UNROLL
-    for (int row = 0; row < lane_rows; ++row) function(row, advanced(first, lane_.rows[row] >> shift, pitch));
+    for (int row = 0; row < lane_rows; ++row) function(row, tile::advanced(first, lane_.rows[row] >> shift, pitch));
   }
 
   /// Makes zeros of the chunks past K, and calls `function(slab)` for each.
@@ -130,7 +131,7 @@ class SkinnyBlockFp8 : public SkinnyOperands<8, 8> {
     const u32 block = k_of(0) / scale_block;
     float row_scales[lane_rows] = {1, 1, 1, 1}, token_scales[2];
     if (p.w.scale.data != nullptr) {
-      for_each_row(0, advanced(lane_.scales, block, p.w.scale.column_pitch), p.w.scale, p.w.scale_row_shift,
+      for_each_row(0, tile::advanced(lane_.scales, block, p.w.scale.column_pitch), p.w.scale, p.w.scale_row_shift,
                    [&](int row, const char* at) { row_scales[row] = simt::load_global<float>(at); });
     }
     AW_UNROLL
