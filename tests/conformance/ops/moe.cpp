@@ -140,6 +140,7 @@ Family moe_family() {
               return MoeData::random(bf16, {2, 2, 1, 1568, 32}, WeightFormat{DType::u8, 128});
             }),
       named("past_256_experts", sized({9, 300, 2, 16, 8})),
+      named("more_tiles_than_sms", sized({150, 200, 2, 16, 8})),
       named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
       moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
   };
@@ -153,6 +154,9 @@ Family moe_family() {
       family.cases.emplace_back(named(name, make, {2, race_runs}, Suite::full)).large = true;
     }
   }
+  // With several waves of tiles, Hopper's blocks claim them from a counter.
+  family.cases.emplace_back(named("races.claimed_tiles", sized({600, 200, 4, 256, 128}), {2, race_runs}, Suite::full))
+      .large = true;
   const Format formats[] = {{},
                             WeightFormat{DType::u8, 32},
                             WeightFormat{DType::fp8, 128},
