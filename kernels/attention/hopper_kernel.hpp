@@ -331,7 +331,7 @@ class HopperKernel {
           const float* own = scores_.atom[0][j];
           simt::store_shared(place(j), float4{own[0], own[1], own[2], own[3]});
         }
-        sm90::arrive_at(2 - warpgroup_, both);
+        sm90::wait_at(2 - warpgroup_, both);  // Arriving would do, but racecheck cannot follow that.
       };
       if (warpgroup_ == 1) hand_over();
       sm90::wait_at(1 + warpgroup_, both);
