@@ -2,7 +2,7 @@
 // result from all its pairs, so the weighted sum is its sum over K. The first writes only h, so the second loads its
 // weights while that runs.
 
-#include "kernels/gemm/tile/gemv.hpp"
+#include "kernels/gemm/tile/gemvs.hpp"
 #include "kernels/moe/tile_rows.hpp"
 
 namespace anywarp::moe {
@@ -100,6 +100,10 @@ Variant unsorted_variant() {
   Variant variant;
   variant.name = "tile.unsorted";
   variant.shared_bytes = tiled::Gemv<F16, 4, ExpertRoute>::shared_bytes;
+  variant.shared_bytes_for = [](const Moe& op) {
+    return std::max(tiled::gemv_shared_bytes(product(op, true, nullptr)),
+                    tiled::gemv_shared_bytes(product(op, false, nullptr), op.expert_ids.shape(1)));
+  };
   variant.declines = [](const Moe& op) { return declines(op); };
   variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
     // Each pair loads and dequantises its expert's weights, and the L2 answers the repeats. With cp.async, the rival

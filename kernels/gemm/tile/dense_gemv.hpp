@@ -2,7 +2,7 @@
 
 // The GEMV as a variant of `linear` and `quant_gemm`.
 
-#include "kernels/gemm/tile/gemv.hpp"
+#include "kernels/gemm/tile/gemvs.hpp"
 
 namespace anywarp::gemm::tiled {
 
@@ -35,14 +35,15 @@ Variant dense_gemv_variant() {
   Variant variant;
   variant.name = "tile.gemv";
   variant.shared_bytes = Gemv < F16, takes_halves ? 16 : 4, DenseRoute > ::shared_bytes;
+  variant.shared_bytes_for = [](const Operands& op) { return gemv_shared_bytes(op); };
   variant.declines = [](const Operands& op) {
     if (op.perm.present() || op.m() > 8) return "it takes up to 8 tokens, and no perm";
     return gemv_declines(op);
   };
-  // It gains by starting before its tokens are ready, on a layer that the L2 can hold meanwhile.
   variant.suits = [](const Operands& op, const DeviceInfo& device) {
-    return platform.overlaps_launches && op.constant_weights && op.m() == 1 && bits_of(op.format) > 4 &&
-           matrix_bytes(op) <= static_cast<i64>(device.cache_bytes / 2);
+    if (!platform.overlaps_launches || !op.constant_weights || op.m() != 1) return false;
+    // The other kernel gains only by starting before its tokens are ready, on a layer that the L2 can hold meanwhile.
+    return is_pipelined(op) || (bits_of(op.format) > 4 && matrix_bytes(op) <= static_cast<i64>(device.cache_bytes / 4));
   };
   variant.launch = [](const Operands& op, const LaunchContext& context) {
     if (op.m() > 0 && op.n() > 0)

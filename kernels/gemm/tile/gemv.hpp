@@ -1,36 +1,15 @@
 #pragma once
 
-// The GEMM for tokens that share no weights (GEMV), whose time is mostly latency. A warp takes a tile of rows for one
-// token, or several warps share out that tile's steps. Under PDL, weights that are already final load before the wait.
-//
-// A token's result may be a weighted sum of *terms*, each with its own matrix and the next row of x. A Route has:
-//   units, terms             how many results there are, and the terms of each: a warp's lanes at most
-//   is_early                 whether the terms and the weights may be read before the wait
-//   is_followed_early        whether the next launch is so because this one has waited
-//   name_inputs(unit)        prefetches what `term` will read
-//   first_row(unit)          of x
-//   term(unit, index)        a GemvTerm
-//   store(problem, unit, column, sums)   for a gate and its partner, or for two neighbouring columns
+// The GEMV for every format and platform. A warp takes a tile of rows for one token, or several warps share out that
+// tile's steps. Under PDL, weights that are already final load before the wait.
 
 #include "backends/divisor.hpp"
 #include "backends/tile/early_start.hpp"
 #include "backends/tile/global.hpp"
+#include "kernels/gemm/tile/gemv_route.hpp"
 #include "kernels/gemm/tile/gemv_step.hpp"
 
 namespace anywarp::gemm::tiled {
-
-struct GemvTerm {
-  int matrix;  // Negative for one that adds nothing.
-  float weight;
-};
-
-/// Null if the kernel takes them.
-inline const char* gemv_declines(const Operands& op, i64 terms = 1) {
-  return terms * ceil_div<i64>(op.k(), 512) > gemv_vector_bytes / 1024 ? "a token's vectors must fit 40 KiB"
-                                                                       : direct_loads_decline(op);
-}
-
-inline i64 matrix_bytes(const Operands& op) { return op.n() * op.k() * bits_of(op.format) / 8; }
 
 template <class T, int bits, class Route>
 class Gemv {
@@ -68,25 +47,17 @@ class Gemv {
     for (int shift = 1; 1 << shift <= warps; ++shift) best = cost(shift) < cost(best) ? shift : best;
     const Problem p = Problem::of(op);
     const i64 matrices = lesser(i64{route.units} * route.terms, op.matrices());
-    const bool fits = matrices * matrix_bytes(op) <= static_cast<i64>(context.device.cache_bytes / 2);
+    // Lines that leave the L2 first evict each other long before it is full, and are then read twice.
+    const bool fits = matrices * matrix_bytes(op) <= static_cast<i64>(context.device.cache_bytes / 4);
     const bool prefetches = route.is_early && fits && p.w.data.row_pitch == op.k() * bits / 8;
-    simt::launch<Gemv>(context.stream, blocks(best),
-                       tile::StartsEarly<Arguments>{
-                           {p, route, steps, best, own_items(best), prefetches,
-                            p.epilogue.row_scale.present() || op.channel_scale.present() || op.bias.present()}});
+    simt::launch<Gemv>(
+        context.stream, blocks(best),
+        tile::StartsEarly<Arguments>{{p, route, steps, best, own_items(best), prefetches, has_affine(op)}});
   }
 
-  /// Units come fastest, so that those which do share weights meet them in the L2.
   static AW_DEVICE void run(const Arguments& a) {
-    const Route& route = a.route;
-    const int unit = simt::block_index() % route.units;
-    if (!route.is_followed_early) tile::let_next_kernel_start();
-    if (!route.is_early) {
-      if (simt::thread_index() == 0) route.name_inputs(unit);
-      tile::wait_for_earlier_kernels();
-    }
-    if (route.is_followed_early) tile::let_next_kernel_start();
-    const GemvTerm term = route.term(unit, lesser(tile::lane_index(), route.terms - 1));
+    const int unit = start_unit(a.route);
+    const GemvTerm term = a.route.term(unit, lesser(tile::lane_index(), a.route.terms - 1));
     store(a, unit, Gemv(a, term).multiply(unit));
   }
 
@@ -197,19 +168,5 @@ class Gemv {
   GemvTerm term_;  // Lane i has term i.
   int column_ = own_column(a_);
 };
-
-template <bool takes_halves, bool takes_codes, class Route>
-void launch_gemv(const LaunchContext& context, const Operands& op, const Route& route) {
-  with_half_type(op.x.dtype(), [&](auto half) {
-    using T = decltype(half);
-    if constexpr (takes_halves) {
-      if (op.format == Format::half) Gemv<T, 16, Route>::launch(context, op, route);
-    }
-    if constexpr (takes_codes) {
-      if (bits_of(op.format) == 8) Gemv<T, 8, Route>::launch(context, op, route);
-      if (bits_of(op.format) == 4) Gemv<T, 4, Route>::launch(context, op, route);
-    }
-  });
-}
 
 }  // namespace anywarp::gemm::tiled

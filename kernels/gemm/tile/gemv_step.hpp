@@ -74,9 +74,10 @@ class GemvStep : GemvShape<T, bits> {
       const auto word = [&](int row, int slab, int i) { return codes_[row][slab].word[i]; };
       if constexpr (Shape::may_convert) {
         if (is_f16) {
-          return add_all<F16>(vector, 1 / Shape::f16_lift, stored_scale(w), [&](int row, int slab, int i) {
-            return tile::f16_of_fp8(word(row, slab, 2 * i), word(row, slab, 2 * i + 1));
-          });
+          return add_all<F16>(vector, std::is_same_v<T, F16> ? 1 : 1 / f16_lift, stored_scale(w),
+                              [&](int row, int slab, int i) {
+                                return tile::f16_of_fp8(word(row, slab, 2 * i), word(row, slab, 2 * i + 1));
+                              });
         }
       }
       if (w.format == Format::fp8) {

@@ -5,11 +5,28 @@
 
 #include "backends/divisor.hpp"
 #include "backends/tile/fp8_conversion.hpp"
+#include "backends/tile/nibble_order.hpp"
 #include "backends/tile/sums.hpp"
 #include "kernels/gemm/problem.hpp"
 #include "platform.hpp"
 
 namespace anywarp::gemm::tiled {
+
+/// It keeps a model's small activations exact in f16.
+inline constexpr float f16_lift = 256;
+
+/// Of bf16. Returns whether that was exact.
+AW_DEVICE bool lift_to_f16(Chunk& values) {
+  const Chunk given = values;
+  bool is_exact = true;
+  AW_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    const auto value = [&](int own) { return f16_lift * element<BF16>(given, own); };
+    if (i % 2 == 0) values.word[i / 2] = narrow_pair<F16>(value(i), value(i + 1));
+    is_exact &= element<F16>(values, i) * (1 / f16_lift) == element<BF16>(given, i);
+  }
+  return is_exact;
+}
 
 template <class T, int bits>
 struct GemvShape {
@@ -25,7 +42,6 @@ struct GemvShape {
   static constexpr int depth = slabs * slab_k, step_bytes = 2 * depth;
   /// Where one instruction makes f16 of two fp8 weights, and five make bf16, the vectors are converted instead.
   static constexpr bool may_convert = uses_mma && bits == 8 && tile::converts_fp8;
-  static constexpr float f16_lift = std::is_same_v<T, F16> ? 1 : 256;
 };
 
 inline constexpr int gemv_vector_bytes = 40 * KiB;
@@ -92,34 +108,13 @@ class GemvVectors : GemvShape<T, bits> {
         Chunk own = loaded[0];
         AW_UNROLL
         for (int i = 1; i < together; ++i) loaded[i - 1] = loaded[i];
-        if (Shape::may_convert && !std::is_same_v<T, F16> && as_f16) differs |= !converts(own);
-        if (bits == 4 && p.w.format == Format::int4) own = in_nibble_order(own);
+        if (Shape::may_convert && !std::is_same_v<T, F16> && as_f16) differs |= !lift_to_f16(own);
+        if (bits == 4 && p.w.format == Format::int4) own = tile::in_nibble_order(own);
         const u32 place = index / (4 * operands) * (4 * operands) + index % operands * 4 + index / operands % 4;
         simt::store_shared(static_cast<int>(16 * place), own);
       }
     }
     return differs;
-  }
-
-  /// Returns whether that was exact.
-  static AW_DEVICE bool converts(Chunk& values) {
-    const Chunk given = values;
-    bool is_exact = true;
-    AW_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      const auto value = [&](int own) { return element<T>(given, own); };
-      if (i % 2 == 0) values.word[i / 2] = narrow_pair<F16>(Shape::f16_lift * value(i), Shape::f16_lift * value(i + 1));
-      is_exact &= element<F16>(values, i) * (1 / Shape::f16_lift) == value(i);
-    }
-    return is_exact;
-  }
-
-  /// Values i and i + 4 make a pair.
-  static AW_DEVICE Chunk in_nibble_order(const Chunk& halves) {
-    const auto pair = [&](int i) {
-      return tile::pick_bytes(halves.word[i / 2], halves.word[i / 2 + 2], i % 2 == 0 ? 0x5410 : 0x7632);
-    };
-    return {{pair(0), pair(1), pair(2), pair(3)}};
   }
 };
 

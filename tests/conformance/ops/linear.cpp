@@ -201,6 +201,8 @@ std::vector<Case> checks(bool gated) {
       sized({gated, bf16, 2, 5, 0, "gelu", gated ? std::nullopt : std::optional(f32)}),
       sized({gated, bf16, 17, 33, 7}),
       sized({gated, f16, 3, 40, 1352}),
+      // A warp of the pipelined GEMV goes on from one piece to the next, and the last piece is short.
+      sized({gated, f16, 2, 12 * (gated ? 1 : 2), 5152, "silu", gated ? std::nullopt : std::optional(f16)}),
       sized({gated, bf16, 131, gated ? 136 : 264, 200, "gelu", std::nullopt, false}),
       sized({gated, bf16, 17, 50257, 72}, Suite::full),
       sized({gated, f16, 70000, 24, 48}, Suite::full),

@@ -57,7 +57,7 @@ Problem picked_elements(DType half, WeightFormat format, bool has_zeros) {
 
 /// Normal elements times `size`, and `outlier` at every 151st, where the even rows' weights are 0.
 Problem with_outliers(DType half, WeightFormat format, bool has_zeros, double size, double outlier) {
-  const i64 n = 24, k = 1024 + 32;
+  const i64 n = 24, k = 1024 + (build().platform.overlaps_launches ? 64 : 32);  // The pipelined GEMV needs 64.
   const Data data = one_token(half, n, k, format, has_zeros);
   for (i64 i = 0; i < k; ++i) {
     const bool is_outlier = i % 151 == 150;
@@ -100,8 +100,6 @@ Problem fp8_code_among_normal_ones(DType half, WeightFormat format) {
 
 std::vector<Case> one_token_quant_gemm_cases() {
   std::vector<Case> cases;
-  // Only the CPU has such kernels.
-  const Suite suite = build().platform.has_gpu() ? Suite::full : Suite::quick;
   struct Weights {
     WeightFormat format;
     bool has_zeros;
@@ -111,6 +109,10 @@ std::vector<Case> one_token_quant_gemm_cases() {
         Weights{{DType::fp8, 0}, false}, Weights{{DType::fp8, 128}, false}}) {
     const WeightFormat format = own.format;
     const bool has_zeros = own.has_zeros;
+    // The CPU has such kernels, and for fp8 so do the cards with PDL.
+    const Platform& platform = build().platform;
+    const bool is_quick = !platform.has_gpu() || (platform.overlaps_launches && format.block_rows() > 1);
+    const Suite suite = is_quick ? Suite::quick : Suite::full;
     const auto add = [&](const std::string& what, std::function<Problem()> make) {
       cases.push_back(
           {fmt::format("one_token.{}.{}", what, format.name()), &QuantGemm::operation(), std::move(make), suite});
