@@ -43,9 +43,10 @@ inline Pairs pairs_of(const Moe& op, const Tensor& ids, int* places) {
           size(op.up.shape(0)), places};
 }
 
-/// How the first GEMM gets its rows: from a copy in the experts' order, from x itself, or from x rounded to fp8. Then h
-/// is rounded too. Where producer warps gather, that costs more than the copy beside weights that are dequantised.
-enum class Tokens { copied, gathered, gathered_for_halves, quantised };
+/// How the first GEMM gets its rows: from a copy in the experts' order, from x itself, from x in nibble order, or from
+/// x rounded to fp8. The last two hold for h too. Where producer warps gather, that costs more than the copy beside
+/// weights that are dequantised.
+enum class Tokens { copied, gathered, gathered_for_halves, reordered, quantised };
 
 /// The tokens go in passes, which bounds the workspace.
 class Layer {
@@ -58,6 +59,7 @@ class Layer {
         width_(op.up.shape(1) / 2),
         is_clamped_(op.activation == ExpertActivation::swiglu_oai),
         gathers_(tokens == Tokens::gathered_for_halves ? size_of(op.up.dtype()) == 2 : tokens != Tokens::copied),
+        reorders_(tokens == Tokens::reordered),
         quantises_(tokens == Tokens::quantised) {
     const i64 row_bytes = 8 + 2 * padded(hidden_) + ((is_clamped_ ? 10 : 2) + (quantises_ ? 2 : 0)) * padded(width_);
     pass_tokens_ = lesser(op.x.shape(0), greater<i64>(most_bytes / (greater<i64>(top_k_, 1) * row_bytes), 1));
@@ -85,12 +87,14 @@ class Layer {
   /// One of a whole pass's two GEMMs.
   gemm::Operands product(bool is_up) const { return product(is_up, op_.x.slice(0, 0, pass_tokens_), nullptr); }
 
-  /// A Tier has `sort(stream, Sort, Gather)`, `each(stream, items)` and `multiply(operands, context)`; and if its
-  /// `tokens` are quantised, `quantize(stream, Quantize)`.
+  /// A Tier has `sort(stream, Sort, Gather)`, `each(stream, items)` and `multiply(operands, context)`. If its `tokens`
+  /// are quantised, it has `quantize(stream, Quantize)`; and if gathered or reordered, `prepare(context, x, up)`. Those
+  /// contexts have what is left of the workspace.
   template <class Tier>
   void launch(const LaunchContext& context) const {
     char* workspace = static_cast<char*>(context.workspace.data);
-    const LaunchContext products{context.stream, context.device, {}};
+    const LaunchContext products{
+        context.stream, context.device, {workspace + bytes_, context.workspace.bytes - bytes_}};
     const auto size = [](i64 value) { return static_cast<int>(value); };
     auto* offsets = reinterpret_cast<int*>(workspace);
     auto* sorted = reinterpret_cast<Chunk*>(workspace + sorted_at_);
@@ -112,6 +116,8 @@ class Layer {
         };
         Tier::sort(context.stream, Sort{pairs, offsets, reinterpret_cast<int*>(workspace + tokens_at_)},
                    Gather{pairs, GlobalRows::of(x), size(hidden_), gathers_ ? 0 : row_chunks, sorted});
+        if constexpr (Tier::tokens == Tokens::gathered || Tier::tokens == Tokens::reordered)
+          Tier::prepare(products, x, up);
         quantize(x, nullptr, up);
         if (width_ > 0) Tier::multiply(up, products);
         if (is_clamped_) {
@@ -158,7 +164,7 @@ class Layer {
     own.row_map = gemm::RowMap::ragged;
     own.indices = Tensor(workspace, DType::i32, {experts_ + 2}, op_.x.device());
     own.expected_rows = ceil_div(rows, greater<i64>(experts_, 1));
-    own.x = !is_up ? h : gathers_ ? x : sorted;
+    own.x = !is_up ? h : reorders_ ? halves(sorted_at_, x.shape(0), hidden_, workspace) : gathers_ ? x : sorted;
     if (is_up && gathers_) own.x_rows = view(tokens_at_, DType::i32, {rows}, {1}, workspace);
     if (quantises_) {
       // The codes take half of the room that halves would, and their scales follow: h's column by column.
@@ -175,7 +181,7 @@ class Layer {
 
   const Moe& op_;
   i64 experts_, top_k_, hidden_, width_;
-  bool is_clamped_, gathers_, quantises_;
+  bool is_clamped_, gathers_, reorders_, quantises_;
   i64 pass_tokens_ = 0, places_at_ = 0, tokens_at_ = 0, sorted_at_ = 0, h_at_ = 0, h_codes_at_ = 0, product_at_ = 0,
       bytes_ = 0;
 };

@@ -5,14 +5,16 @@
 // among them. A warp takes a few tiles of a short K, or several warps share out the steps of a long one.
 
 #include "backends/divisor.hpp"
+#include "backends/tile/nibble_order.hpp"
 #include "kernels/gemm/tile/epilogue.hpp"
 #include "kernels/gemm/tile/row_tiles.hpp"
 #include "kernels/gemm/tile/skinny_step.hpp"
 
 namespace anywarp::gemm::tiled {
 
-/// The rows are ragged, or else masked or contiguous. An *item* is a block's work: a tile of tokens by some tiles of
-/// weights, or for contiguous rows all the tiles that start in a window of them.
+/// The rows are ragged, and the workspace lists their tiles' Segments; or else they are masked or contiguous. An *item*
+/// is a block's work: a tile of tokens by some tiles of weights, or for contiguous rows all the tiles that start in a
+/// window of them.
 template <class Step, bool is_ragged>
 class Skinny {
   /// A warp takes about `usual_steps`. With fewer its set-up counts, and with more the last wave does.
@@ -26,6 +28,8 @@ class Skinny {
     Problem problem;
     RowOrder order;
     const int* x_rows;
+    const Chunk* tiles;
+    bool reorders;         // Whether the results are the next such launch's tokens, and so are in its order.
     Divisor column_items;  // For each tile of tokens.
     int steps;
     int sharers_shift;  // Of the warps that share a tile.
@@ -38,30 +42,36 @@ class Skinny {
   /// `is_early` if the indices were final before the last such launch.
   static void launch(const LaunchContext& context, const Operands& op, bool is_early = false) {
     const auto size = [](i64 value) { return static_cast<int>(value); };
-    const int steps = size(ceil_div<i64>(op.k(), Step::depth)), own_tiles = greater(usual_steps / steps, 1);
+    const int steps = size(ceil_div<i64>(op.k(), Step::depth));
     int shift = 0;
     while (2 << shift <= warps && (3 * usual_steps << shift) <= 2 * steps) ++shift;
-    const i64 column_items = ceil_div<i64>(op.n(), skinny_rows * own_tiles * (warps >> shift));
     const bool is_masked = op.row_map == RowMap::masked;
     const int window = op.row_map == RowMap::contiguous ? size(lesser<i64>(op.group_rows(), skinny_tokens)) : 1;
-    const i64 items = column_items * (is_ragged   ? most_ragged_tiles(op, skinny_tokens)
-                                      : is_masked ? op.batches() * ceil_div<i64>(op.m(), skinny_tokens)
-                                                  : ceil_div<i64>(op.m(), window));
-    // As a rule most masked tiles are dead, so there a few waves of blocks take the live ones in turn.
+    const i64 tiles = is_ragged   ? most_ragged_tiles(op, skinny_tokens)
+                      : is_masked ? op.batches() * ceil_div<i64>(op.m(), skinny_tokens)
+                                  : ceil_div<i64>(op.m(), window);
+    const auto columns_with = [&](int own) { return ceil_div<i64>(op.n(), skinny_rows * own * (warps >> shift)); };
     const int resident = blocks_per_multiprocessor * context.device.multiprocessors;
+    int own_tiles = greater(usual_steps / steps, 1);
+    // A listed tile is quick to set up, so of few waves the last counts more.
+    if (is_ragged && tiles * columns_with(own_tiles) < 4 * resident) own_tiles = ceil_div(own_tiles, 2);
+    const i64 column_items = columns_with(own_tiles), items = tiles * column_items;
+    // As a rule most masked tiles are dead, so there a few waves of blocks take the live ones in turn.
     const i64 blocks = is_masked ? lesser<i64>(items, 3 * resident) : items;
     const Problem p = Problem::of(op);
-    simt::launch<Skinny>(context.stream, blocks,
-                         tile::StartsEarly<Arguments>{
-                             {p, RowOrder::of(op), static_cast<const int*>(op.x_rows.data()), size(column_items), steps,
-                              shift, own_tiles, size(items), size(blocks), window, is_early ? resident : 0,
-                              p.epilogue.row_scale.present() || op.channel_scale.present() || op.bias.present()}});
+    simt::launch<Skinny>(
+        context.stream, blocks,
+        tile::StartsEarly<Arguments>{
+            {p, RowOrder::of(op), static_cast<const int*>(op.x_rows.data()),
+             static_cast<const Chunk*>(context.workspace.data), Step::has_nibble_order && op.x_rows.present(),
+             size(column_items), steps, shift, own_tiles, size(items), size(blocks), window, is_early ? resident : 0,
+             p.epilogue.row_scale.present() || op.channel_scale.present() || op.bias.present()}});
   }
 
   static AW_DEVICE void run(const Arguments& a) {
     const Problem& p = a.problem;
     if (a.early_items == 0) {
-      if (simt::thread_index() == 0) tile::prefetch_line(p.scheduler.indices.data);
+      if (simt::thread_index() == 0) tile::prefetch_line(is_ragged ? a.tiles : p.scheduler.indices.data);
       tile::wait_for_earlier_kernels();
     }
     // Only now, so that an early one may read the indices.
@@ -70,12 +80,13 @@ class Skinny {
     AW_ROLLED
     for (int item = simt::block_index(), turn = 0; item < a.items;) {
       const Segment segment =
-          tile_of(p.scheduler, is_contiguous ? item / a.column_items * a.window + turn : item / a.column_items);
+          tile_of(a, is_contiguous ? item / a.column_items * a.window + turn : item / a.column_items);
       if (segment.first < segment.end) {
         Skinny(a, segment).multiply(item);
       } else if (!is_contiguous) {
         break;
       }
+      if (is_ragged) break;  // It has a block for each item.
       if (is_contiguous && ++turn < a.window) continue;
       turn = 0;
       item += a.blocks;
@@ -90,12 +101,12 @@ class Skinny {
   AW_DEVICE Skinny(const Arguments& a, const Segment& segment) : a_(a), p_(a.problem), segment_(segment) {}
 
   /// It has no rows if there is no such tile.
-  static AW_DEVICE Segment tile_of(const Scheduler& rows, int index) {
+  static AW_DEVICE Segment tile_of(const Arguments& a, int index) {
+    if (is_ragged) return bit_cast<Segment>(simt::load_global<Chunk>(a.tiles + index));
+    const Scheduler& rows = a.problem.scheduler;
     Segment segment{};
     const auto keep = [&](const Segment& own) { segment = own; };
-    if (is_ragged) {
-      with_ragged_tile<skinny_tokens>(rows, index, keep);
-    } else if (rows.row_map == RowMap::masked) {
+    if (rows.row_map == RowMap::masked) {
       with_masked_tile<skinny_tokens>(rows, index, keep);
     } else {
       with_contiguous_tile<skinny_tokens>(rows, index, keep);
@@ -105,7 +116,10 @@ class Skinny {
 
   AW_DEVICE int part() const { return tile::warp_index() & ((1 << a_.sharers_shift) - 1); }
   /// Places past N give some row within it.
-  AW_DEVICE u32 row_at(int place) const { return lesser(a_.order(place), p_.n - 1); }
+  AW_DEVICE u32 row_at(int place) const {
+    const int row = lesser(a_.order(place), p_.n - 1);
+    return Step::has_nibble_order && a_.reorders ? tile::nibble_at(row) : row;
+  }
 
   /// A tile's first lines and its scales, by a lane for each row.
   AW_DEVICE void prefetch(const SkinnyLane& own, int first) const {

@@ -30,17 +30,18 @@ class SkinnyGroups : public SkinnyOperands<bits, 16> {
     for_each_chunk([&](int row, int slab) { all[row][slab] = function(all[row][slab]); });
   }
 
-  /// Of the group `later` than each chunk's first.
-  template <class Element>
+  /// Of the group `later` than each chunk's first. It is quicker if the groups are of `usual_size`, and lie together.
+  template <class Element, int usual_size = 0>
   AW_DEVICE void load(const Weights& w, bool of_zeros, Stored& values, int later = 0) const {
     const MatrixStack& all = of_zeros ? w.zero : w.scale;
-    AW_UNROLL
-    for (int slab = 0; slab < Base::slabs; ++slab) {
-      const char* first = tile::advanced(of_zeros ? Base::lane_.zeros : Base::lane_.scales,
-                                         (Base::k_of(slab) >> w.group_shift) + later, all.column_pitch);
-      Base::for_each_row(slab, first, all, bits == 4 || of_zeros ? 0 : w.scale_row_shift,
-                         [&](int row, const char* at) { values[row][slab] = simt::load_global<Element>(at); });
-    }
+    const auto first_of = [&](int slab) {
+      return tile::advanced(of_zeros ? Base::lane_.zeros : Base::lane_.scales,
+                            (Base::k_of(slab) >> w.group_shift) + later, all.column_pitch);
+    };
+    const bool is_even = usual_size > 0 && Base::is_whole_ && static_cast<u32>(all.column_pitch) == sizeof(Element);
+    Base::for_each_slab(is_even, Base::slab_k / greater(usual_size, 1) * sizeof(Element), first_of, all,
+                        bits == 4 || of_zeros ? 0 : w.scale_row_shift,
+                        [&](int row, int slab, const char* at) { values[row][slab] = simt::load_global<Element>(at); });
   }
 
   /// The scales become floats. The branches are outside the loads, so that those overlap.
@@ -150,14 +151,16 @@ class SkinnyNarrowGroups : public SkinnyGroups<T, bits> {
 
  private:
   AW_DEVICE void load_fp4_scales(const Weights& w) {
-    Base::template load<u8>(w, /*of_zeros=*/false, scales_);
     if (w.format == Format::nvfp4) {
       typename Base::Stored later;
-      Base::template load<u8>(w, /*of_zeros=*/false, later, 1);
+      Base::template load<u8, 16>(w, /*of_zeros=*/false, scales_);
+      Base::template load<u8, 16>(w, /*of_zeros=*/false, later, 1);
       Base::for_each_chunk([&](int row, int slab) { scales_[row][slab] |= later[row][slab] << 8; });
-    } else if (Terms::has_factors) {
-      Base::change(scales_, [](u32 byte) { return bit_cast<u32>(to_float(E8m0{static_cast<u8>(byte)})); });
+      return;
     }
+    Base::template load<u8, 32>(w, /*of_zeros=*/false, scales_);
+    if (Terms::has_factors)
+      Base::change(scales_, [](u32 byte) { return bit_cast<u32>(to_float(E8m0{static_cast<u8>(byte)})); });
   }
 
   template <bool integers>
@@ -193,7 +196,7 @@ class SkinnyNarrowGroups : public SkinnyGroups<T, bits> {
       const u32 own = entries_[row][slab].terms;
       if constexpr (bits == 4) {
         return integers ? Constants::int4(words[0] + zero, own)
-                        : dequantise.fp4(words[0] + zero, Constants::fp4_scale(own, i >= 2));
+                        : dequantise.fp4(words[0] + zero, tile::both_halves(own, i / 2));
       } else {
         return Constants::int8(words[0] + zero, words[1] + zero, own);
       }

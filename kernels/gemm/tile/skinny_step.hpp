@@ -26,6 +26,8 @@ class SkinnyOperands {
  public:
   static constexpr int slabs = 2, chunk_k = 128 / bits, operands = chunk_k / 8, slab_k = 4 * chunk_k;
   static constexpr int depth = slabs * slab_k, weight_bits = bits;
+  /// Whether the tokens must be in nibble order.
+  static constexpr bool has_nibble_order = false;
 
   /// What the sums of all steps are to be multiplied by.
   static AW_DEVICE float factor(const Problem& /*p*/) { return 1; }
@@ -35,12 +37,11 @@ class SkinnyOperands {
       : lane_(lane),
         first_k_(step * depth + tile::lane_index() % 4 * chunk_k),
         last_k_(p.k - chunk_k),
-        step_(simt::opaque(step)) {
-    AW_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
-      for_each_row(slab, tile::advanced(lane.codes, k_of(slab) / 8, bits), p.w.data, 0,
-                   [&](int row, const char* at) { codes_[row][slab] = tile::load_from_line(at); });
-    }
+        step_(simt::opaque(step)),
+        is_whole_((step + 1) * depth <= p.k) {
+    for_each_slab(
+        is_whole_, 64, [&](int slab) { return tile::advanced(lane.codes, k_of(slab) / 8, bits); }, p.w.data, 0,
+        [&](int row, int slab, const char* at) { codes_[row][slab] = tile::load_from_line(at); });
     AW_UNROLL
     for (int slab = 0; slab < slabs; ++slab) {
       const char* own = tile::advanced(lane.token, k_of(slab), token_bits / 8);
@@ -51,6 +52,22 @@ class SkinnyOperands {
 
  protected:
   static constexpr int token_chunks = token_bits / bits;
+
+  /// Calls `function(row, slab, address)`, where `first_of(slab)` is in the first row of `all`. If `is_even`, the
+  /// slabs are `apart` bytes from each other, which saves half of the addresses.
+  template <class FirstOf, class Function>
+  AW_DEVICE void for_each_slab(bool is_even, int apart, FirstOf first_of, const MatrixStack& all, int shift,
+                               Function function) const {
+    if (is_even) {
+      return for_each_row(0, first_of(0), all, shift, [&](int row, const char* at) {
+        AW_UNROLL
+        for (int slab = 0; slab < slabs; ++slab) function(row, slab, at + slab * apart);
+      });
+    }
+    AW_UNROLL
+    for (int slab = 0; slab < slabs; ++slab)
+      for_each_row(slab, first_of(slab), all, shift, [&](int row, const char* at) { function(row, slab, at); });
+  }
 
   AW_DEVICE u32 k_of(int slab) const { return lesser(first_k_ + slab * slab_k, last_k_); }
 
@@ -68,7 +85,7 @@ class SkinnyOperands {
   /// Makes zeros of the chunks past K, and calls `function(slab)` for each.
   template <class Function>
   AW_DEVICE void clear_past_k(Function function) {
-    if (first_k_ + (slabs - 1) * slab_k <= last_k_) return;
+    if (is_whole_) return;
     AW_UNROLL
     for (int slab = 0; slab < slabs; ++slab) {
       if (first_k_ + slab * slab_k <= last_k_) continue;
@@ -97,6 +114,7 @@ class SkinnyOperands {
   const SkinnyLane& lane_;
   int first_k_, last_k_;
   u32 step_;
+  bool is_whole_;  // Whether all of the step is within K.
   Chunk codes_[lane_rows][slabs], tokens_[slabs][token_chunks];
 };
 

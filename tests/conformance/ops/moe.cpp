@@ -83,6 +83,40 @@ Case with_tiny_scales(WeightFormat format) {
   });
 }
 
+/// The skinny GEMM has a step of its own for fp4 in bf16. With a `largest` exponent, the scales of the first GEMM
+/// range up to that.
+Case with_fp4(const char* name, WeightFormat format, const std::string& activation, std::optional<int> largest = {}) {
+  return named(fmt::format("{}.{}", name, format.name()), [=] {
+    MoeData data = MoeData::random(bf16, {3, 2, 1, 288, 64}, format);
+    data.activation = activation;
+    data.for_each_matrix([](QuantGemmData& matrix, std::uint64_t seed) {
+      matrix.epilogue.bias = normal_array(f32, {matrix.w.shape()[0]}, seed, 1);
+    });
+    if (!largest) return data;
+    for (i64 i = 0; i < data.x.elements(); ++i) data.x.set(i, std::ldexp(data.x.get(i), -*largest - 4));
+    for (const QuantGemmData& matrix : data.up) {
+      for (i64 i = 0; i < matrix.scale.elements(); ++i)
+        matrix.scale.set(i, std::ldexp(1, *largest - static_cast<int>(i % 4)));
+    }
+    return data;
+  });
+}
+
+/// The pipelined GEMV lays a token's experts end to end, and here its pieces straddle them. With so many pairs, each
+/// block has several batches.
+Case with_straddled_experts(DType half, const Format& format, i64 top_k) {
+  return named(fmt::format("straddled_experts.{}.top{}", format ? format->name() : "half", top_k), [=] {
+    MoeData data = MoeData::random(half, {18 / top_k, 6, top_k, 256, 192}, format);
+    data.ids.set(1, -1);
+    data.weights.set(1, NAN);
+    if (top_k > 1) return data;
+    data.for_each_matrix([](QuantGemmData& matrix, std::uint64_t seed) {
+      matrix.epilogue.bias = normal_array(f32, {matrix.w.shape()[0]}, seed, 1);
+    });
+    return data;
+  });
+}
+
 Case with_fp8_activations(DType half, Sizes sizes, const std::string& activation, Suite suite = Suite::quick) {
   const auto make = [=] {
     MoeData data = MoeData::random(half, sizes, WeightFormat{DType::fp8, 128});
@@ -135,6 +169,14 @@ Family moe_family() {
       with_tiny_scales({DType::u8, 32}),
       with_tiny_scales({DType::i8, 32}),
       with_tiny_scales(mxfp4),
+      with_fp4("nibble_order", mxfp4, "swiglu_oai"),
+      with_fp4("nibble_order", nvfp4, "silu"),
+      with_fp4("scales_up_to_64", mxfp4, "silu", 6),
+      with_fp4("scales_past_64", mxfp4, "silu", 7),
+      with_fp4("scales_up_to_256", nvfp4, "silu", 8),
+      with_straddled_experts(f16, {}, 6),
+      with_straddled_experts(bf16, WeightFormat{DType::fp8, 128}, 3),
+      with_straddled_experts(bf16, WeightFormat{DType::i8, 0}, 1),
       named("warps_split_k",
             [] {
               return MoeData::random(bf16, {2, 2, 1, 1568, 32}, WeightFormat{DType::u8, 128});
