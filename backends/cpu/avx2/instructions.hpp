@@ -89,6 +89,11 @@ AW_INLINE Ints dot_bytes(const Ints (&small)[2], const Ints (&bytes)[2], short f
                                          _mm256_maddubs_epi16(__m256i(small[1]), __m256i(bytes[1])));
   return Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(factor)));
 }
+AW_INLINE Ints dot_shorts(Ints bytes, const Ints (&shorts)[2]) {
+  const __m256i even = _mm256_maddubs_epi16(_mm256_set1_epi16(1), __m256i(bytes));
+  return Ints(_mm256_madd_epi16(even, __m256i(shorts[0]))) +
+         Ints(_mm256_madd_epi16(_mm256_srai_epi16(__m256i(bytes), 8), __m256i(shorts[1])));
+}
 
 /// The bytes of j's parity start as bf16s, two to a lane.
 AW_INLINE Floats tiny_fp8_values(Ints words, int j) {

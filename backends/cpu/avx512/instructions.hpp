@@ -8,7 +8,9 @@
 #include "backends/numeric.hpp"
 
 #define AW_ISA avx512
-#define AW_BEGIN_ISA AW_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2")
+#define AW_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2"
+#define AW_BEGIN_ISA AW_BEGIN_TARGET(AW_FEATURES)
+#define AW_MAY_HAVE_BF16_DOTS
 
 AW_BEGIN_ISA
 namespace anywarp::cpu {
@@ -78,6 +80,11 @@ AW_INLINE Ints dot_bytes(const Ints (&small)[2], const Ints (&bytes)[2], short f
   const __m512i pairs = _mm512_add_epi16(_mm512_maddubs_epi16(__m512i(small[0]), __m512i(bytes[0])),
                                          _mm512_maddubs_epi16(__m512i(small[1]), __m512i(bytes[1])));
   return Ints(_mm512_madd_epi16(pairs, _mm512_set1_epi16(factor)));
+}
+AW_INLINE Ints dot_shorts(Ints bytes, const Ints (&shorts)[2]) {
+  const __m512i even = _mm512_maddubs_epi16(_mm512_set1_epi16(1), __m512i(bytes));
+  return Ints(_mm512_madd_epi16(even, __m512i(shorts[0]))) +
+         Ints(_mm512_madd_epi16(_mm512_srai_epi16(__m512i(bytes), 8), __m512i(shorts[1])));
 }
 
 /// The bytes of j's parity start as bf16s, two to a lane.

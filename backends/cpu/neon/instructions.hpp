@@ -91,6 +91,13 @@ AW_INLINE Ints dot_bytes(const Ints (&small)[2], const Ints (&bytes)[2], short f
   const int16x8_t high = vmlal_high_s8(vmull_high_s8(a[0], b[0]), a[1], b[1]);
   return Ints(vpaddlq_s16(vpaddq_s16(low, high))) * int{factor};
 }
+AW_INLINE Ints dot_shorts(Ints bytes, const Ints (&shorts)[2]) {
+  const int16x8_t even = vshrq_n_s16(vshlq_n_s16(int16x8_t(bytes), 8), 8), odd = vshrq_n_s16(int16x8_t(bytes), 8);
+  const int16x8_t b[] = {int16x8_t(shorts[0]), int16x8_t(shorts[1])};
+  const int32x4_t low =
+      vmlal_s16(vmull_s16(vget_low_s16(even), vget_low_s16(b[0])), vget_low_s16(odd), vget_low_s16(b[1]));
+  return Ints(vpaddq_s32(low, vmlal_high_s16(vmull_high_s16(even, b[0]), odd, b[1])));
+}
 
 AW_INLINE Floats tiny_fp8_values(Ints words, int j) {
   return Floats(Ints(uint32x4_t(words) << (24 - 8 * j)) >> 4 & ~0x780fffff);

@@ -4,6 +4,9 @@
 // converting it by way of f16. A row's block of 128 that holds a zero, a subnormal or NaN still goes that way.
 
 #include "kernels/gemm/cpu/operands.hpp"
+#if defined(AW_MAY_HAVE_BF16_DOTS)
+#include "kernels/gemm/cpu/paired_fp8.hpp"
+#endif
 
 AW_BEGIN_ISA
 namespace anywarp::cpu {
@@ -19,6 +22,10 @@ class Fp8Token {
   void prepare(const float* x, int k) {
     Ints out_of_range{};
     end_ = k / block * block;
+#if defined(AW_MAY_HAVE_BF16_DOTS)
+    is_paired_ = has_bf16_dots() && paired_.prepare(x, end_);
+    if (is_paired_) return;
+#endif
     for (int at = 0; at < end_; at += 4 * lanes) {
       Floats own[4];
       for (int j = 0; j < 4; ++j) own[j] = load(x + at + j * lanes);
@@ -36,6 +43,12 @@ class Fp8Token {
   template <int streams>
   AW_INLINE int add(const Decoder<Codes::fp8>& decoder, const WeightRow (&rows)[streams], const float* x,
                     Floats (&sums)[streams]) const {
+#if defined(AW_MAY_HAVE_BF16_DOTS)
+    if (is_paired_) {
+      paired_.add(decoder, rows, end_, sums);
+      return end_;
+    }
+#endif
     for (int at = 0; at < end_; at += block) {
       AW_UNROLLED
       for (int s = 0; s < streams; ++s) {
@@ -93,6 +106,10 @@ class Fp8Token {
 
   alignas(64) float by_byte_[most_k];  // Vector j of each four meets byte j of the weights' words.
   int end_;
+#if defined(AW_MAY_HAVE_BF16_DOTS)
+  PairedFp8Token<most_k> paired_;
+  bool is_paired_;
+#endif
 };
 
 }  // namespace AW_ISA

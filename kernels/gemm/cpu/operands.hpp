@@ -66,7 +66,7 @@ class Decoder {
   };
 
   AW_INLINE explicit Decoder(const gemm::Weights& w)
-      : shift_(w.group_shift), lane_groups_(8 * lane_indices() >> shift_) {}
+      : shift_(w.group_shift), lane_groups_(32 / bits * lane_indices() >> shift_) {}
 
   /// `k` counts from the start of `row`. Only the last step may have fewer `live`. Its bytes are then copied to
   /// `spare`, and it gets zeros for the others.
@@ -86,6 +86,11 @@ class Decoder {
   /// Of a row's scales or zeros, those of the step at `k`.
   AW_INLINE Floats of_lanes(const float* groups, int k) const {
     return bits == 4 ? spread(groups + (k >> shift_), lane_groups_) : splat(groups[k >> shift_]);
+  }
+
+  /// The same for a vector of 8-bit codes, as they are stored.
+  AW_INLINE Floats of_words(const float* groups, int k) const {
+    return lanes > 8 ? spread(groups + (k >> shift_), lane_groups_) : splat(groups[k >> shift_]);
   }
 
   /// Elements [first, end) of a token, in whole steps.

@@ -5,6 +5,7 @@
 #include "kernels/gemm/cpu/fixed_point.hpp"
 #include "kernels/gemm/cpu/normal_fp8.hpp"
 #include "kernels/gemm/cpu/operands.hpp"
+#include "kernels/gemm/cpu/short_token.hpp"
 #include "kernels/gemm/cpu/task.hpp"
 
 AW_BEGIN_ISA
@@ -23,9 +24,11 @@ class StreamedProduct {
   /// The scales that each stream converts at once, unless one row has more.
   static constexpr int batch_groups = 256, most_groups = most_streamed_k / 16;
   /// One token leaves the conversion of the weights as most of the work, so these formats have their own ways.
-  static constexpr bool is_fixed_point = tokens == 1 && Rows::bits == 4, is_fp8 = tokens == 1 && codes == Codes::fp8;
+  static constexpr bool is_fixed_point = tokens == 1 && Rows::bits == 4,
+                        has_own_bytes = tokens == 1 && Rows::bits == 8 && !Rows::has_zeros;
+  using ByteToken = std::conditional_t<codes == Codes::fp8, Fp8Token<most_streamed_k>, ShortToken<most_streamed_k>>;
   using OwnToken = std::conditional_t<is_fixed_point, FixedPointToken<codes, most_streamed_k>,
-                                      std::conditional_t<is_fp8, Fp8Token<most_streamed_k>, char>>;
+                                      std::conditional_t<has_own_bytes, ByteToken, char>>;
 
   struct Scratch {
     TaskOutput output;
@@ -47,7 +50,7 @@ class StreamedProduct {
         const int row = lesser(task.segment.first + first + t, task.segment.end - 1);
         Rows::read_token(p, task.x_type, task.segment.batch, row, 0, p.k, scratch.x + t * stride);
       }
-      if constexpr (is_fixed_point || is_fp8) scratch.token.prepare(scratch.x, p.k);
+      if constexpr (is_fixed_point || has_own_bytes) scratch.token.prepare(scratch.x, p.k);
       for (int half = 0; half < task.halves(); ++half) multiply_half(task, half, scratch, stride);
       for (int t = 0; t < lesser(tokens, task.tokens() - first); ++t)
         scratch.output.write(task, first + t, scratch.sums[t]);
@@ -140,7 +143,7 @@ class StreamedProduct {
         add_step(decoder, rows, scratch.x, stride, scratch.token.unfit_step(i), step, sums);
       at = k / step * step;
     } else {
-      if constexpr (is_fp8) at = scratch.token.add(decoder, rows, scratch.x, sums[0]);
+      if constexpr (has_own_bytes) at = scratch.token.add(decoder, rows, scratch.x, sums[0]);
       // Two steps of half a cache line share a prefetch.
       if constexpr (tokens == 1 && step * Rows::bits == 256) {
         for (; at + 2 * step <= k; at += 2 * step) {

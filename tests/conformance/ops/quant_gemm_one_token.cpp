@@ -106,7 +106,7 @@ std::vector<Case> one_token_quant_gemm_cases() {
   };
   for (const Weights own :
        {Weights{{DType::u8, 128}, false}, Weights{{DType::u8, 32}, true}, Weights{mxfp4, false}, Weights{nvfp4, false},
-        Weights{{DType::fp8, 0}, false}, Weights{{DType::fp8, 128}, false}}) {
+        Weights{{DType::i8, 32}, false}, Weights{{DType::fp8, 0}, false}, Weights{{DType::fp8, 128}, false}}) {
     const WeightFormat format = own.format;
     const bool has_zeros = own.has_zeros;
     // The CPU has such kernels, and for fp8 so do the cards with PDL.
@@ -119,7 +119,7 @@ std::vector<Case> one_token_quant_gemm_cases() {
     };
     for (const DType half : {f16, bf16}) {
       const auto typed = [&](const char* what) { return fmt::format("{}.{}", what, to_string(half)); };
-      if (format.bits() == 4) {
+      if (format.dtype != DType::fp8) {
         add(typed("picked_elements"), [=] { return picked_elements(half, format, has_zeros); });
       } else {
         add(typed("code_among_normal_ones"), [=] { return fp8_code_among_normal_ones(half, format); });
@@ -128,9 +128,9 @@ std::vector<Case> one_token_quant_gemm_cases() {
     }
     add("tiny", [=] { return with_outliers(bf16, format, has_zeros, 0x1p-108, 0x1p-98); });
     add("huge", [=] { return with_outliers(bf16, format, has_zeros, 0x1p96, 0x1p106); });
-    if (format.bits() == 8) {
-      // Either side of each end of the range in which a token is scaled.
-      for (const double edge : {0x1.fep-113, 0x1p-112, 0x1.fep15, 0x1p16})
+    if (format.dtype == DType::fp8) {
+      // Either side of each end of the ranges in which a token is scaled, or paired.
+      for (const double edge : {0x1.fep-113, 0x1p-112, 0x1p-90, 0x1.fep15, 0x1p16})
         add(fmt::format("only_{:.4g}", edge), [=] { return with_outliers(bf16, format, has_zeros, 0, edge); });
     }
     add("huge_times_zero", [=] { return huge_times_zero(format, has_zeros); });
