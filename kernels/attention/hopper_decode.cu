@@ -20,7 +20,7 @@ Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceI
     return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
 
   // Without a hint, keys are as a rule far fewer than the table holds, and one whole cluster takes a third less time
-  // over those than several pairs. Long sequences lose up to 10%.
+  // over those than several pairs. Long sequences lose up to 8%.
   if (!p.has_key_hint && 2 * units * most_parts <= multiprocessors && 4 * units * most_parts > multiprocessors)
     return {most_parts, 3 * multiprocessors / (2 * units * most_parts)};
 
@@ -78,7 +78,7 @@ struct DecodeLaunch {
     if (schedule.is_worth_dealing(p, Schedule::keys_seen(p, p.expected_keys, 1) / group_keys / blocks / 5))
       return {schedule.dealt(p, tiling)};
     schedule.blocks = p.sequences * p.kv_heads * blocks;
-    return {schedule, {sharers.parts, sharers.clusters, p.sequences * p.kv_heads}, true};
+    return {schedule, sharers, true};
   }
 };
 
@@ -106,7 +106,6 @@ void launch_decode(const Problem& p, const LaunchContext& context) {
                                   {1, 1},
                                   permutes_values(p),
                                   prefetches,
-                                  own.sharers.parts == DecodeTile::most_parts && !p.has_key_hint,
                                   has_small_pages(p)};
   with_half_type(p.half, [&](auto half) {
     using Half = std::conditional_t<config.fp8, F16, decltype(half)>;

@@ -19,7 +19,6 @@ struct DecodeArguments {
   Sharers alone;  // One block.
   bool permuted_values;
   bool prefetches;
-  bool has_spares;   // Whether the clusters after each unit's first are as a rule idle.
   bool small_pages;  // Whether a group may span several. Those are gathered, and so is fp8.
 };
 
@@ -49,7 +48,6 @@ class DecodeKernel {
 
   static AW_DEVICE void run(const DecodeArguments& arguments) {
     const int warp = uniform(tile::warp_index());
-    if (is_spare(arguments)) sm90::wait_for_earlier_kernels();
     if (!fp8 && tile::lane_index() == 0) {
       for (int stage = 0; stage < stages && warp < warps; ++stage) landed(warp, stage).init(1);
       if (clustered && warp == warps) Merge::init();
@@ -64,12 +62,6 @@ class DecodeKernel {
   }
 
  private:
-  /// Such a block shares an SM with a busy one, so it keeps still while that ends and while the next reads its lengths.
-  /// That gains 2% on a short sequence, and loses 1% on a long one.
-  static AW_DEVICE bool is_spare(const DecodeArguments& arguments) {
-    return clustered && arguments.has_spares && arguments.sharers.cluster() > 0;
-  }
-
   static AW_DEVICE void run_units(const DecodeArguments& arguments, int warp) {
     const Arguments& a = arguments.common;
     if (warp == 0) prefetch_lengths(a.problem, 16 * tile::lane_index());
@@ -96,11 +88,10 @@ class DecodeKernel {
     const Schedule& schedule = arguments.common.schedule;
     const Sharers& sharers = arguments.sharers;
     if (sharers.parts > 1) sm90::arrive_at_cluster();
-    if (warp == warps) return is_spare(arguments) ? void() : prefetch(arguments);
+    if (warp == warps) return prefetch(arguments);
 
     if (sharers.parts > 1) sm90::wait_for_cluster();
     sm90::wait_for_earlier_kernels();
-    if (is_spare(arguments)) __nanosleep(300);
     const Unit last = unit_of<tile::GlobalMemory>(arguments);
     if (uniform(last.rows) == 0) {
       if (last.sequence.is_bad() && sharers.rank() == 0 && sharers.cluster() == 0)
@@ -118,7 +109,7 @@ class DecodeKernel {
     // Each earlier tile by one block alone, since the cluster's and the workspace's merges serve only once.
     const int blocks = sharers.parts * sharers.clusters;
     AW_ROLLED
-    for (int tile = 1 + sharers.cluster() * sharers.parts + sharers.rank();; tile += blocks) {
+    for (int tile = 1 + simt::block_index() % blocks;; tile += blocks) {
       const Unit before = record.load();
       if (tile >= uniform(schedule.tiles_of(p, before.sequence))) return;
       free_rings();

@@ -22,7 +22,6 @@ struct alignas(16) float4 {
   float x, y, z, w;
 };
 inline void __syncwarp() { simt::shuffle(0, 0); }
-inline void __nanosleep(unsigned /*nanoseconds*/) {}
 inline int __popc(u32 bits) { return __builtin_popcount(bits); }
 inline int __shfl_up_sync(u32 /*mask*/, int value, int step) {
   const int lane = simt::thread_index() % 32;
