@@ -76,8 +76,11 @@ Case with_tiny_scales(WeightFormat format) {
     const MoeData data = MoeData::random(f16, {3, 2, 1, 288, 32}, format);
     for (i64 i = 0; i < data.x.elements(); ++i) data.x.set(i, data.x.get(i) * 0x1p13);
     for (const QuantGemmData& matrix : data.up) {
-      for (i64 i = 0; i < matrix.scale.elements(); ++i)
-        matrix.scale.set(i, std::ldexp(matrix.scale.get(i), -12 - static_cast<int>(i % 3)));
+      for (i64 i = 0; i < matrix.scale.elements(); ++i) {
+        const double stored = matrix.scale.get(i);  // MXFP4's is an exponent.
+        const int shift = -12 - static_cast<int>(i % 3);
+        matrix.scale.set(i, matrix.scale.dtype() == DType::e8m0 ? stored + shift : std::ldexp(stored, shift));
+      }
     }
     return data;
   });
@@ -94,9 +97,9 @@ Case with_fp4(const char* name, WeightFormat format, const std::string& activati
     });
     if (!largest) return data;
     for (i64 i = 0; i < data.x.elements(); ++i) data.x.set(i, std::ldexp(data.x.get(i), -*largest - 4));
-    for (const QuantGemmData& matrix : data.up) {
-      for (i64 i = 0; i < matrix.scale.elements(); ++i)
-        matrix.scale.set(i, std::ldexp(1, *largest - static_cast<int>(i % 4)));
+    for (QuantGemmData& matrix : data.up) {
+      matrix.set_scales(
+          f32, [&](i64 row, i64 group) { return std::ldexp(1, *largest - static_cast<int>((row + group) % 4)); });
     }
     return data;
   });
