@@ -3,6 +3,7 @@
 // How TMA brings a block of keys or values into shared memory, a *group* of 16 keys at a time, since those
 // lie in one page; and how wgmma then finds them.
 
+#include "backends/cuda/sm90/early_memory.hpp"
 #include "backends/cuda/sm90/ring.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
@@ -15,13 +16,7 @@ struct VectorMaps {
   sm90::TensorMap cached, fresh;
 };
 
-/// What the earlier kernels may still be writing. Any index is safe, and a wrong one only wastes a prefetch.
-struct EarlyMemory {
-  template <class Value>
-  static AW_DEVICE Value load(const void* address) {
-    return sm90::peek(address);
-  }
-};
+using sm90::EarlyMemory;
 
 AW_DEVICE void prefetch_lengths(const Problem& p, int sequence) {
   const int own = lesser(sequence, p.sequences - 1);

@@ -146,12 +146,14 @@ void check_counts(const Fp8GemmMasked& op) {
   }
 }
 
-/// The skinny GEMM takes only groups.
+/// Some take only groups.
 template <class Op>
 std::vector<Variant> variants_for() {
   std::vector<Variant> all = built_variants<gemm::BlockFp8>();
-  const auto is_skinny = [](const Variant& variant) { return variant.name == "tile.skinny"; };
-  if (std::is_same_v<Op, Fp8Gemm>) all.erase(std::remove_if(all.begin(), all.end(), is_skinny), all.end());
+  const auto takes_groups = [](const Variant& variant) {
+    return variant.name == "tile.skinny" || variant.name.find(".swap_ab") != std::string::npos;
+  };
+  if (std::is_same_v<Op, Fp8Gemm>) all.erase(std::remove_if(all.begin(), all.end(), takes_groups), all.end());
   return all;
 }
 

@@ -9,7 +9,7 @@ namespace anywarp {
 
 /// A block's tile is `tokens` by `parts` x `width` rows of the weights.
 struct WarpgroupGemm {
-  enum class Loop { half, block_fp8, dequantising };
+  enum class Loop { half, block_fp8, swapped_fp8, dequantising };
   /// `paired`: two blocks of a cluster share their weights, through multicast. `fused`: it takes any epilogue,
   /// where block fp8's quickest presets store their accumulators as they are.
   enum Options { plain = 0, paired = 1, fused = 2 };
@@ -17,19 +17,22 @@ struct WarpgroupGemm {
   Loop loop;
   int tokens;
   int width;  // Of one MMA.
-  int parts;  // A consumer each where the weights are dequantised. Otherwise they take turns in each consumer.
+  int parts;  // A consumer each where the operands are swapped. Otherwise they take turns in each consumer.
   int options;
   int step_ns;  // For 128 of K, fitted to timings.
 
   AW_SHARED_CODE constexpr bool is(Options option) const { return (options & option) != 0; }
-  AW_SHARED_CODE constexpr int consumers() const { return loop == Loop::dequantising ? parts : tokens / 64; }
+  AW_SHARED_CODE constexpr bool is_block_fp8() const { return loop == Loop::block_fp8 || loop == Loop::swapped_fp8; }
+  /// Whether the weights are the MMAs' A operand.
+  AW_SHARED_CODE constexpr bool is_swapped() const { return loop == Loop::swapped_fp8 || loop == Loop::dequantising; }
+  AW_SHARED_CODE constexpr int consumers() const { return is_swapped() ? parts : tokens / 64; }
 };
 
 namespace presets {
 namespace native_gemm {
 
 inline constexpr auto half = WarpgroupGemm::Loop::half, fp8 = WarpgroupGemm::Loop::block_fp8,
-                      dequantising = WarpgroupGemm::Loop::dequantising;
+                      swapped_fp8 = WarpgroupGemm::Loop::swapped_fp8, dequantising = WarpgroupGemm::Loop::dequantising;
 inline constexpr int plain = WarpgroupGemm::plain, paired = WarpgroupGemm::paired, fused = WarpgroupGemm::fused;
 
 // Columns: loop, tokens, width, parts, options, nanoseconds a step.
@@ -67,6 +70,9 @@ inline constexpr WarpgroupGemm fp8_gemm[] = {
     {fp8, 128, 64, 1, fused, 240},
     {fp8, 64, 128, 1, fused, 265},
     {fp8, 64, 64, 1, fused, 180},
+    // Groups of a few rows.
+    {swapped_fp8, 16, 64, 2, fused, 220},
+    {swapped_fp8, 32, 64, 2, fused, 280},
 };
 
 // Top-k takes those of up to 64 tokens, which come first.

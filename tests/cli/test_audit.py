@@ -7,7 +7,9 @@ from pathlib import Path
 from unittest import mock
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "bench/audit"), *sys.path]):
-    disassembly, main_loop, vector_share = map(importlib.import_module, ["disassembly", "main_loop", "vector_share"])
+    disassembly, main_loop, miscompiled, vector_share = map(
+        importlib.import_module, ["disassembly", "main_loop", "miscompiled", "vector_share"]
+    )
 
 LOAD, MFMA, ADD = "buffer_load_dwordx4 v[0:3]", "v_mfma_f32_16x16x16_f16 v[4:7]", "v_add_u32 v8"
 
@@ -40,3 +42,13 @@ class AuditTest(unittest.TestCase):
 
     def test_a_buffer_load_is_in_flight_until_its_wait(self) -> None:
         self.assertEqual(main_loop.overlap(loop_of(LOAD, MFMA, "s_waitcnt vmcnt(0)", MFMA, MFMA, MFMA)), 0.25)
+
+    def test_only_the_faulty_forms_count_as_miscompiled(self) -> None:
+        kernels = {
+            "clamps": "VIMNMX.RELU R27, R22, R17, PT ;",
+            "compares": "VIMNMX.RELU R27, P4, P4, R22, R17, PT ;",
+            "even": "LDGSTS.E.BYPASS.128 [R3], desc[UR10][R4.64] ;",
+            "odd": "LDGSTS.E.BYPASS.128 [R3+UR0], desc[UR1][R4.64] ;",
+        }
+        listing = "".join(f"Function : {name}\n /*0000*/ {code}\n" for name, code in kernels.items())
+        self.assertEqual([name for name, _ in miscompiled.faults_in(listing)], ["compares", "odd"])

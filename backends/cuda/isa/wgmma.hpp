@@ -88,14 +88,22 @@ AW_DEVICE void store_matrices(int offset, const Chunk& pairs) {
   }
 
 // sums = a · bᵀ for e4m3fn, plus the old sums if `accumulate`. The unit keeps only about 14 bits of a running sum.
-#define AW_DEFINE_FP8_WGMMA(width, i0, i1, i2, ...)                                                           \
-  AW_DEVICE void multiply_fp8(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) { \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2                                                 \
-                 ", 0;\n"                                                                                     \
-                 "wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {" AW_NAMES_##width            \
-                 "}, %" #i0 ", %" #i1 ", keep, 1, 1; }"                                                       \
-                 : AW_SUMS_##width                                                                            \
-                 : "l"(a.descriptor), "l"(b.descriptor), "r"(accumulate ? 1 : 0));                            \
+#define AW_DEFINE_FP8_WGMMA(width, i0, i1, i2, i3, i4, i5)                                                     \
+  AW_DEVICE void multiply_fp8(float(&sums)[(width) / 2], SharedOperand a, SharedOperand b, bool accumulate) {  \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i2                                                  \
+                 ", 0;\n"                                                                                      \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {" AW_NAMES_##width             \
+                 "}, %" #i0 ", %" #i1 ", keep, 1, 1; }"                                                        \
+                 : AW_SUMS_##width                                                                             \
+                 : "l"(a.descriptor), "l"(b.descriptor), "r"(accumulate ? 1 : 0));                             \
+  }                                                                                                            \
+  AW_DEVICE void multiply_fp8(float(&sums)[(width) / 2], const u32(&a)[4], SharedOperand b, bool accumulate) { \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #i5                                                  \
+                 ", 0;\n"                                                                                      \
+                 "wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {" AW_NAMES_##width             \
+                 "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", keep, 1, 1; }"                        \
+                 : AW_SUMS_##width                                                                             \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor), "r"(accumulate ? 1 : 0));    \
   }
 
 AW_FOR_EACH_WGMMA_WIDTH(AW_DEFINE_WGMMA)

@@ -23,6 +23,7 @@ struct alignas(16) float4 {
 };
 inline void __syncwarp() { simt::shuffle(0, 0); }
 inline int __popc(u32 bits) { return __builtin_popcount(bits); }
+inline int __clz(u32 bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline int __shfl_up_sync(u32 /*mask*/, int value, int step) {
   const int lane = simt::thread_index() % 32;
   return static_cast<int>(simt::shuffle(value, lane >= step ? lane - step : lane));
@@ -205,6 +206,10 @@ void multiply(float (&sums)[count], SharedOperand a, SharedOperand b, bool accum
 template <int count>
 void multiply_fp8(float (&sums)[count], SharedOperand a, SharedOperand b, bool accumulate) {
   start_product({sums, 2 * count, DType::fp8, accumulate, false, nullptr, a, b});
+}
+template <int count>
+void multiply_fp8(float (&sums)[count], const u32 (&a)[4], SharedOperand b, bool accumulate) {
+  start_product({sums, 2 * count, DType::fp8, accumulate, false, a, {}, b});
 }
 
 }  // namespace sm90

@@ -48,8 +48,11 @@ struct Operands {
     const int per_chunk = 16 / size_of(p.type);
     for (int lane = 0; lane < 32; ++lane) {
       if (p.registers != nullptr) {
-        for (int i = 0; i < 8; ++i) {
-          a[lane / 4 + (i & 2) * 4][lane % 4 * 2 + i % 2 + (i & 4) * 2] = value_at(p.type, product.registers[lane], i);
+        const int per_word = per_chunk / 4;
+        for (int i = 0; i < per_chunk; ++i) {
+          const int word = i / per_word;
+          a[lane / 4 + word % 2 * 8][word / 2 * per_chunk + lane % 4 * per_word + i % per_word] =
+              value_at(p.type, product.registers[lane], i);
         }
         continue;
       }

@@ -22,6 +22,7 @@ struct alignas(16) Work {
 
 /// The K of a stage. Few tokens leave room for long runs of each row, which suit the memory.
 AW_SHARED_CODE constexpr int depth_of(WarpgroupGemm::Loop loop, int tokens, int bits) {
+  if (loop == WarpgroupGemm::Loop::swapped_fp8) return 2 * scale_block;
   if (loop != WarpgroupGemm::Loop::dequantising) return 8 * sm90::box_row_bytes / bits;
   return tokens > 64 ? 64 : tokens * bits > 128 ? 128 : 256;
 }
@@ -35,7 +36,7 @@ AW_SHARED_CODE constexpr int grain_of(int width, bool may_be_gated) {
 /// Barriers and records come first, then each stage's scales, the stages, each consumer warp's room for its output,
 /// the epilogue's affines and the groups' scales. A stage holds its tokens and then its weights.
 struct Layout {
-  static constexpr int most_bytes = 227 * KiB, most_stages = 12, most_warps = 16, records = 4;
+  static constexpr int most_bytes = 227 * KiB, most_stages = 12, most_warps = 16, records = 8;
   static constexpr int works_at = 16 * most_stages, table_ring_at = works_at + 16 * records;
   static constexpr int merge_at = table_ring_at + 16;
   static constexpr int entries = 8, window_bytes = 80;  // See group_scales.hpp. It is padded against bank conflicts.
@@ -49,9 +50,11 @@ struct Layout {
     using Loop = WarpgroupGemm::Loop;
     const int depth = depth_of(tile.loop, tile.tokens, bits);
     const int warps = 4 * tile.consumers();
-    const bool is_fp8 = tile.loop == Loop::block_fp8;
-    const int columns = tile.loop == Loop::dequantising ? tile.tokens : tile.width;  // Of a warp's 16 rows.
-    const int grains = tile.parts * tile.width / grain_of(tile.width, tile.is(WarpgroupGemm::fused));
+    const bool is_fp8 = tile.is_block_fp8();
+    const int columns = tile.is_swapped() ? tile.tokens : tile.width;  // Of a warp's 16 rows.
+    const int w_scales = tile.is_swapped()
+                             ? 2 * tile.parts
+                             : tile.parts * tile.width / grain_of(tile.width, tile.is(WarpgroupGemm::fused));
 
     // The ring needs the other half more.
     const bool is_halved = columns > 192 && (tile.loop == Loop::half || (bits == 8 && has_groups));
@@ -59,7 +62,7 @@ struct Layout {
     Layout layout{};
     layout.token_bytes = tile.tokens * depth * (is_fp8 ? 1 : 2);
     layout.stage_bytes = layout.token_bytes + tile.parts * tile.width * depth * bits / 8;
-    layout.scale_bytes = is_fp8 ? 4 * tile.tokens + 16 * ceil_div(grains, 4) : 0;
+    layout.scale_bytes = is_fp8 ? depth / scale_block * (4 * tile.tokens + 16 * ceil_div(w_scales, 4)) : 0;
     layout.room_bytes = splits > 1 ? (splits - 1) * 64 * columns : 32 * (is_halved ? columns / 2 : columns);
     const int affine_bytes = tile.is(WarpgroupGemm::fused) ? tile.parts * tile.width * int{sizeof(Affine)} : 0;
     const int pairs = has_groups && !is_fp8 ? tile.parts * tile.width / 2 : 0;
@@ -86,6 +89,7 @@ struct Waves {
   int pieces, piece_parts;  // Of a tile of the last wave.
 
   static AW_SHARED_CODE Waves of(int tiles, int clusters, int parts) {
+    if (parts == 1) return {tiles, tiles, 1, 1};
     const int last = tiles % clusters;
     const int piece_parts = last == 0 ? parts : ceil_div(parts, clusters / last);
     const int pieces = ceil_div(parts, piece_parts);
@@ -95,17 +99,19 @@ struct Waves {
 
 /// How the output is dealt out to the blocks.
 struct Grid {
+  static constexpr int fewest_tokens = 16;
+
   int tokens, parts;
   Divisor part_columns;  // Of the output: half a part's rows when it is gated.
-  int tiles_m, tiles_n;
+  int tiles_m;
+  Divisor tiles_n;
   int clusters;
   Waves waves;     // Unless the rows are masked. Divisions on the device would delay the first loads.
   Divisor splits;  // Of K: the blocks of a cluster, unless that is a pair.
   int band;        // See `banded_tile`.
   Divisor band_tiles, band_heights[2];  // For the same in dense rows: the last band may be shorter.
-  int expected_rows;
-  bool moves_back;    // Whether the last tile of N may move back over its neighbour.
-  bool follows_runs;  // Of contiguous rows. See RunTiles.
+  bool moves_back;                      // Whether the last tile of N may move back over its neighbour.
+  bool follows_runs;                    // Of contiguous rows. See RunTiles.
   u8 claim_lead;      // A block claims an item once it has done the one so many before. With 0 they go round in turn.
   Divisor tile_rows;  // Of a cluster.
 };

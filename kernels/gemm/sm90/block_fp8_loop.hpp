@@ -4,6 +4,7 @@
 // accumulator, since the tensor core's own is narrower than f32, and adds that in scaled. The other warpgroup's MMAs
 // hide little more than those additions, so all else is done while the warpgroup's own run.
 
+#include "kernels/gemm/sm90/gathered_tokens.hpp"
 #include "kernels/gemm/sm90/row_output.hpp"
 
 namespace anywarp::gemm {
@@ -19,9 +20,10 @@ class BlockFp8Loop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width*(parts + 1) > 256), /*producer_warps=*/4>;
+  using Gather = GatheredTokens<tallest.tokens>;
   static constexpr bool paired = tallest.is(WarpgroupGemm::paired), fused = tallest.is(WarpgroupGemm::fused);
   static constexpr int part_rows = width, scale_arrivals = 32, most_parts = paired ? 2 : 1, token_boxes = 1,
-                       weight_boxes = 1;
+                       token_box_k = scale_block, weight_boxes = 1;
   static constexpr bool dense_only = false, may_follow_runs = true, may_gather = !paired, has_scales = true;
   static_assert(parts == 1 || (parts == 2 && paired && !fused));
 

@@ -3,6 +3,7 @@
 // The main loop for quantised weights and half tokens. Each consumer warpgroup dequantises 64 rows in registers, as
 // wgmma's A operand, while its previous MMAs run. One kernel has every format, since only this loop differs.
 
+#include "kernels/gemm/sm90/gathered_tokens.hpp"
 #include "kernels/gemm/sm90/group_scales.hpp"
 #include "kernels/gemm/sm90/transposed_output.hpp"
 
@@ -13,7 +14,7 @@ class DequantisingLoop {
   using Accumulator = float[tokens / 2];
   using Output = TransposedOutput<T, tokens>;
   static constexpr int most_consumers = tokens <= 64 ? 4 : tokens <= 128 ? 3 : 2;
-  static constexpr int chunk_k = 32, token_box_k = sm90::box_row_bytes / 2;
+  static constexpr int chunk_k = 32;
 
   static AW_SHARED_CODE constexpr int depth(int bits) {
     return depth_of(WarpgroupGemm::Loop::dequantising, tokens, bits);
@@ -22,10 +23,11 @@ class DequantisingLoop {
  public:
   using Roles = sm90::Roles<most_consumers, /*hands_over=*/tokens != 192, /*producer_warps=*/3,
                             /*producer_registers=*/64>;
+  using Gather = GatheredTokens<tokens>;
   static constexpr bool paired = false, fused = true, dense_only = false, may_follow_runs = false, may_gather = false,
                         has_scales = true;
   static constexpr int part_rows = 64, scale_arrivals = 0, most_parts = most_consumers,
-                       token_boxes = depth(4) / token_box_k;
+                       token_box_k = sm90::box_row_bytes / 2, token_boxes = depth(4) / token_box_k;
   static constexpr int weight_boxes = ceil_div(depth(8), sm90::box_row_bytes);
 
   static sm90::TensorMap map_output(const Operands& op) { return Output::map(op); }
@@ -45,13 +47,7 @@ class DequantisingLoop {
   }
 
  private:
-  AW_DEVICE DequantisingLoop(const Arguments& a, int warp) : a_(a), warp_(warp), units_(a.own_units()) {}
-
-  AW_DEVICE bool gated() const { return a_.problem.epilogue.gated; }
-  AW_DEVICE int warp_rows() const { return gated() ? 8 : 16; }
-  /// A lane's two rows within a stage, in which a consumer's gates come before their partners.
-  AW_DEVICE int first_row(int lane) const { return warp_ / 4 * 64 + warp_ % 4 * warp_rows() + (lane >> 2); }
-  AW_DEVICE int rows_apart() const { return gated() ? 32 : 8; }
+  AW_DEVICE DequantisingLoop(const Arguments& a, int warp) : a_(a), rows_{a, warp}, units_(a.own_units()) {}
 
   /// A consumer with no part in a work still takes its turn in each ring.
   AW_DEVICE void stand_by() {
@@ -76,16 +72,12 @@ class DequantisingLoop {
       unit = multiply<Fp4<T>>(sums, work);
     }
     // A tile that moved back must give a column the owner, and so the bits, that its neighbour does.
-    if (!a_.merge(sums, warp_, work.column >> (gated() ? 3 : 4))) return;
+    if (!a_.merge(sums, rows_.warp, work.column >> (rows_.gated() ? 3 : 4))) return;
 
-    Affine affines[2] = {{1, 0}, {1, 0}};
-    table_.use(a_, [&](int table) {
-      AW_UNROLL
-      for (int i = 0; i < 2; ++i)
-        affines[i] = simt::load_shared<Affine>(table + 8 * (first_row(sm90::lane_here()) + i * rows_apart()));
-    });
+    Affine affines[2];
+    rows_.take_affines(table_, affines);
     for (Affine& affine : affines) affine.scale *= inverse_of_power(unit);
-    Output::store(a_, sums, affines, work, work.column + warp_ * warp_rows(), a_.room(warp_));
+    Output::store(a_, sums, affines, work, rows_.column(work), a_.room(rows_.warp));
   }
 
   static AW_DEVICE void multiply_rows(Accumulator& sums, float first, float second) {
@@ -100,9 +92,9 @@ class DequantisingLoop {
     constexpr int stage_k = depth(Codes::bits), stage_chunks = stage_k / chunk_k, unit_k = greater(stage_k, 128);
     constexpr int row_bytes = lesser(stage_k * Codes::bits / 8, +sm90::box_row_bytes), row_chunks = row_bytes / 16;
     constexpr int unit_chunks = unit_k / chunk_k;
-    GroupScales<Stored, T> scales(a_, work, warp_, units_.first * unit_k, units_.end * unit_k);
+    GroupScales<Stored, T> scales(a_, work, rows_.warp, units_.first * unit_k, units_.end * unit_k);
     const int lane = sm90::lane_here();
-    const int row = first_row(lane);
+    const int row = rows_.first() + (lane >> 2);
     const Stored format{};
     Codes codes;
     codes.t = lane & 3;
@@ -114,7 +106,7 @@ class DequantisingLoop {
                                                 ((row * row_chunks >> 3 & (row_chunks - 1)) ^ i) * 16 +
                                                 codes.lane_offset()));
     }
-    const int second_row = rows_apart() * row_bytes;
+    const int second_row = rows_.apart() * row_bytes;
     const int second_box = (a_.layout.stage_bytes - a_.layout.token_bytes) / 2;
 
     ChunkScales current{};
@@ -198,7 +190,7 @@ class DequantisingLoop {
   }
 
   const Arguments& a_;
-  int warp_;
+  WarpRows rows_;
   Arguments::Range units_;
   sm90::SizedRing ring_ = a_.layout.ring();
   AffineTable table_;

@@ -8,13 +8,14 @@
 
 namespace anywarp::gemm {
 
+inline constexpr int gathering_warps = 2;
+
 /// Eight lanes take a row, so the warps take eight rows a pass.
+template <int most_tokens, int boxes = 1>
 class GatheredTokens {
-  static constexpr int most_tokens = 128, passes = most_tokens / 8, batch_passes = 4;
+  static constexpr int passes = most_tokens / 8, batch_passes = 4;
 
  public:
-  static constexpr int warps = 2;
-
   /// By a whole warp, whose `turn` tells it from the other. Dead rows repeat a live one, or stay as they were.
   AW_DEVICE GatheredTokens(const Arguments& a, const Work& work, int turn)
       : p_(a.problem), end_(work.segment.end - work.row) {
@@ -28,9 +29,16 @@ class GatheredTokens {
     }
   }
 
-  /// A step's 128 bytes of each row, with zeros past its end.
   AW_DEVICE void copy(int stage, int step, sm90::Barrier filled) const {
-    const int byte = step * sm90::box_row_bytes + tile::lane_index() % 8 * 16;
+    AW_UNROLL
+    for (int box = 0; box < boxes; ++box) copy_box(stage + box * most_tokens * sm90::box_row_bytes, step * boxes + box);
+    filled.arrive_after_copies();
+  }
+
+ private:
+  /// 128 bytes of each row, with zeros past its end.
+  AW_DEVICE void copy_box(int box, int along_k) const {
+    const int byte = along_k * sm90::box_row_bytes + tile::lane_index() % 8 * 16;
     const bool is_live = byte < p_.k * static_cast<int>(p_.x.column_pitch);
     const char* column = simt::pinned(p_.x.data + (is_live ? byte : 0));
     const auto pitch = static_cast<u32>(p_.x.row_pitch);
@@ -38,13 +46,11 @@ class GatheredTokens {
     for (int pass = 0; pass < passes; ++pass) {
       if (pass % batch_passes == 0 && 8 * pass >= end_) break;
       // Pinned, or the products are kept in registers, of which a producer has few.
-      sm90::copy_chunk(stage + place_ + 8 * pass * sm90::box_row_bytes,
+      sm90::copy_chunk(box + place_ + 8 * pass * sm90::box_row_bytes,
                        column + std::uint64_t{simt::pinned(rows_[pass])} * pitch, is_live);
     }
-    filled.arrive_after_copies();
   }
 
- private:
   const Problem& p_;
   int end_;  // Of the live rows.
   int place_;

@@ -2,6 +2,7 @@
 
 // The main loop for halves. Both operands stay in shared memory, and each consumer warpgroup has 64 tokens.
 
+#include "kernels/gemm/sm90/gathered_tokens.hpp"
 #include "kernels/gemm/sm90/row_output.hpp"
 
 namespace anywarp::gemm {
@@ -16,10 +17,11 @@ class HalfLoop {
 
  public:
   using Roles = sm90::Roles<2, /*hands_over=*/(width > 192), /*producer_warps=*/4>;
+  using Gather = GatheredTokens<128>;
   static constexpr bool paired = is_paired, fused = true, may_follow_runs = false, dense_only = !std::is_void_v<Known>,
                         may_gather = !paired && !dense_only, has_scales = false;
   static constexpr int part_rows = width, scale_arrivals = 0, most_parts = paired ? 2 : 1, token_boxes = 1,
-                       weight_boxes = 1;
+                       token_box_k = sm90::box_row_bytes / 2, weight_boxes = 1;
 
   static sm90::TensorMap map_output(const Operands& op) { return Output::Staged::map(op.out); }
   static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }

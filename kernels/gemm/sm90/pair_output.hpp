@@ -67,7 +67,7 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
     AW_UNROLL
     for (int i = 0; i < count; ++i) {
       if (token_of(i) >= live.first && token_of(i) < live.end)
-        function(epilogue.out.at(0, token_of(i)) + i64{n} * size, pairs[i]);
+        function(epilogue.out.at(live.batch, token_of(i)) + i64{n} * size, pairs[i]);
     }
   };
   const auto store_each = [&](auto type) {

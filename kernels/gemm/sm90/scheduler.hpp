@@ -3,22 +3,24 @@
 // Which tiles a block computes. One producer warp runs this, ahead of the MMAs.
 
 #include "backends/block_order.hpp"
+#include "backends/cuda/sm90/early_memory.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
 #include "kernels/gemm/sm90/run_tiles.hpp"
 
 namespace anywarp::gemm {
 
+struct LiveTile {
+  int batch;
+  int live_rows;
+  TileIndex index;
+};
+
 /// Numbers the live tiles of masked batches or of ragged rows' matrices, so that dead rows cost nothing. Each lane
 /// looks after one batch in 32.
+template <class Memory>
 class LiveTiles {
  public:
-  struct Tile {
-    int batch;
-    int live_rows;
-    TileIndex index;
-  };
-
   AW_DEVICE LiveTiles(const Scheduler& rows, const Divisor& tile_rows, int tiles_n)
       : scheduler_(rows), tile_rows_(tile_rows), tiles_n_(tiles_n) {}
 
@@ -30,67 +32,78 @@ class LiveTiles {
       count_ = end_;
       return;
     }
-    int tiles = 0;
     AW_ROLLED
     for (int first = 0; first < batches(); first += 32 * together) {
-      int rows[together];
+      Words words[together];
       AW_UNROLL
-      for (int i = 0; i < together; ++i) rows[i] = rows_of(first + 32 * i);
+      for (int i = 0; i < together; ++i) words[i] = words_of(first + 32 * i);
       AW_UNROLL
-      for (int i = 0; i < together; ++i) tiles += tiles_of(rows[i]);
+      for (int i = 0; i < together; ++i) {
+        if (first + 32 * i == 32 * tile::lane_index()) before_round_ = count_;
+        count_ += sm90::total_of_warp(tiles_of(rows_of(first + 32 * i, words[i])));
+      }
     }
-    count_ = sm90::total_of_warp(tiles);
   }
 
   AW_DEVICE int count() const { return count_; }
 
   /// `number` is below `count`, and no less than at the last call.
-  AW_DEVICE Tile at(int number, int band) {
+  AW_DEVICE LiveTile at(int number, int band) {
     if (number >= end_) move_to(number);
     const int lane = __popc(__ballot_sync(~0U, through_ <= number));
     const int rows = tile::Warp::of_lane(rows_, lane);
     const int within = number - (through(lane) - tiles_of(rows));
-    return {first_batch_ + lane, rows, banded_tile(within, ceil_div(rows, tile_rows_), tiles_n_, band)};
+    return {first_batch_ + lane, rows, tile_in_group(within, ceil_div(rows, tile_rows_), tiles_n_, band)};
   }
 
  private:
   AW_DEVICE int batches() const { return scheduler_.matrices; }
-  /// A lane past the last batch loads that one's, so that no load is in a branch.
-  AW_DEVICE int rows_of(int first_batch) const {
-    const int batch = first_batch + tile::lane_index(), own = lesser(batch, batches() - 1);
-    const bool is_ragged = scheduler_.row_map == RowMap::ragged, is_wide = scheduler_.indices.wide;
-    const int* words = static_cast<const int*>(scheduler_.indices.data) + (is_wide ? 2 * own : own);
-    const int first = simt::load_global<int>(words),
-              second = simt::load_global<int>(words + (is_ragged || is_wide ? 1 : 0));
-    const bool is_bad = !is_ragged && (scheduler_.is_bad_count(first) || (is_wide && second != 0));
-    return batch != own || is_bad ? 0 : is_ragged ? second - first : first;
+  /// A batch's index and the word after it. A lane past the last batch loads that one's.
+  struct Words {
+    int first, second;
+  };
+  AW_DEVICE bool is_ragged() const { return scheduler_.row_map == RowMap::ragged; }
+  AW_DEVICE Words words_of(int first_batch) const {
+    const int wide = scheduler_.indices.wide ? 1 : 0;
+    const int* own = static_cast<const int*>(scheduler_.indices.data) +
+                     (i64{lesser(first_batch + tile::lane_index(), batches() - 1)} << wide);
+    return {Memory::template load<int>(own), Memory::template load<int>(own + (is_ragged() ? 1 : wide))};
+  }
+  AW_DEVICE int rows_of(int first_batch, Words words) const {
+    // Pinned, or each load sinks into a branch, where it waits for the one before.
+    const int first = simt::pinned(words.first), second = simt::pinned(words.second);
+    const int rows = is_ragged() ? static_cast<int>(static_cast<u32>(second) - first) : first;
+    const int upper = scheduler_.indices.wide ? second : 0;
+    const int live = upper == 0 && static_cast<u32>(rows) <= static_cast<u32>(scheduler_.m) ? rows : 0;
+    return first_batch + tile::lane_index() < batches() ? live : 0;
   }
   AW_DEVICE int tiles_of(int rows) const { return ceil_div(rows, tile_rows_) * tiles_n_; }
   AW_DEVICE int through(int lane) const { return tile::Warp::of_lane(through_, lane); }
 
   /// To the 32 batches that hold this tile.
   AW_DEVICE void move_to(int number) {
+    const int round = __popc(__ballot_sync(~0U, before_round_ <= number)) - 1;
+    if (32 * round > first_batch_) {
+      first_batch_ = 32 * (round - 1);
+      end_ = tile::Warp::of_lane(before_round_, round);
+    }
     int before = 0;
     AW_ROLLED
     do {
       before = end_;
       first_batch_ += 32;
-      rows_ = rows_of(first_batch_);
+      rows_ = rows_of(first_batch_, words_of(first_batch_));
       through_ = tiles_of(rows_);
       end_ += sm90::total_of_warp(through_);
-    } while (number >= end_);
-    AW_UNROLL
-    for (int step = 1; step < 32; step *= 2) {
-      const int lower = __shfl_up_sync(~0U, through_, step);
-      if (tile::lane_index() >= step) through_ += lower;
-    }
-    through_ += before;
+    } while (number >= end_ && first_batch_ < batches());  // Early counts may change meanwhile.
+    through_ = before + inclusive_scan(through_);
   }
 
   const Scheduler& scheduler_;
   const Divisor& tile_rows_;
   int tiles_n_;
   int count_ = 0;
+  int before_round_ = INT32_MAX;  // In lane i, the tiles of the first 32 i batches.
   int first_batch_ = -32;
   int end_ = 0;  // Of the tiles of the lanes' batches.
   int rows_ = 0;
@@ -106,14 +119,27 @@ struct TileOrder {
   }
   static AW_DEVICE int rows(const Grid& grid) { return paired ? 2 * grid.tokens : +grid.tokens; }
 
-  /// The first work of a block, if every masked batch has the expected rows. It reads no memory.
-  static AW_DEVICE Work likely_first(const Problem& p, const Grid& grid) {
-    const int tiles_m = ceil_div(grid.expected_rows, rows(grid));
-    const int batch = cluster(grid) / (tiles_m * grid.tiles_n);
-    const TileIndex index = banded_tile(cluster(grid) % (tiles_m * grid.tiles_n), tiles_m, grid.tiles_n, grid.band);
-    const int column = index.n * grid.parts * grid.part_columns;
-    const int parts = batch < p.scheduler.batches ? live_parts(p, grid, column, grid.parts) : 0;
-    return {{batch, batch, 0, 0}, index.m * rows(grid), column, parts, 0};
+  /// A block's first work, by the indices as they stand before the earlier kernels end. Only its weights count.
+  template <bool may_follow_runs>
+  static AW_DEVICE Work early_first(const Problem& p, const Grid& grid) {
+    const int item = cluster(grid);
+    if (p.scheduler.row_map == RowMap::contiguous) {
+      RunTiles<sm90::EarlyMemory> tiles(p.scheduler, grid);
+      if (!may_follow_runs || !grid.follows_runs || !tiles.seek(item)) return {};
+      const auto tile = tiles.at(item);
+      Work work = place(p, grid, {0, 0, grid.parts}, tile.index);
+      work.segment.matrix = tile.run.matrix;
+      return work;
+    }
+    LiveTiles<sm90::EarlyMemory> tiles(p.scheduler, grid.tile_rows, grid.tiles_n);
+    tiles.count_all();
+    const Waves waves = Waves::of(greater(tiles.count(), 0), grid.clusters, grid.parts);
+    if (item >= waves.items) return {};
+    const Piece piece = piece_of(waves, item, grid.parts);
+    const LiveTile tile = tiles.at(piece.tile, grid.band);
+    Work work = place(p, grid, piece, tile.index);
+    work.segment.matrix = tile.batch;
+    return work;
   }
 
   /// Of dense rows. It has no parts after a block's last. This is all that stands before a kernel's first loads.
@@ -135,7 +161,7 @@ struct TileOrder {
   template <class Function, class Wait>
   static AW_DEVICE void for_each_grouped(const Problem& p, const Grid& grid, Function function, Wait wait_to_claim) {
     const bool is_counted = p.scheduler.row_map != RowMap::contiguous;
-    LiveTiles tiles(p.scheduler, grid.tile_rows, grid.tiles_n);
+    LiveTiles<tile::GlobalMemory> tiles(p.scheduler, grid.tile_rows, grid.tiles_n);
     if (is_counted) tiles.count_all();
     const Waves waves = is_counted ? Waves::of(tiles.count(), grid.clusters, grid.parts) : grid.waves;
 
@@ -151,9 +177,9 @@ struct TileOrder {
     AW_ROLLED
     for (int item = cluster(grid); item < waves.items; item = after(item)) {
       const Piece piece = piece_of(waves, item, grid.parts);
-      const LiveTiles::Tile tile =
-          is_counted ? tiles.at(piece.tile, grid.band)
-                     : LiveTiles::Tile{0, p.m(), banded_tile(piece.tile, grid.tiles_m, grid.tiles_n, grid.band)};
+      const LiveTile tile = is_counted
+                                ? tiles.at(piece.tile, grid.band)
+                                : LiveTile{0, p.m(), banded_tile(piece.tile, grid.tiles_m, grid.tiles_n, grid.band)};
       const Work work = place(p, grid, piece, tile.index);
       if (work.parts == 0) continue;
       const bool is_ragged = p.scheduler.row_map == RowMap::ragged;
@@ -169,11 +195,12 @@ struct TileOrder {
   /// The same where tiles follow the runs.
   template <class Function>
   static AW_DEVICE void for_each_in_runs(const Problem& p, const Grid& grid, Function function) {
-    RunTiles tiles(p.scheduler, grid);
+    RunTiles<tile::GlobalMemory> tiles(p.scheduler, grid);
     AW_ROLLED
     for (int item = cluster(grid); tiles.seek(item); item += grid.clusters) {
-      Segment own = tiles.run();
-      const Work work = place(p, grid, {0, 0, grid.parts}, tiles.index(item));
+      const auto tile = tiles.at(item);
+      const Work work = place(p, grid, {0, 0, grid.parts}, tile.index);
+      Segment own = tile.run;
       own.first += work.segment.first;
       own.end = lesser(own.first + grid.tokens, own.end);
       function(Work{own, greater(lesser(own.first, p.m() - grid.tokens), 0), work.column, work.parts, paired});
@@ -209,7 +236,7 @@ struct TileOrder {
   /// One for each segment. A pair makes its passes together: a block with nothing left still fetches half of the
   /// other's weights.
   template <class Function>
-  static AW_DEVICE void for_each_pass(const Problem& p, const Grid& grid, const LiveTiles::Tile& tile, int row,
+  static AW_DEVICE void for_each_pass(const Problem& p, const Grid& grid, const LiveTile& tile, int row,
                                       Function function) {
     const int other_row = tile.index.m * rows(grid) + (1 - half()) * grid.tokens;
     const auto next = [&](int from, int tile_row) {

@@ -4,8 +4,8 @@
 // through distributed shared memory.
 //
 // Producer warps feed the consumer warpgroups. One schedules, one keeps a ring of stages filled through TMA, one
-// fetches scales and biases, and the fourth helps to gather rows. They share their warp schedulers with
-// the consumers, so whatever they do in a step slows the MMAs.
+// fetches scales and biases, and the fourth helps to gather rows, or else prefetches the first weights. They share
+// their warp schedulers with the consumers, so whatever they do in a step slows the MMAs.
 
 #include "kernels/gemm/sm90/affines.hpp"
 #include "kernels/gemm/sm90/gathered_tokens.hpp"
@@ -17,10 +17,11 @@ namespace anywarp::gemm {
 ///   Roles, paired, fused      its warps, and its preset's options
 ///   part_rows, most_parts     a tile's weights; in a pair, `most_parts` counts boxes
 ///   token_boxes, weight_boxes the most that a stage has along K
+///   token_box_k               the K of one of the former
 ///   has_scales                whether its epilogue may have any
 ///   dense_only                whether it never has groups of rows
 ///   may_follow_runs           whether its rows may be contiguous groups
-///   may_gather                whether its tokens may be any rows of x
+///   may_gather, Gather        whether its tokens may be any rows of x, and what copies those
 ///   scale_arrivals            what `fetch_scales(arguments, work, ring)` adds to a stage's barrier
 ///   layout(arguments), consume(arguments, warp)
 template <class Loop>
@@ -54,7 +55,9 @@ class Shell {
     if (Loop::fused && warp == warps + 2 && tile::lane_index() == 0) AffineTable::init(warps);
     start(a);
     if (warp == warps + 2) fetch_scales(a);
-    if (warp == warps + 3 && gathers(a)) help_to_gather(a);
+    if (warp != warps + 3) return;
+    if (gathers(a)) return help_to_gather(a);
+    if (!is_dense(a)) prefetch(a, Order::template early_first<Loop::may_follow_runs>(a.problem, a.grid));
   }
 
  private:
@@ -82,7 +85,7 @@ class Shell {
       AW_UNROLL
       for (int first = 0; first < Layout::most_stages; first += 4) {
         Loop::layout(a).ring().init_stage(first + warp, paired ? 2 * warps : warps,
-                                          1 + Loop::scale_arrivals + (gathers(a) ? 32 * GatheredTokens::warps : 0));
+                                          1 + Loop::scale_arrivals + (gathers(a) ? 32 * gathering_warps : 0));
       }
     }
     sm90::publish_barriers();
@@ -122,7 +125,9 @@ class Shell {
   static AW_DEVICE void schedule(const Arguments& a) {
     const Problem& p = a.problem;
     auto works = Layout::works();
-    if (tile::lane_index() == 0) works.init(4 * a.consumers + 2 + (gathers(a) ? 1 : 0));
+    if (tile::lane_index() < Layout::records)
+      works.init_stage(tile::lane_index(), 4 * a.consumers + 2 + (gathers(a) ? 1 : 0), /*producer_arrivals=*/1);
+    sm90::publish_barriers();
     start(a, /*waits=*/false);
     if (is_dense(a)) {
       AW_ROLLED
@@ -200,7 +205,7 @@ class Shell {
         for (int box = 0; box < Loop::token_boxes; ++box) {
           if (box >= token_boxes) break;
           sm90::load_box(layout.stage(stage) + box * token_box_bytes,
-                         {a.x, work.row, step * a.depth + box * sm90::box_row_bytes / 2, work.segment.batch}, filled,
+                         {a.x, work.row, step * a.depth + box * Loop::token_box_k, work.segment.batch}, filled,
                          token_policy);
         }
       };
@@ -226,7 +231,7 @@ class Shell {
                                   filled, weight_policy);
         });
       } else if (gathers(a)) {
-        const GatheredTokens rows(a, work, 0);
+        const typename Loop::Gather rows(a, work, 0);
         AW_ROLLED
         for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
           const sm90::Barrier filled = ring.wait_free();
@@ -271,7 +276,7 @@ class Shell {
     const Arguments::Range steps = own_steps(a);
     auto ring = a.layout.ring();
     for_each_announced([&](const Work& work) {
-      const GatheredTokens rows(a, work, 1);
+      const typename Loop::Gather rows(a, work, 1);
       AW_ROLLED
       for (int step = steps.first; step < steps.end; ++step, ring.advance())
         rows.copy(a.layout.stage(ring.stage()), step, ring.wait_free());
@@ -279,8 +284,6 @@ class Shell {
   }
 
   static AW_DEVICE void fetch_scales(const Arguments& a) {
-    if (!Loop::dense_only && a.problem.scheduler.row_map == RowMap::masked)
-      prefetch(a, Order::likely_first(a.problem, a.grid));
     if (a.staged_stores && sm90::elect_one()) sm90::prefetch_map(a.out);
     auto ring = Loop::layout(a).ring();
     AffineTable table;
@@ -290,14 +293,14 @@ class Shell {
     });
   }
 
-  /// A masked launch's head start: each lane brings one step's weights into the L2.
+  /// A grouped launch's head start: each lane brings one step's weights into the L2.
   static AW_DEVICE void prefetch(const Arguments& a, const Work& work) {
     const Arguments::Range steps = own_steps(a);
     const int step = steps.first + tile::lane_index();
-    if (work.parts == 0 || step >= lesser(steps.end, steps.first + a.layout.stages / 2)) return;
+    if (work.parts == 0 || step >= lesser(steps.end, steps.first + (a.layout.stages + 2) / 3)) return;
     const Weights& w = a.problem.w;
     if (w.format == Format::block_fp8 && w.scale.data != nullptr)
-      sm90::prefetch_line(w.scale_at(work.segment.matrix, work.column, step));
+      sm90::prefetch_line(w.scale_at(work.segment.matrix, work.column, step * a.depth / scale_block));
     if (work.row >= Order::rows(a.grid)) return;
     const Boxes boxes(a, work);
     AW_ROLLED

@@ -32,10 +32,13 @@ class Tiling {
     if (tile_.loop == Loop::dequantising && op_.has_groups() &&
         !(has_short_offsets(op_.scale) && has_short_offsets(op_.zero)))
       return "scales and zeros must each lie within 4 GiB of their first, with no negative stride";
-    if (tile_.loop != Loop::block_fp8) return nullptr;
-    if (tile_.parts > 1 && units_ < 2) return "its first and last blocks of K must differ";
-    if (!tile_.is(WarpgroupGemm::fused)) return is_plain() ? nullptr : "it stores its accumulators as they are";
-    if (is_plain()) return "it is for calls with an epilogue";
+    if (!tile_.is_block_fp8()) return nullptr;
+    if (tile_.is_swapped() && op_.row_map == RowMap::dense) return "it takes grouped rows";
+    if (!tile_.is_swapped()) {
+      if (tile_.parts > 1 && units_ < 2) return "its first and last blocks of K must differ";
+      if (!tile_.is(WarpgroupGemm::fused)) return is_plain() ? nullptr : "it stores its accumulators as they are";
+      if (is_plain()) return "it is for calls with an epilogue";
+    }
     const bool straddles = op_.gated && op_.scale.present() && op_.columns() % grain_of(tile_.width, true) != 0;
     return straddles ? "the gates' partners must start on a multiple of its runs of scales" : nullptr;
   }
@@ -66,7 +69,7 @@ class Tiling {
 
   bool stages_stores() const {
     return size_of(op_.out.dtype()) == 2 && op_.columns() % 8 == 0 && sm90::can_map(op_.out) &&
-           (tile_.loop != Loop::dequantising || tile_.tokens > 64);
+           (!tile_.is_swapped() || tile_.tokens > 64);
   }
 
   Arguments arguments(const DeviceInfo& device) const {
@@ -156,7 +159,7 @@ class Tiling {
     const i64 last = tiles % places;
     double waves = std::floor(real(tiles) / real(places));
     if (last > 0) {
-      const bool in_pieces = splits == 1 && (tiles > places || tile_.loop != Loop::dequantising);
+      const bool in_pieces = splits == 1 && (tiles > places || !tile_.is_swapped());
       const int parts = in_pieces ? Waves::of(static_cast<int>(last), static_cast<int>(places), tile_.parts).piece_parts
                                   : tile_.parts;
       waves += 0.2 + 0.8 * parts / tile_.parts;
@@ -172,8 +175,14 @@ class Tiling {
     const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + (0.032 + curve_ns) * area);
 
     const double element_bytes = bits_ / 8.0;
-    const double memory_ns =
-        real(op_.runs() * op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) / 4000;
+    // TMA fetches a masked group's dead rows too. Other tiles' dead rows are their neighbours' live ones.
+    const i64 dead_rows =
+        op_.row_map == RowMap::masked ? greater<i64>(lesser<i64>(op_.m(), tile_.tokens) - op_.group_rows(), 0) : 0;
+    const double group_bytes =
+        real(op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) + real(dead_rows * op_.k());
+    // The swapped loop streams a little slower, but gathers far fewer rows.
+    const bool is_slower = tile_.loop == Loop::swapped_fp8 && op_.row_map != RowMap::ragged;
+    const double memory_ns = real(op_.runs()) * group_bytes / (is_slower ? 3850 : 4000);
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
@@ -198,7 +207,6 @@ class Tiling {
             band(),
             lesser(band(), tiles_m) * tiles_n,
             {lesser(band(), tiles_m), (tiles_m - 1) % band() + 1},
-            static_cast<int>(lesser(op_.group_rows(), op_.m())),
             moves_back,
             follows_runs(),
             claim_lead(splits),
@@ -209,6 +217,8 @@ class Tiling {
   /// for the L2, which costs up to 45%. So they are claimed, as late as still hides the claim behind other work.
   u8 claim_lead(int splits) const {
     if (op_.row_map != RowMap::ragged || splits > 1 || pair_ > 1) return 0;
+    // Where groups have one tile of M, little is shared, and a claim takes longer than 64 KiB of weights do.
+    if (op_.group_rows() <= tile_.tokens && op_.k() * tile_.parts * tile_.width * bits_ / 8 <= 64 * KiB) return 0;
     const i64 tile_ns = op_.k() * tile_.step_ns / 128;
     return tile_ns > 40000 ? 1 : tile_ns > 4000 ? 2 : 3;
   }
@@ -221,7 +231,7 @@ class Tiling {
     const i64 even = ceil_div(tiles, ceil_div(tiles, places));
     if (tile_.loop == Loop::block_fp8 && pair_ > 1 && op_.row_map == RowMap::dense && 20 * even >= 19 * places)
       return static_cast<int>(even);
-    return static_cast<int>(lesser(tiles * (tile_.loop == Loop::dequantising ? 1 : tile_.parts), places));
+    return static_cast<int>(lesser(tiles * (tile_.is_swapped() ? 1 : tile_.parts), places));
   }
 
   /// A wave that spans all of N reads the tokens only once. Otherwise a band is as tall as the L2 keeps between waves.

@@ -7,6 +7,28 @@
 
 namespace anywarp::gemm {
 
+/// A warp's two sets of eight rows within a stage, in which a consumer's gates come before their partners.
+struct WarpRows {
+  const Arguments& a;
+  int warp;
+
+  AW_DEVICE bool gated() const { return a.problem.epilogue.gated; }
+  AW_DEVICE int columns() const { return gated() ? 8 : 16; }
+  AW_DEVICE int first() const { return warp / 4 * 64 + warp % 4 * columns(); }
+  AW_DEVICE int apart() const { return gated() ? 32 : 8; }
+  AW_DEVICE int column(const Work& work) const { return work.column + warp * columns(); }
+
+  /// Of a lane's two rows.
+  AW_DEVICE void take_affines(AffineTable& table, Affine (&affines)[2]) const {
+    affines[0] = affines[1] = {1, 0};
+    table.use(a, [&](int place) {
+      AW_UNROLL
+      for (int i = 0; i < 2; ++i)
+        affines[i] = simt::load_shared<Affine>(place + 8 * (first() + (sm90::lane_here() >> 2) + i * apart()));
+    });
+  }
+};
+
 template <class T, int tokens>
 class TransposedOutput {
   using Accumulator = float[tokens / 2];
@@ -116,7 +138,7 @@ class TransposedOutput {
     const int token = work.row + lane % 4 * 2;
     const int first = work.segment.first - token, end = work.segment.end - token;
     const bool live[2] = {column < p.epilogue.columns, !p.epilogue.gated && column + 8 < p.epilogue.columns};
-    char* out = p.epilogue.out.at(0, token) + column * i64{sizeof(Out)};
+    char* out = p.epilogue.out.at(stages ? 0 : work.segment.batch, token) + column * i64{sizeof(Out)};
     AW_UNROLL
     for (int i = 0; i < tokens / 4; ++i) {
       AW_UNROLL

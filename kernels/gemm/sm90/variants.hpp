@@ -30,7 +30,8 @@ inline Variant shell_variant(const WarpgroupGemm& tile, const WarpgroupGemm* fir
   Variant variant;
   variant.name = "native.bm_" + std::to_string(tile.tokens) + ".bn_" + std::to_string(tile.parts * tile.width) +
                  (tile.is(WarpgroupGemm::paired) ? ".pair" : "") +
-                 (tile.loop == WarpgroupGemm::Loop::block_fp8 && tile.is(WarpgroupGemm::fused) ? ".fused" : "");
+                 (tile.loop == WarpgroupGemm::Loop::block_fp8 && tile.is(WarpgroupGemm::fused) ? ".fused" : "") +
+                 (tile.loop == WarpgroupGemm::Loop::swapped_fp8 ? ".swap_ab" : "");
   variant.shared_bytes = Layout::most_bytes;
   variant.declines = [&tile](const Operands& op) {
     return sm90::can_map(op.x) && sm90::can_map(op.w) ? Tiling(tile, op).reason_to_decline() : needs_maps;

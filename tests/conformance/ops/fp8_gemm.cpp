@@ -297,6 +297,8 @@ Family fp8_gemm_contiguous_family() {
       // Their ends fall on both sides of the multiples of 32 and 512 at which kernels read the indices afresh.
       named("many_small_groups", contiguous, {9, 1100, 8, 16},
             with_runs({{5, 31}, {0, 1}, {8, 1}, {-1, 470}, {2, 9}, {7, 19}, {1, 1}, {-1, 491}, {3, 2}, {4, 75}})),
+      named("last_group_ends_on_512", contiguous, {5, 512, 8, 16},
+            with_runs({{-1, 432}, {4, 16}, {0, 17}, {3, 2}, {-1, 1}, {1, 11}, {2, 33}})),
       large(named("aligned_groups", contiguous, {4, 896, 1032, 400},
                   with_runs({{3, 100}, {-1, 28}, {0, 384}, {-1, 128}, {1, 256}}))),
       large(named("70000_groups", contiguous, {70000, 70000, 8, 16})),
@@ -312,6 +314,9 @@ Family fp8_gemm_masked_family() {
   constexpr Fp8Size small{4, 8, 40, 528};
   std::vector<i64> uneven(70);
   for (std::size_t group = 0; group < uneven.size(); ++group) uneven[group] = static_cast<i64>(group * 37 % 5 * 75);
+  // On both sides of the multiples of 32, 256 and 1024 at which kernels read the counts afresh.
+  std::vector<i64> sparse(1100);
+  for (const int group : {31, 32, 255, 256, 700, 1023, 1024, 1099}) sparse[group] = 1 + group % 18;
   std::vector<Case> cases{
       named("graph_replays_with_new_counts", masked, small, with_indices({8, 1, 0, 5}),
             {0, 0, true, making(masked, small, with_indices({0, 1, 3, 8}))}),
@@ -321,6 +326,7 @@ Family fp8_gemm_masked_family() {
       named("split_k_and_a_bad_count", masked, {3, 4, 12, 4096}, with_indices({3, 5, 0})),
       named("counts_past_32_bits", masked, {3, 4, 8, 16}, with_indices({two_to_32 + 2, 3, 2 - two_to_32}, DType::i64)),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
+      named("few_of_many_groups", masked, {1100, 18, 8, 16}, with_indices(sparse)),
       large(named("uneven_groups", masked, {70, 300, 264, 272}, with_indices(uneven))),
       large(named("70000_groups", masked, {70000, 2, 8, 16})),
       benchmark(masked, {4, 128, 1024, 1024}, Suite::quick),
