@@ -134,8 +134,11 @@ class Tiling {
 
   /// Groups are uneven, so each one's last tile is half full on average, and so is its last multiple of the alignment.
   i64 likely_tiles() const {
-    const i64 rows = pair_ * tile_.tokens, live = op_.m() - op_.runs() * (op_.alignment / 2);
-    if (!starts_anywhere() && op_.alignment != rows) return tiles_of(op_.runs(), op_.group_rows());
+    const bool is_masked = op_.row_map == RowMap::masked;
+    const i64 rows = pair_ * tile_.tokens;
+    const i64 live = is_masked ? op_.runs() * op_.group_rows() : op_.m() - op_.runs() * (op_.alignment / 2);
+    const bool may_overflow = is_masked && rows < 64 && op_.m() > rows;
+    if (!starts_anywhere() && !may_overflow && op_.alignment != rows) return tiles_of(op_.runs(), op_.group_rows());
     return greater(op_.runs(), live / rows + op_.runs() / 2) * tiles_n_;
   }
   /// Each matrix may then end in a partial tile.
@@ -180,14 +183,17 @@ class Tiling {
         op_.row_map == RowMap::masked ? greater<i64>(lesser<i64>(op_.m(), tile_.tokens) - op_.group_rows(), 0) : 0;
     const double group_bytes =
         real(op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) + real(dead_rows * op_.k());
-    // The swapped loop streams a little slower, but gathers far fewer rows.
-    const bool is_slower = tile_.loop == Loop::swapped_fp8 && op_.row_map != RowMap::ragged;
-    const double memory_ns = real(op_.runs()) * group_bytes / (is_slower ? 3850 : 4000);
+    // The swapped loop gains by loading or gathering few rows. Where those lie together, it starts and streams slower.
+    const bool is_slower = tile_.loop == Loop::swapped_fp8 && op_.row_map == RowMap::contiguous;
+    // A last tile is on average half done when the others end, and one SM alone reads 70 bytes a nanosecond.
+    const double tail_ns = follows_runs() ? rows * real(op_.k()) * element_bytes / 140 : 0;
+    const double memory_ns = real(op_.runs()) * group_bytes / (is_slower ? 3850 : 4000) + tail_ns;
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
     const double merges_ns = splits == 1 ? 0 : waves * (445 + 115 * splits + 0.045 * area * (splits - 1) / splits);
-    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.033 * area;
+    return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.033 * area +
+           (is_slower ? 800 : 0);
   }
 
   Grid grid(int splits, const DeviceInfo& device) const {
@@ -217,8 +223,9 @@ class Tiling {
   /// for the L2, which costs up to 45%. So they are claimed, as late as still hides the claim behind other work.
   u8 claim_lead(int splits) const {
     if (op_.row_map != RowMap::ragged || splits > 1 || pair_ > 1) return 0;
-    // Where groups have one tile of M, little is shared, and a claim takes longer than 64 KiB of weights do.
-    if (op_.group_rows() <= tile_.tokens && op_.k() * tile_.parts * tile_.width * bits_ / 8 <= 64 * KiB) return 0;
+    // Groups of a few rows share little, and a claim takes longer than 64 KiB of their weights do.
+    if (op_.group_rows() <= Grid::fewest_tokens && op_.k() * tile_.parts * tile_.width * bits_ / 8 <= i64{64 * KiB})
+      return 0;
     const i64 tile_ns = op_.k() * tile_.step_ns / 128;
     return tile_ns > 40000 ? 1 : tile_ns > 4000 ? 2 : 3;
   }

@@ -42,6 +42,7 @@ void launch_gemv(const LaunchContext& context, const Operands& op, const Route& 
       if constexpr (takes_codes) {
         if (op.format == Format::fp8) PipelinedGemv<T, Format::fp8, Route>::launch(context, op, route);
         if (op.format == Format::int8) PipelinedGemv<T, Format::int8, Route>::launch(context, op, route);
+        if (op.format == Format::int4) PipelinedGemv<T, Format::int4, Route>::launch(context, op, route);
       }
       return;
     }

@@ -44,8 +44,9 @@ class PipelinedGemv {
   /// For operands of any T and format.
   static bool takes(const Operands& op, i64 terms) {
     const i64 row_bytes = op.k() * bits_of(op.format) / 8;
-    const bool has_format =
-        op.format == Format::half || op.w.dtype() == DType::fp8 || (op.format == Format::int8 && !op.has_groups());
+    const bool has_format = op.format == Format::half || op.w.dtype() == DType::fp8 ||
+                            (op.format == Format::int8 && !op.has_groups()) ||
+                            (op.format == Format::int4 && op.group_size % GemvItem<T, Format::int4>::span_k == 0);
     // A row's scale and bias are applied to the sum of all its pieces.
     return has_format && (terms == 1 || !has_affine(op)) && op.n() % 8 == 0 && row_bytes % Item::span_bytes == 0 &&
            terms * row_bytes <= most_items * Item::row_bytes && direct_loads_decline(op) == nullptr;
@@ -103,12 +104,12 @@ class PipelinedGemv {
   /// Where a lane's copies are, along the batches of a piece.
   struct Source {
     const char* codes;
-    bool is_live;
+    Span span;
   };
 
   /// What a lane's dot products with a piece are multiplied by.
   struct Factors {
-    const char* scales;  // In their first row.
+    const char *scales, *zeros;  // In their first row.
     float weight;
     bool is_live;
   };
@@ -145,8 +146,8 @@ class PipelinedGemv {
       if (item >= 0) {
         const bool is_new = item == 0 || own.batch == 0;
         if (is_new) factors = factors_of(own.piece);
-        u32 scales[2] = {};
-        load_scales(factors, own.batch, scales);
+        u32 scales[2] = {}, zeros[2] = {8, 8};
+        load_scales(factors, own.batch, scales, zeros);
         if (is_new) {
           const char* address = vector_of(own.piece);
           tile::wait_for_earlier_kernels();
@@ -154,7 +155,7 @@ class PipelinedGemv {
         }
         ptx::cp_async_wait<stages - 1>();
         ptx::sync_warp();
-        const FloatPair dots = Item::multiply(place, x);
+        const FloatPair dots = Item::multiply(place, x, zeros);
         const float parts[2] = {dots.first * scale(scales[0]) * factors.weight,
                                 dots.second * scale(scales[1]) * factors.weight};
         const FloatPair sums{Item::total(factors.is_live ? parts[0] : 0), Item::total(factors.is_live ? parts[1] : 0)};
@@ -165,6 +166,7 @@ class PipelinedGemv {
       if (item + stages < items) {
         if (item == -stages || ahead.batch == 0) source = source_of(ahead);
         fetch(source, place);
+        if constexpr (format == Format::int4) prefetch_scales(source.span, ahead.batch);
         ahead.advance(batches_);
       }
       ptx::cp_async_commit();
@@ -173,6 +175,12 @@ class PipelinedGemv {
 
   static AW_DEVICE const char* matrix_of(const MatrixStack& all, const Span& span) {
     return all.data + static_cast<u32>(greater(span.matrix, 0)) * all.group_pitch;
+  }
+
+  AW_DEVICE const char* group_of(const MatrixStack& all, const Span& span) const {
+    const u32 k = span.index * Item::span_k;
+    return tile::advanced(matrix_of(all, span), format == Format::int4 ? k >> p_.w.group_shift : k / scale_block,
+                          all.column_pitch);
   }
 
   AW_DEVICE const char* vector_of(int piece) const {
@@ -184,36 +192,53 @@ class PipelinedGemv {
   AW_DEVICE Source source_of(const Cursor& at) const {
     const Span span = span_of(at.piece, tile::lane_index() / 4);
     const char* row = tile::advanced(matrix_of(p_.w.data, span), row_of(at.batch, 0), p_.w.data.row_pitch);
-    return {row + static_cast<u32>(span.index * Item::span_bytes + tile::lane_index() % 4 * 16), span.matrix >= 0};
+    return {row + static_cast<u32>(span.index * Item::span_bytes + tile::lane_index() % 4 * 16), span};
   }
 
   AW_DEVICE void fetch(Source& source, int place) const {
     const tile::OneUseCopies copies(place);
+    const bool is_live = source.span.matrix >= 0;
     AW_UNROLL
     for (int row = 0; row < 2 * Item::pairs; row += 2) {
-      copies.start(row * Item::row_bytes, source.codes, source.is_live);
-      copies.start((row + 1) * Item::row_bytes, source.codes + a_.partner_pitch, source.is_live);
+      copies.start(row * Item::row_bytes, source.codes, is_live);
+      copies.start((row + 1) * Item::row_bytes, source.codes + a_.partner_pitch, is_live);
       source.codes += a_.step_pitch;
     }
   }
 
   AW_DEVICE Factors factors_of(int piece) const {
     const Span span = span_of(piece, Item::own_span());
-    const u32 group = span.index * Item::span_k / u32{scale_block};
-    return {tile::advanced(matrix_of(p_.w.scale, span), group, p_.w.scale.column_pitch),
+    return {group_of(p_.w.scale, span), group_of(p_.w.zero, span),
             bit_cast<float>(simt::shuffle(bit_cast<u32>(term_.weight), span.term)), span.matrix >= 0};
   }
 
-  AW_DEVICE bool has_scales() const { return format == Format::fp8 && p_.w.scale.data != nullptr; }
+  AW_DEVICE bool has_scales() const {
+    return (format == Format::fp8 || format == Format::int4) && p_.w.scale.data != nullptr;
+  }
+  AW_DEVICE bool has_zeros() const { return format == Format::int4 && p_.w.zero.data != nullptr; }
 
-  /// As they are stored. Sixteen batches share them, so they are seldom further than the L1.
-  AW_DEVICE void load_scales(const Factors& factors, int batch, u32 (&scales)[2]) const {
-    if (!has_scales() || !factors.is_live) return;
+  /// Each row of int4 has its own. Those of fp8 serve sixteen batches, so they are seldom further than the L1.
+  AW_DEVICE void prefetch_scales(const Span& span, int batch) const {
+    if (span.matrix < 0) return;
+    AW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const u32 row = row_of(batch, tile::lane_index() % 4) + i * a_.partner;
+      if (has_scales()) tile::prefetch_line(tile::advanced(group_of(p_.w.scale, span), row, p_.w.scale.row_pitch));
+      if (has_zeros()) tile::prefetch_line(tile::advanced(group_of(p_.w.zero, span), row, p_.w.zero.row_pitch));
+    }
+  }
+
+  /// As they are stored.
+  AW_DEVICE void load_scales(const Factors& factors, int batch, u32 (&scales)[2], u32 (&zeros)[2]) const {
+    if (!factors.is_live) return;
     AW_UNROLL
     for (int i = 0; i < 2; ++i) {
       const u32 row = row_of(batch, Item::own_pair()) + i * a_.partner;
-      const char* own = tile::advanced(factors.scales, row / scale_block, p_.w.scale.row_pitch);
-      scales[i] = p_.w.scale_type == DType::f32 ? simt::load_global<u32>(own) : simt::load_global<u16>(own);
+      const char* own =
+          tile::advanced(factors.scales, format == Format::fp8 ? row / scale_block : row, p_.w.scale.row_pitch);
+      if (has_scales())
+        scales[i] = p_.w.scale_type == DType::f32 ? simt::load_global<u32>(own) : simt::load_global<u16>(own);
+      if (has_zeros()) zeros[i] = simt::load_global<u8>(tile::advanced(factors.zeros, row, p_.w.zero.row_pitch));
     }
   }
 

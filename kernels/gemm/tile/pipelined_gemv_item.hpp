@@ -7,6 +7,7 @@
 // spans in another order, which leaves every lane with one span of one pair to scale.
 
 #include "backends/tile/dequantise.hpp"
+#include "backends/tile/nibble_order.hpp"
 #include "backends/tile/products.hpp"
 #include "kernels/gemm/tile/gemv_vectors.hpp"
 
@@ -28,6 +29,10 @@ struct GemvItem {
       Vector x{};
       AW_UNROLL
       for (int i = 0; i < operands; ++i) x.chunk[i] = simt::load_global<Chunk>(address + 16 * i);
+      if constexpr (bits == 4) {
+        AW_UNROLL
+        for (Chunk& own : x.chunk) own = tile::in_nibble_order(own);
+      }
       if (!may_lift) return x;
       Vector lifted = x;
       lifted.is_lifted = true;
@@ -41,23 +46,33 @@ struct GemvItem {
   static AW_DEVICE int own_pair() { return tile::lane_index() % 4 ^ tile::lane_index() / 8; }
   static AW_DEVICE int own_span() { return tile::lane_index() % 4 * 2 + tile::lane_index() / 4 % 2; }
 
-  /// `place` is that of the lane's 16 bytes of the first row.
-  static AW_DEVICE FloatPair multiply(int place, const Vector& x) {
-    using Dequantise = tile::Dequantise<T, /*scales=*/false>;
-    if constexpr (format == Format::half) {
-      return dots<T>(place, x, 1, [](const u32* codes) {
+  /// `place` is that of the lane's 16 bytes of the first row. int4's `zeros` are those of its own pair and span.
+  static AW_DEVICE FloatPair multiply(int place, const Vector& x, [[maybe_unused]] const u32 (&zeros)[2]) {
+    if constexpr (format == Format::int4) {
+      const auto offset = [&](int row) { return static_cast<float>(lesser(zeros[row], 128U)) * -Dequantise::unit; };
+      const u32 own = narrow_pair<T>(offset(0), offset(1));
+      u32 offsets[pairs];
+      AW_UNROLL
+      for (int pair = 0; pair < pairs; ++pair)
+        offsets[pair] = simt::shuffle(own, tile::lane_index() ^ own_pair() ^ pair);
+      return dots<T>(place, x, 1 / Dequantise::unit, [&](const u32* codes, int pair, int row) {
+        return int4(codes[0], ptx::both_halves(offsets[pair], row));
+      });
+    } else if constexpr (format == Format::half) {
+      return dots<T>(place, x, 1, [](const u32* codes, int /*pair*/, int /*row*/) {
         return tile::operand_from_halves<T>({{codes[0], codes[1], codes[2], codes[3]}});
       });
     } else if constexpr (format == Format::int8) {
-      return dots<T>(place, x, tile::int8_product_scale<T>, [](const u32* codes) {
+      return dots<T>(place, x, tile::int8_product_scale<T>, [](const u32* codes, int /*pair*/, int /*row*/) {
         return Dequantise::int8(codes[0], codes[1], Dequantise::int8_terms(0, 1));
       });
     } else {
       if (!may_lift || x.is_lifted) {
-        return dots<F16>(place, x, may_lift ? 1 / f16_lift : 1,
-                         [](const u32* codes) { return tile::f16_of_fp8(codes[0], codes[1]); });
+        return dots<F16>(place, x, may_lift ? 1 / f16_lift : 1, [](const u32* codes, int /*pair*/, int /*row*/) {
+          return tile::f16_of_fp8(codes[0], codes[1]);
+        });
       }
-      return dots<T, /*is_rare=*/true>(place, x, 1, [](const u32* codes) {
+      return dots<T, /*is_rare=*/true>(place, x, 1, [](const u32* codes, int /*pair*/, int /*row*/) {
         return Dequantise::fp8(codes[0], codes[1], Dequantise::fp8_terms(1), false);
       });
     }
@@ -71,6 +86,19 @@ struct GemvItem {
   }
 
  private:
+  using Dequantise = tile::Dequantise<T, /*scales=*/false>;
+
+  /// In nibble order, and in Dequantise's unit. The odd nibbles stay where they are, and are lifted 16 times less.
+  static AW_DEVICE tile::Operand<T> int4(u32 word, u32 offset) {
+    constexpr bool is_f16 = std::is_same_v<T, F16>;
+    constexpr u32 lifts[2] = {is_f16 ? 0x78007800U : 0x7f007f00U, is_f16 ? 0x68006800U : 0x7d007d00U};
+    Chunk halves;
+    AW_UNROLL
+    for (int i = 0; i < 4; ++i)
+      halves.word[i] = ptx::fma_pair<T>(word >> i / 2 * 8 & 0x000f000fU << i % 2 * 4, lifts[i % 2], offset);
+    return tile::operand_from_halves<T>(halves);
+  }
+
   /// The operands are `1 / factor` times their values.
   template <class Unit, bool is_rare = false, class OperandOf>
   static AW_DEVICE FloatPair dots(int place, const Vector& x, float factor, OperandOf operand_of) {
@@ -82,7 +110,8 @@ struct GemvItem {
       float sums[4] = {};
       AW_UNROLL
       for (int i = 0; i < operands; ++i) {
-        const tile::Operand<Unit> weights[2] = {operand_of(codes[0].word + 2 * i), operand_of(codes[1].word + 2 * i)};
+        const tile::Operand<Unit> weights[2] = {operand_of(codes[0].word + bits / 4 * i, pair, 0),
+                                                operand_of(codes[1].word + bits / 4 * i, pair, 1)};
         tile::Atom::multiply(sums, weights, tile::operand_from_halves<Unit>(x.chunk[i]));
       }
       AW_UNROLL

@@ -109,7 +109,9 @@ Case with_fp4(const char* name, WeightFormat format, const std::string& activati
 /// block has several batches.
 Case with_straddled_experts(DType half, const Format& format, i64 top_k) {
   return named(fmt::format("straddled_experts.{}.top{}", format ? format->name() : "half", top_k), [=] {
-    MoeData data = MoeData::random(half, {18 / top_k, 6, top_k, 256, 192}, format);
+    const bool is_int4 = format && format->bits() == 4;
+    MoeData data = MoeData::random(half, {18 / top_k, 6, top_k, 256, is_int4 ? 384 : 192}, format);
+    if (is_int4) data.for_each_matrix([](QuantGemmData& matrix, std::uint64_t /*seed*/) { matrix.draw_zeros(); });
     data.ids.set(1, -1);
     data.weights.set(1, NAN);
     if (top_k > 1) return data;
@@ -180,6 +182,7 @@ Family moe_family() {
       with_straddled_experts(f16, {}, 6),
       with_straddled_experts(bf16, WeightFormat{DType::fp8, 128}, 3),
       with_straddled_experts(bf16, WeightFormat{DType::i8, 0}, 1),
+      with_straddled_experts(f16, WeightFormat{DType::u8, 128}, 3),
       named("warps_split_k",
             [] {
               return MoeData::random(bf16, {2, 2, 1, 1568, 32}, WeightFormat{DType::u8, 128});

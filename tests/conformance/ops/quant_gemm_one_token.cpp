@@ -28,7 +28,7 @@ void clear_weight(const Data& data, i64 row, i64 column) {
     byte = 0;
     return;
   }
-  const i64 group = row * data.format.groups(k) + column / data.format.group_size;
+  const i64 group = row * data.format.groups(k) + (data.format.group_size > 0 ? column / data.format.group_size : 0);
   if (data.zero.present()) data.zero.set(group, std::min(data.zero.get(group), 15.0));
   const int code = data.zero.present() ? static_cast<int>(data.zero.get(group)) : data.format.is_integer() ? 8 : 0;
   byte = column % 2 == 0 ? (byte & 0xf0) | code : (byte & 0x0f) | code << 4;
@@ -57,7 +57,8 @@ Problem picked_elements(DType half, WeightFormat format, bool has_zeros) {
 
 /// Normal elements times `size`, and `outlier` at every 151st, where the even rows' weights are 0.
 Problem with_outliers(DType half, WeightFormat format, bool has_zeros, double size, double outlier) {
-  const i64 n = 24, k = 1024 + (build().platform.overlaps_launches ? 64 : 32);  // The pipelined GEMV needs 64.
+  // The pipelined GEMV needs a multiple of 64 bytes.
+  const i64 n = 24, k = 1024 + (build().platform.overlaps_launches ? 512 / format.bits() : 32);
   const Data data = one_token(half, n, k, format, has_zeros);
   for (i64 i = 0; i < k; ++i) {
     const bool is_outlier = i % 151 == 150;
@@ -105,13 +106,16 @@ std::vector<Case> one_token_quant_gemm_cases() {
     bool has_zeros;
   };
   for (const Weights own :
-       {Weights{{DType::u8, 128}, false}, Weights{{DType::u8, 32}, true}, Weights{mxfp4, false}, Weights{nvfp4, false},
-        Weights{{DType::i8, 32}, false}, Weights{{DType::fp8, 0}, false}, Weights{{DType::fp8, 128}, false}}) {
+       {Weights{{DType::u8, 128}, false}, Weights{{DType::u8, 0}, true}, Weights{{DType::u8, 32}, true},
+        Weights{mxfp4, false}, Weights{nvfp4, false}, Weights{{DType::i8, 32}, false}, Weights{{DType::fp8, 0}, false},
+        Weights{{DType::fp8, 128}, false}}) {
     const WeightFormat format = own.format;
     const bool has_zeros = own.has_zeros;
-    // The CPU has such kernels, and for fp8 so do the cards with PDL.
+    // The CPU has such kernels, and for fp8 and wide groups of int4 so do the cards with PDL.
     const Platform& platform = build().platform;
-    const bool is_quick = !platform.has_gpu() || (platform.overlaps_launches && format.block_rows() > 1);
+    const bool is_quick =
+        !platform.has_gpu() || (platform.overlaps_launches &&
+                                (format.block_rows() > 1 || (format.bits() == 4 && format.group_size % 128 == 0)));
     const Suite suite = is_quick ? Suite::quick : Suite::full;
     const auto add = [&](const std::string& what, std::function<Problem()> make) {
       cases.push_back(
@@ -121,6 +125,7 @@ std::vector<Case> one_token_quant_gemm_cases() {
       const auto typed = [&](const char* what) { return fmt::format("{}.{}", what, to_string(half)); };
       if (format.dtype != DType::fp8) {
         add(typed("picked_elements"), [=] { return picked_elements(half, format, has_zeros); });
+        if (platform.has_gpu()) cases.back().suite = Suite::full;
       } else {
         add(typed("code_among_normal_ones"), [=] { return fp8_code_among_normal_ones(half, format); });
       }
