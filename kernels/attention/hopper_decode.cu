@@ -60,7 +60,7 @@ void with_preset(const Problem& p, Function function) {
 
 struct DecodeLaunch {
   Schedule schedule;
-  Sharers sharers{1, 1};
+  Sharers sharers = Sharers::alone();
   bool is_clustered = false;
 
   static DecodeLaunch of(const DecodeTile& config, const Problem& p, const DeviceInfo& device, void* workspace) {
@@ -72,7 +72,8 @@ struct DecodeLaunch {
                         /*start_up=*/2 * config.warps};
     if (!has_clusters(config) || has_small_pages(p)) return {Schedule::of(p, tiling, workspace)};
     Schedule schedule = Schedule::unsplit(p, tiling, workspace);
-    const Sharers sharers = decode_sharers(config, p, device);
+    Sharers sharers = decode_sharers(config, p, device);
+    sharers.units = p.sequences * p.kv_heads;
     const int blocks = sharers.parts * sharers.clusters;
     // A block that is left alone streams five times as fast as among the others, and this form saves a launch.
     if (schedule.is_worth_dealing(p, Schedule::keys_seen(p, p.expected_keys, 1) / group_keys / blocks / 5))
@@ -99,14 +100,9 @@ void launch_decode(const Problem& p, const LaunchContext& context) {
   const int blocks = own.schedule.blocks;
   // Blocks of a later wave would only repeat their loads.
   const bool prefetches = blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors;
-  const DecodeArguments arguments{maps_of(p, p.k_cache, p.k),
-                                  maps_of(p, p.v_cache, p.v),
-                                  {p, own.schedule},
-                                  own.sharers,
-                                  {1, 1},
-                                  permutes_values(p),
-                                  prefetches,
-                                  has_small_pages(p)};
+  const DecodeArguments arguments{
+      maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), {p, own.schedule}, own.sharers,
+      Sharers::alone(),           permutes_values(p),         prefetches,        has_small_pages(p)};
   with_half_type(p.half, [&](auto half) {
     using Half = std::conditional_t<config.fp8, F16, decltype(half)>;
     constexpr bool clustered = has_clusters(config);

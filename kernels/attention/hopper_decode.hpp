@@ -109,7 +109,7 @@ class DecodeKernel {
     // Each earlier tile by one block alone, since the cluster's and the workspace's merges serve only once.
     const int blocks = sharers.parts * sharers.clusters;
     AW_ROLLED
-    for (int tile = 1 + simt::block_index() % blocks;; tile += blocks) {
+    for (int tile = 1 + sharers.cluster() * sharers.parts + sharers.rank();; tile += blocks) {
       const Unit before = record.load();
       if (tile >= uniform(schedule.tiles_of(p, before.sequence))) return;
       free_rings();
@@ -154,10 +154,13 @@ class DecodeKernel {
   /// While the earlier kernels end, each warp's first group, into the L2. A whole ring's would take 5% longer.
   static AW_DEVICE void prefetch(const DecodeArguments& arguments) {
     const Problem& p = arguments.common.problem;
-    prefetch_maps(arguments);
+    // Clusters that will be idle keep out of the way of those that are not.
+    const bool is_first = arguments.sharers.cluster() == 0;
+    if (is_first) prefetch_maps(arguments);
     if (!arguments.prefetches) return;
     const Unit unit = unit_of<EarlyMemory>(arguments);
     if (arguments.sharers.cluster() >= busy_clusters(arguments.sharers, unit)) return;
+    if (!is_first) prefetch_maps(arguments);
     if (tile::lane_index() / 2 < unit.live_rows)
       sm90::prefetch_line(unit.query(p, tile::lane_index() / 2) + tile::lane_index() % 2 * head);
     const int index = group_of(arguments.sharers, unit, tile::lane_index());

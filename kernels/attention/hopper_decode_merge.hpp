@@ -18,10 +18,13 @@ AW_SHARED_CODE int most_rows(const Problem& p) { return lesser(+DecodeTile::rows
 struct Sharers {
   Divisor parts;  // The blocks of a cluster.
   Divisor clusters;
+  Divisor units;  // Every tile's first cluster comes before any second, which may have nothing to do.
+
+  static Sharers alone() { return {1, 1, INT32_MAX}; }
 
   AW_DEVICE int rank() const { return simt::block_index() % parts; }
-  AW_DEVICE int cluster() const { return simt::block_index() / parts % clusters; }
-  AW_DEVICE int unit() const { return simt::block_index() / parts / clusters; }
+  AW_DEVICE int cluster() const { return simt::block_index() / parts / units; }
+  AW_DEVICE int unit() const { return simt::block_index() / parts % units; }
 
   /// How many clusters share keys that take one block `rounds`. The grid is sized for the longest that they may be.
   AW_DEVICE int busy_clusters(int rounds) const {

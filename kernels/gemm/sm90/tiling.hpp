@@ -185,8 +185,8 @@ class Tiling {
         real(op_.n()) * (real(op_.k()) * element_bytes + 2 * real(op_.group_rows())) + real(dead_rows * op_.k());
     // The swapped loop gains by loading or gathering few rows. Where those lie together, it starts and streams slower.
     const bool is_slower = tile_.loop == Loop::swapped_fp8 && op_.row_map == RowMap::contiguous;
-    // A last tile is on average half done when the others end, and one SM alone reads 70 bytes a nanosecond.
-    const double tail_ns = follows_runs() ? rows * real(op_.k()) * element_bytes / 140 : 0;
+    // Of small groups, a last tile is on average half done when the others end, and an SM reads 70 bytes a nanosecond.
+    const double tail_ns = follows_runs() && op_.group_rows() <= 8 ? rows * real(op_.k()) * element_bytes / 140 : 0;
     const double memory_ns = real(op_.runs()) * group_bytes / (is_slower ? 3850 : 4000) + tail_ns;
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;

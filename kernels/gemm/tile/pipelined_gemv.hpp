@@ -20,13 +20,28 @@ template <class T, Format format, class Route>
 class PipelinedGemv {
   static constexpr int most_items = 512;  // A block keeps each one's sums in shared memory.
   using Item = GemvItem<T, format>;
-  /// Nine warps divide eight experts and a shared one evenly.
-  static constexpr int warps = 9, stages = 2, totals = warps * stages * Item::bytes;
+  static constexpr bool is_int4 = format == Format::int4;
+  /// Nine warps divide eight experts and a shared one evenly. int4 is bound by instructions, and eight have the
+  /// registers that save it a quarter of those.
+  static constexpr int warps = is_int4 ? 8 : 9, stages = 2, totals = warps * stages * Item::bytes;
   static constexpr int total_bytes = Item::pairs * sizeof(FloatPair);
 
  public:
   static constexpr int threads = 32 * warps, blocks_per_multiprocessor = 2;
   static constexpr int shared_bytes = totals + most_items * total_bytes;
+
+  /// Of a matrix that has a row for each row of the weights.
+  struct Pitches {
+    i64 batch, partner;
+
+    /// Calls `function(i, address)` for the rows of the pair at `first`, which then moves on a batch.
+    template <class Function>
+    AW_DEVICE void take(const char*& first, Function function) const {
+      function(0, first);
+      function(1, first + partner);
+      first += batch;
+    }
+  };
 
   struct Arguments {
     Route route;
@@ -38,6 +53,7 @@ class PipelinedGemv {
     int step, partner;  // In rows: from one pair to the next, and from its first row to its second.
     i64 step_pitch, partner_pitch;
     bool has_affine;
+    Pitches scales, zeros;
     Problem problem;
   };
 
@@ -61,6 +77,9 @@ class PipelinedGemv {
     const int wave = greater(resident * context.device.multiprocessors / route.units, 1);
     const int blocks = lesser(batches, wave * ceil_div(ceil_div(batches, most_items / pieces), wave));
     const int step = op.gated ? 1 : 2, partner = op.gated ? p.epilogue.columns : 1;
+    const auto pitches = [&](const MatrixStack& all) {
+      return Pitches{Item::pairs * step * all.row_pitch, partner * all.row_pitch};
+    };
     const Arguments a{route,
                       spans,
                       pieces,
@@ -72,6 +91,8 @@ class PipelinedGemv {
                       step * p.w.data.row_pitch,
                       partner * p.w.data.row_pitch,
                       has_affine(op),
+                      pitches(p.w.scale),
+                      pitches(p.w.zero),
                       p};
     simt::launch<PipelinedGemv>(context.stream, i64{route.units} * blocks, tile::StartsEarly<Arguments>{a});
   }
@@ -101,15 +122,21 @@ class PipelinedGemv {
     }
   };
 
+  /// A span's scales and zeros: int4's in the first row of a lane's pair, and fp8's in the matrix's.
+  struct Groups {
+    const char *scales, *zeros;
+  };
+
   /// Where a lane's copies are, along the batches of a piece.
   struct Source {
     const char* codes;
-    Span span;
+    Groups groups;
+    bool is_live;
   };
 
   /// What a lane's dot products with a piece are multiplied by.
   struct Factors {
-    const char *scales, *zeros;  // In their first row.
+    Groups groups;
     float weight;
     bool is_live;
   };
@@ -118,8 +145,11 @@ class PipelinedGemv {
       : a_(a), p_(a.problem), unit_(unit), term_(a.route.term(unit, lesser(tile::lane_index(), a.route.terms - 1))) {
     const int share = simt::block_index() / a.route.units;
     first_batch_ = share * a.batches[0] + lesser(share, a.longer);
-    batches_ = a.batches[0] + (share < a.longer ? 1 : 0);
+    batches_ = kept(a.batches[0] + (share < a.longer ? 1 : 0));
   }
+
+  /// So that ptxas knows it to be the same in every lane, and does not work it out again for every item.
+  static AW_DEVICE int kept(int value) { return tile::Warp::of_lane(value, 0); }
 
   /// Of a pair's first row, which is also its first column of results.
   AW_DEVICE int row_of(int batch, int pair) const { return ((first_batch_ + batch) * Item::pairs + pair) * a_.step; }
@@ -133,7 +163,8 @@ class PipelinedGemv {
 
   /// Each call has one site, since this code runs only a few times, from a cold instruction cache.
   AW_DEVICE void multiply() const {
-    const int first = tile::warp_index() * a_.run, items = lesser(a_.run, batches_ * a_.pieces - first);
+    const int first = kept(tile::warp_index() * a_.run),
+              items = kept(lesser(a_.run, batches_ * a_.pieces - tile::warp_index() * a_.run));
     const int piece = batches_ == a_.batches[0] ? first / a_.batches[0] : first / a_.batches[1];
     const int ring = simt::pinned(tile::warp_index() * stages * Item::bytes + 16 * tile::lane_index());
     Cursor ahead{piece, first - piece * batches_}, own = ahead;
@@ -145,8 +176,8 @@ class PipelinedGemv {
       const int place = ring + (item & (stages - 1)) * Item::bytes;
       if (item >= 0) {
         const bool is_new = item == 0 || own.batch == 0;
-        if (is_new) factors = factors_of(own.piece);
-        u32 scales[2] = {}, zeros[2] = {8, 8};
+        if (is_new) factors = factors_of(own);
+        u32 scales[2] = {}, zeros[2] = {};
         load_scales(factors, own.batch, scales, zeros);
         if (is_new) {
           const char* address = vector_of(own.piece);
@@ -155,7 +186,7 @@ class PipelinedGemv {
         }
         ptx::cp_async_wait<stages - 1>();
         ptx::sync_warp();
-        const FloatPair dots = Item::multiply(place, x, zeros);
+        const FloatPair dots = Item::multiply(place, x, has_zeros(), zeros);
         const float parts[2] = {dots.first * scale(scales[0]) * factors.weight,
                                 dots.second * scale(scales[1]) * factors.weight};
         const FloatPair sums{Item::total(factors.is_live ? parts[0] : 0), Item::total(factors.is_live ? parts[1] : 0)};
@@ -166,7 +197,7 @@ class PipelinedGemv {
       if (item + stages < items) {
         if (item == -stages || ahead.batch == 0) source = source_of(ahead);
         fetch(source, place);
-        if constexpr (format == Format::int4) prefetch_scales(source.span, ahead.batch);
+        if constexpr (is_int4) prefetch_scales(source);
         ahead.advance(batches_);
       }
       ptx::cp_async_commit();
@@ -177,10 +208,13 @@ class PipelinedGemv {
     return all.data + static_cast<u32>(greater(span.matrix, 0)) * all.group_pitch;
   }
 
-  AW_DEVICE const char* group_of(const MatrixStack& all, const Span& span) const {
-    const u32 k = span.index * Item::span_k;
-    return tile::advanced(matrix_of(all, span), format == Format::int4 ? k >> p_.w.group_shift : k / scale_block,
-                          all.column_pitch);
+  AW_DEVICE Groups groups_of(const Span& span, int batch, int pair) const {
+    const u32 k = span.index * Item::span_k, group = is_int4 ? k >> p_.w.group_shift : k / scale_block;
+    const auto at = [&](const MatrixStack& all) {
+      const char* column = tile::advanced(matrix_of(all, span), group, all.column_pitch);
+      return is_int4 ? tile::advanced(column, row_of(batch, pair), all.row_pitch) : column;
+    };
+    return {at(p_.w.scale), at(p_.w.zero)};
   }
 
   AW_DEVICE const char* vector_of(int piece) const {
@@ -192,53 +226,52 @@ class PipelinedGemv {
   AW_DEVICE Source source_of(const Cursor& at) const {
     const Span span = span_of(at.piece, tile::lane_index() / 4);
     const char* row = tile::advanced(matrix_of(p_.w.data, span), row_of(at.batch, 0), p_.w.data.row_pitch);
-    return {row + static_cast<u32>(span.index * Item::span_bytes + tile::lane_index() % 4 * 16), span};
+    return {row + static_cast<u32>(span.index * Item::span_bytes + tile::lane_index() % 4 * 16),
+            groups_of(span, at.batch, tile::lane_index() % 4), span.matrix >= 0};
   }
 
   AW_DEVICE void fetch(Source& source, int place) const {
     const tile::OneUseCopies copies(place);
-    const bool is_live = source.span.matrix >= 0;
     AW_UNROLL
     for (int row = 0; row < 2 * Item::pairs; row += 2) {
-      copies.start(row * Item::row_bytes, source.codes, is_live);
-      copies.start((row + 1) * Item::row_bytes, source.codes + a_.partner_pitch, is_live);
+      copies.start(row * Item::row_bytes, source.codes, source.is_live);
+      copies.start((row + 1) * Item::row_bytes, source.codes + a_.partner_pitch, source.is_live);
       source.codes += a_.step_pitch;
     }
   }
 
-  AW_DEVICE Factors factors_of(int piece) const {
-    const Span span = span_of(piece, Item::own_span());
-    return {group_of(p_.w.scale, span), group_of(p_.w.zero, span),
+  AW_DEVICE Factors factors_of(const Cursor& at) const {
+    const Span span = span_of(at.piece, Item::own_span());
+    return {groups_of(span, at.batch, Item::own_pair()),
             bit_cast<float>(simt::shuffle(bit_cast<u32>(term_.weight), span.term)), span.matrix >= 0};
   }
 
-  AW_DEVICE bool has_scales() const {
-    return (format == Format::fp8 || format == Format::int4) && p_.w.scale.data != nullptr;
-  }
-  AW_DEVICE bool has_zeros() const { return format == Format::int4 && p_.w.zero.data != nullptr; }
+  AW_DEVICE bool has_scales() const { return (format == Format::fp8 || is_int4) && p_.w.scale.data != nullptr; }
+  AW_DEVICE bool has_zeros() const { return is_int4 && p_.w.zero.data != nullptr; }
 
   /// Each row of int4 has its own. Those of fp8 serve sixteen batches, so they are seldom further than the L1.
-  AW_DEVICE void prefetch_scales(const Span& span, int batch) const {
-    if (span.matrix < 0) return;
-    AW_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      const u32 row = row_of(batch, tile::lane_index() % 4) + i * a_.partner;
-      if (has_scales()) tile::prefetch_line(tile::advanced(group_of(p_.w.scale, span), row, p_.w.scale.row_pitch));
-      if (has_zeros()) tile::prefetch_line(tile::advanced(group_of(p_.w.zero, span), row, p_.w.zero.row_pitch));
-    }
+  AW_DEVICE void prefetch_scales(Source& source) const {
+    const auto prefetch = [](int /*row*/, const char* address) { tile::prefetch_line(address); };
+    if (has_scales() && source.is_live) a_.scales.take(source.groups.scales, prefetch);
+    if (has_zeros() && source.is_live) a_.zeros.take(source.groups.zeros, prefetch);
   }
 
   /// As they are stored.
-  AW_DEVICE void load_scales(const Factors& factors, int batch, u32 (&scales)[2], u32 (&zeros)[2]) const {
-    if (!factors.is_live) return;
-    AW_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      const u32 row = row_of(batch, Item::own_pair()) + i * a_.partner;
-      const char* own =
-          tile::advanced(factors.scales, format == Format::fp8 ? row / scale_block : row, p_.w.scale.row_pitch);
-      if (has_scales())
-        scales[i] = p_.w.scale_type == DType::f32 ? simt::load_global<u32>(own) : simt::load_global<u16>(own);
-      if (has_zeros()) zeros[i] = simt::load_global<u8>(tile::advanced(factors.zeros, row, p_.w.zero.row_pitch));
+  AW_DEVICE void load_scales(Factors& factors, int batch, u32 (&scales)[2], u32 (&zeros)[2]) const {
+    if (has_zeros() && factors.is_live)
+      a_.zeros.take(factors.groups.zeros, [&](int i, const char* own) { zeros[i] = simt::load_global<u8>(own); });
+    if (!has_scales() || !factors.is_live) return;
+    const auto load = [&](int i, const char* own) {
+      scales[i] = p_.w.scale_type == DType::f32 ? simt::load_global<u32>(own) : simt::load_global<u16>(own);
+    };
+    if constexpr (is_int4) {
+      a_.scales.take(factors.groups.scales, load);
+    } else {
+      AW_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const u32 row = row_of(batch, Item::own_pair()) + i * a_.partner;
+        load(i, tile::advanced(factors.groups.scales, row / scale_block, p_.w.scale.row_pitch));
+      }
     }
   }
 

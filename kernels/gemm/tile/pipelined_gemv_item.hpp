@@ -46,15 +46,20 @@ struct GemvItem {
   static AW_DEVICE int own_pair() { return tile::lane_index() % 4 ^ tile::lane_index() / 8; }
   static AW_DEVICE int own_span() { return tile::lane_index() % 4 * 2 + tile::lane_index() / 4 % 2; }
 
-  /// `place` is that of the lane's 16 bytes of the first row. int4's `zeros` are those of its own pair and span.
-  static AW_DEVICE FloatPair multiply(int place, const Vector& x, [[maybe_unused]] const u32 (&zeros)[2]) {
+  /// `place` is that of the lane's 16 bytes of the first row. int4's two `zeros`, if it has any, are those of its own
+  /// pair and span.
+  static AW_DEVICE FloatPair multiply(int place, const Vector& x, [[maybe_unused]] bool has_zeros,
+                                      [[maybe_unused]] const u32 (&zeros)[2]) {
     if constexpr (format == Format::int4) {
-      const auto offset = [&](int row) { return static_cast<float>(lesser(zeros[row], 128U)) * -Dequantise::unit; };
-      const u32 own = narrow_pair<T>(offset(0), offset(1));
-      u32 offsets[pairs];
-      AW_UNROLL
-      for (int pair = 0; pair < pairs; ++pair)
-        offsets[pair] = simt::shuffle(own, tile::lane_index() ^ own_pair() ^ pair);
+      const auto offset = [](u32 zero) { return static_cast<float>(lesser(zero, 128U)) * -Dequantise::unit; };
+      const u32 usual = narrow_pair<T>(offset(8), offset(8));
+      u32 offsets[pairs] = {usual, usual, usual, usual};
+      if (has_zeros) {
+        const u32 own = narrow_pair<T>(offset(zeros[0]), offset(zeros[1]));
+        AW_UNROLL
+        for (int pair = 0; pair < pairs; ++pair)
+          offsets[pair] = simt::shuffle(own, tile::lane_index() ^ own_pair() ^ pair);
+      }
       return dots<T>(place, x, 1 / Dequantise::unit, [&](const u32* codes, int pair, int row) {
         return int4(codes[0], ptx::both_halves(offsets[pair], row));
       });
