@@ -61,8 +61,10 @@ inline constexpr WarpgroupGemm fp8_gemm[] = {
     // One tile of M, whose width fills the card: from wide layers to narrow ones.
     {fp8, 128, 128, 1, plain, 375},
     {fp8, 128, 112, 1, plain, 385},
+    {fp8, 128, 96, 1, plain, 305},
     {fp8, 128, 64, 1, plain, 235},
     {fp8, 64, 128, 1, plain, 260},
+    {fp8, 64, 96, 1, plain, 220},
     {fp8, 64, 64, 1, plain, 175},
     // A gate halves the runs of columns that share a scale, so epilogues have kernels of their own.
     {fp8, 128, 192, 1, paired | fused, 540},
