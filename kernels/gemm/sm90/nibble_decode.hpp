@@ -106,8 +106,10 @@ class NibbleDecode : NibbleDecodeShape {
 
   AW_DEVICE bool is_last_panel(Step step) const { return p_.k - step.k <= panel_k; }
   AW_DEVICE int first_row(Step step) const { return (step.tile * a_.blocks + simt::block_index()) * rows; }
+  /// Tiles count the gates and their partners by turns.
+  AW_DEVICE int stored_row(int row) const { return p_.epilogue.gated ? row / 2 + row % 2 * p_.epilogue.columns : row; }
   /// Rows past the last repeat it.
-  AW_DEVICE int live_row(Step step, int row) const { return lesser(first_row(step) + row, p_.n - 1); }
+  AW_DEVICE int live_row(Step step, int row) const { return stored_row(lesser(first_row(step) + row, p_.n - 1)); }
   /// A lane's accumulators are for a stage's rows g and g + 8. As neighbours, they make one store.
   static AW_DEVICE int place_of(int row) { return row / 2 + row % 2 * 8; }
 
@@ -146,13 +148,15 @@ class NibbleDecode : NibbleDecodeShape {
   AW_DEVICE void copy_rows(int place, const MatrixStack& all, ScaleCopy copy, Step step) const {
     const int bytes = lesser(p_.k - step.k, +panel_k) >> p_.w.group_shift << copy.size_shift;
     const int last = p_.n - 1 - first_row(step);
+    const i64 apart[2] = {stored_row(1) * all.row_pitch, (stored_row(2) - stored_row(1)) * all.row_pitch};
     const auto for_each_row = [&](int byte, auto function) {
-      const char* from = all.at(0, first_row(step), (step.k >> p_.w.group_shift) + (byte >> copy.size_shift)) +
-                         (byte & ((1 << copy.size_shift) - 1));
+      const char* from =
+          all.at(0, stored_row(first_row(step)), (step.k >> p_.w.group_shift) + (byte >> copy.size_shift)) +
+          (byte & ((1 << copy.size_shift) - 1));
       AW_UNROLL
       for (int row = 0; row < rows; ++row) {
         function(row, from);
-        if (row < last) from += all.row_pitch;
+        if (row < last) from += apart[row % 2];
       }
     };
     const int width = copy.in_words ? 4 : 2;
@@ -345,9 +349,11 @@ class NibbleDecode : NibbleDecodeShape {
       AW_UNROLL
       for (int i = 0; i < 2 * atoms; ++i) {
         const Curve& curve = p_.epilogue.curve;
-        pairs[i] = {curve(affines[0](factor * sums[i / 2][i % 2])), curve(affines[1](factor * sums[i / 2][i % 2 + 2]))};
+        const float second = affines[1](factor * sums[i / 2][i % 2 + 2]);
+        pairs[i] = {curve(affines[0](factor * sums[i / 2][i % 2])), p_.epilogue.gated ? second : curve(second)};
       }
-      store_column_pair<T>(p_, a_.output, pairs, 0, {0, 0, 0, p_.m()}, first_row(step) + row);
+      p_.epilogue.gated ? store_gated<T>(p_, pairs, (first_row(step) + row) / 2)
+                        : store_column_pair<T>(p_, a_.output, pairs, 0, {0, 0, 0, p_.m()}, first_row(step) + row);
     }
   }
 

@@ -96,4 +96,18 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
   }
 }
 
+/// The same for dense rows from the first, where a pair is an activated gate and its partner.
+template <class T, int count>
+AW_DEVICE void store_gated(const Problem& p, const FloatPair (&pairs)[count], int column) {
+  AW_UNROLL
+  for (int i = 0; i < count; ++i) {
+    const int token = i / 2 * 8 + sm90::lane_here() % 4 * 2 + i % 2;
+    if (token >= p.m() || column >= p.epilogue.columns) continue;
+    char* out = p.epilogue.out.at(0, token, column);
+    const float value = pairs[i].first * pairs[i].second;
+    p.epilogue.out_type == DType::f32 ? tile::GlobalMemory::store(out, value)
+                                      : tile::GlobalMemory::store(out, narrow<T>(value));
+  }
+}
+
 }  // namespace anywarp::gemm

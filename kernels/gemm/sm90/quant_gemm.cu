@@ -19,7 +19,7 @@ Variant nibble_decode_variant() {
   variant.declines = [](const Operands& op) -> const char* {
     if (op.row_map != RowMap::dense) return "it takes one matrix of weights";
     if (op.m() > tokens) return "it has registers for fewer tokens";
-    if (bits_of(op.format) != 4 || op.group_size == 0 || op.gated) return "it takes 4 bits in groups, with no gate";
+    if (bits_of(op.format) != 4 || op.group_size == 0) return "it takes 4 bits in groups";
     return op.k() > 0 && op.k() % NibbleDecodeShape::span_k == 0 && rows_aligned(op.x, 16) && rows_aligned(op.w, 16)
                ? nullptr
                : "it needs a K that is a multiple of 256, and rows that start on 16 bytes";

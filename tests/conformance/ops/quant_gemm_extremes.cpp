@@ -121,6 +121,16 @@ Problem gated_blocks(i64 f) {
   return data.problem();
 }
 
+/// Hopper's 4-bit decode kernel takes gates and partners by turns, and an odd `f` ends inside one of its tiles.
+Problem gated_nibbles(DType half, i64 m, i64 f, i64 k, WeightFormat format) {
+  Data data = Data::random(half, m, 2 * f, k, 5, format);
+  data.x = normal_array(half, {m, k}, f, 4 / std::sqrt(k));
+  if (format.is_integer()) data.draw_zeros();
+  data.epilogue = {{}, normal_array(f32, {2 * f}, 6, 1), {}, "silu", true};
+  data.out_type = m > 8 ? f32 : half;
+  return data.problem();
+}
+
 }  // namespace
 
 std::vector<Case> extreme_quant_gemm_cases() {
@@ -168,6 +178,21 @@ std::vector<Case> extreme_quant_gemm_cases() {
   }
   add("fused_layers_keep_their_scales", fused_layers);
   for (const i64 f : {128, 136}) add(fmt::format("gated_blocks.f{}", f), [=] { return gated_blocks(f); });
+  const bool has_nibble_decode = build().platform.overlaps_launches;
+  add(
+      "gated_nibbles.int4",
+      [] {
+        return gated_nibbles(bf16, 3, 21, 512, {DType::u8, 128});
+      },
+      has_nibble_decode);
+  add(
+      "gated_nibbles.mxfp4", [] { return gated_nibbles(f16, 11, 9, 256, mxfp4); }, has_nibble_decode);
+  add(
+      "gated_nibbles.two_panels",
+      [] {
+        return gated_nibbles(f16, 2, 13, 4352, {DType::u8, 32});
+      },
+      false);
   add("perm.past_the_end", [] { return with_perm_entry(DType::i32, 96); });
   add(
       "perm.negative", [] { return with_perm_entry(DType::i32, -1); }, false);
