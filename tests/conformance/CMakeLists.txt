@@ -1,11 +1,9 @@
 add_library(anywarp_conformance STATIC array.cpp catalogue.cpp compare.cpp emulation.cpp epilogue.cpp guarded_tensor.cpp
             instance.cpp layers.cpp neighbours.cpp parallel.cpp product.cpp random.cpp trial.cpp)
 foreach(operation IN LISTS ANYWARP_FAMILIES)
-  file(GLOB sources CONFIGURE_DEPENDS ops/${operation}.cpp ops/${operation}_*.cpp)
-  if(operation STREQUAL "rope")
-    list(FILTER sources EXCLUDE REGEX "rope_append") # It is a family of its own.
-  endif()
-  target_sources(anywarp_conformance PRIVATE ${sources})
+  file(GLOB sources CONFIGURE_DEPENDS ops/${operation}_*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(rope_append|moe_route)[.]cpp$") # They are families of their own.
+  target_sources(anywarp_conformance PRIVATE ops/${operation}.cpp ${sources})
 endforeach()
 target_link_libraries(anywarp_conformance PUBLIC anywarp anywarp_settings PRIVATE Eigen3::Eigen)
 set_source_files_properties(catalogue.cpp PROPERTIES INCLUDE_DIRECTORIES "${ANYWARP_GENERATED}")
