@@ -191,7 +191,8 @@ class Tiling {
     const i64 token_bytes = pair_ * lesser<i64>(op_.m(), tile_.tokens) * size_of(op_.x.dtype());
     const double cache_ns = real(tiles) * real(op_.k()) * (real(token_bytes) + rows * element_bytes) / 13700;
     const auto fourth = [](double ns) { return ns * ns * ns * ns; };
-    const double merges_ns = splits == 1 ? 0 : waves * (445 + 115 * splits + 0.045 * area * (splits - 1) / splits);
+    const double cluster_ns = 445 + 115 * splits + (splits > 2 && tile_.is_block_fp8() ? 300 : 0);
+    const double merges_ns = splits == 1 ? 0 : waves * (cluster_ns + 0.045 * area * (splits - 1) / splits);
     return std::sqrt(std::sqrt(fourth(mmas_ns) + fourth(memory_ns) + fourth(cache_ns))) + merges_ns + 0.033 * area +
            (is_slower ? 800 : 0);
   }
