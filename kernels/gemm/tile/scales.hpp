@@ -29,6 +29,7 @@ struct GroupRun {
     using Packed = std::conditional_t<bytes == 16, Chunk, std::conditional_t<bytes == 8, std::uint64_t, u32>>;
     Chunk all = {};
     if constexpr (packed) {
+      static_assert(bytes <= sizeof(all));
       const auto loaded = simt::load_global<Packed>(at);
       __builtin_memcpy(&all, &loaded, sizeof(loaded));
       tile::prefetch_line(at + window * sizeof(Element));
@@ -36,7 +37,7 @@ struct GroupRun {
     constexpr int bits = 8 * sizeof(Element), value_bits = together * bits;
     AW_UNROLL
     for (int i = 0; i < count / together; ++i) {
-      values[i] = all.word[i * value_bits / 32] >> i * value_bits % 32 & ~0U >> (32 - value_bits);
+      values[i] = packed ? all.word[i * value_bits / 32] >> i * value_bits % 32 & ~0U >> (32 - value_bits) : 0;
       AW_UNROLL
       for (int j = 0; !packed && j < together; ++j) {
         const u32 own = simt::load_global<Element>(at + lesser(together * i + j, live - 1) * tensor.column_pitch);
