@@ -154,17 +154,19 @@ class DecodeKernel {
   /// While the earlier kernels end, each warp's first group, into the L2. A whole ring's would take 5% longer.
   static AW_DEVICE void prefetch(const DecodeArguments& arguments) {
     const Problem& p = arguments.common.problem;
-    // Clusters that will be idle keep out of the way of those that are not.
-    const bool is_first = arguments.sharers.cluster() == 0;
-    if (is_first) prefetch_maps(arguments);
+    const Sharers& sharers = arguments.sharers;
+    // Clusters that may well be idle keep out of the way, and the first prefetches for them.
+    if (sharers.has_spares && sharers.cluster() > 0) return;
+    prefetch_maps(arguments);
     if (!arguments.prefetches) return;
     const Unit unit = unit_of<EarlyMemory>(arguments);
-    if (arguments.sharers.cluster() >= busy_clusters(arguments.sharers, unit)) return;
-    if (!is_first) prefetch_maps(arguments);
+    const int busy = busy_clusters(sharers, unit);
+    if (sharers.cluster() >= busy) return;
     if (tile::lane_index() / 2 < unit.live_rows)
       sm90::prefetch_line(unit.query(p, tile::lane_index() / 2) + tile::lane_index() % 2 * head);
-    const int index = group_of(arguments.sharers, unit, tile::lane_index());
-    if (tile::lane_index() >= warps || index >= unit.end_block) return;
+    const int lane = tile::lane_index();
+    const int index = sharers.has_spares ? lane * sharers.parts + sharers.rank() : group_of(sharers, unit, lane);
+    if (lane >= (sharers.has_spares ? warps * busy : +warps) || index >= unit.end_block) return;
     const KeyBlock block = unit.block(index, group_keys);
     const Group group(p, unit, block, block.first, page_of<EarlyMemory>(p, unit, block, block.begin).value());
     AW_UNROLL

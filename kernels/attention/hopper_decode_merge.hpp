@@ -18,9 +18,10 @@ AW_SHARED_CODE int most_rows(const Problem& p) { return lesser(+DecodeTile::rows
 struct Sharers {
   Divisor parts;  // The blocks of a cluster.
   Divisor clusters;
-  Divisor units;  // Every tile's first cluster comes before any second, which may have nothing to do.
+  bool has_spares = false;    // Whether one cluster is as a rule enough.
+  Divisor units = INT32_MAX;  // Every tile's first cluster comes before any second, which may have nothing to do.
 
-  static Sharers alone() { return {1, 1, INT32_MAX}; }
+  static Sharers alone() { return {1, 1}; }
 
   AW_DEVICE int rank() const { return simt::block_index() % parts; }
   AW_DEVICE int cluster() const { return simt::block_index() / parts / units; }
