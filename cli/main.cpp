@@ -36,8 +36,8 @@ void add_case_options(CLI::App& command, SuiteOptions& options, const char* suit
 
 void add_bench_options(CLI::App& command, BenchOptions& options) {
   add_case_options(command, options,
-                   "quick (the default); full for the real sizes, near for seeded ones around those; serving for "
-                   "the layers that servers run, cliffs for seeded ones at odd batch sizes",
+                   "quick (the default); full for the real sizes; serving for what servers run; near for seeded "
+                   "sizes around those two; cliffs for seeded layers at odd batch sizes",
                    /*takes_near=*/true);
   add_file_options(command, options);
   command.add_option("--shape", options.shapes, "In place of a suite, as in m=1,n=4096,k=4096; may be repeated");

@@ -32,7 +32,7 @@ def routings(shape: Shape) -> list[Tensor]:
     for _ in range(2):
         hashes = (hashes ^ hashes >> 16) * 0x45D9F3B & 0xFFFFFFFF
     gumbel = -torch.log(-torch.log((hashes.double() + 0.5) / 2**32))
-    return [(gumbel - torch.log1p((37 * columns % experts).double()) / 2).topk(top_k).indices.int()]
+    return [(gumbel - shape["skew"] / 100 * torch.log1p((37 * columns % experts).double())).topk(top_k).indices.int()]
 
 
 class Stack:

@@ -20,11 +20,11 @@ WORKSPACE_BYTES = 512 << 20
 
 def lengths_of(shape: Shape) -> list[tuple[int, int]]:
     """Each sequence's new tokens and keys, as in tests/conformance/ops/attention_served.cpp."""
-    count, tokens = shape["b"], shape["q"]
+    count, tokens, longest = shape["b"], shape["q"], shape["longest"]
     spreads = [
         lambda _: (tokens, shape["keys"]),
-        lambda i: (tokens, round(100 * 160 ** (37 * i % count / (count - 1)))),
-        lambda i: (tokens, 65536 if i == 31 else shape["keys"]),
+        lambda i: (tokens, round(100 * (longest / 100) ** (37 * i % count / (count - 1)))),
+        lambda i: (tokens, longest if i == 31 else shape["keys"]),
         lambda i: (tokens * (i + 1),) * 2,
     ]
     chunks = [(shape["chunk"], 3 * shape["chunk"])] if shape["chunk"] else []

@@ -54,7 +54,8 @@ Table speed_ups(const Results& results) {
     const Timing* peer = fastest_peer(timings, /*yardstick=*/false);
     if (ours == nullptr || peer == nullptr) continue;
     const bool constant = ours->name.find(".constant") != std::string::npos;
-    Summary& own = families[family_of(*ours) + (constant ? ", constant weights" : "")];
+    const bool is_near = size_named(*ours, "near") != 0;
+    Summary& own = families[family_of(*ours) + (is_near ? ", near" : "") + (constant ? ", constant weights" : "")];
     own.as_run.add(peer->time_us / ours->time_us, ours->name);
     if (ours->alone_us > 0) own.without_pdl.add(peer->time_us / ours->alone_us, ours->name);
     own.peers.insert(library_of(*peer));

@@ -184,6 +184,17 @@ class SpeedUps(PeersTest):
             self.assertRegex(text, row)
         self.assertNotIn("M from 2048", text)
 
+    def test_the_serving_suite_and_its_neighbours_have_a_mean_each(self):
+        text = self.report(
+            *(timing("a", variant, us, shape={"layer": 1}) for variant, us in (("native.a", 10), ("peer.a", 12))),
+            *(
+                timing("b", variant, us, shape={"layer": 1, "near": 1})
+                for variant, us in (("native.a", 10), ("peer.a", 9))
+            ),
+        )
+        self.assertRegex(text, r"layers, fp8 +1 +1.20")
+        self.assertRegex(text, r"layers, fp8, near +1 +0.90")
+
     def test_the_slow_forms_of_attention_are_families_of_their_own(self):
         for family, shape in {
             "decode": {"q": 1},

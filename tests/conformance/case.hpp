@@ -82,11 +82,12 @@ struct Drill {
   std::function<Problem()> changed;
 };
 
-/// `near` is only timed, and is derived from `full`. `serving` and `cliffs` have benchmark cases alone.
+/// `near`, `serving` and `cliffs` have benchmark cases alone. A case that is marked `near` is the neighbour of a
+/// serving one; the suite adds neighbours of the full benchmark.
 enum class Suite { quick, full, near, serving, cliffs };
 
 /// These have hundreds of large cases, so the command spends less time on each.
-inline bool is_long(Suite suite) { return suite == Suite::serving || suite == Suite::cliffs; }
+inline bool is_long(Suite suite) { return suite != Suite::quick && suite != Suite::full; }
 
 using Shape = std::vector<std::pair<std::string, i64>>;
 

@@ -78,8 +78,8 @@ std::vector<Case> cases_to_check(std::string_view operation, Suite suite) {
 }
 
 std::vector<Case> cases_to_time(std::string_view operation, Suite suite) {
-  if (suite != Suite::near) return cases_where(operation, [&](const Case& c) { return c.timed() && c.suite == suite; });
-  std::vector<Case> cases;
+  std::vector<Case> cases = cases_where(operation, [&](const Case& c) { return c.timed() && c.suite == suite; });
+  if (suite != Suite::near) return cases;
   for (const Family& family : families(operation)) {
     for (Case& near : neighbours_of(family)) cases.push_back(std::move(near));
   }

@@ -1,13 +1,18 @@
 #include "tests/conformance/layers.hpp"
 
 #include "core/fail.hpp"
-#include "tests/conformance/random.hpp"
+#include "tests/conformance/neighbours.hpp"
 
 namespace anywarp::conformance {
 
 std::vector<Layer> served_layer(i64 n, i64 k) {
   std::vector<Layer> layers;
-  for (const i64 m : {1, 4, 16, 32, 64, 128, 256, 512, 2048}) layers.push_back({m, n, k});
+  const std::initializer_list<i64> batches{1, 4, 16, 32, 64, 128, 256, 512, 2048};
+  for (const i64 m : batches) layers.push_back({m, n, k});
+  Dice dice(n + 3 * k);
+  // Quantised layers are whole blocks of 128 rows. A router is narrower, and never quantised.
+  const i64 near_n = moved(dice, n, n >= 1024 ? 128 : 16), near_k = moved(dice, k, 256);
+  for (const i64 m : batches) layers.push_back({moved(dice, m), near_n, near_k, Suite::near});
   return layers;
 }
 
@@ -48,7 +53,7 @@ Case as_layer(Case timed, const std::string& format, const Layer& layer) {
     problem.attributes.emplace_back("constant_weights", "true");
     return problem;
   };
-  return timed;
+  return layer.suite == Suite::near ? as_near(timed) : timed;
 }
 
 }  // namespace anywarp::conformance

@@ -1,6 +1,6 @@
 #pragma once
 
-// The GEMMs of the suites `serving` and `cliffs`: real layers, in bf16, with constant weights.
+// The GEMMs of the suites `serving`, `near` and `cliffs`: real layers, in bf16, with constant weights.
 
 #include "tests/conformance/case.hpp"
 
@@ -11,11 +11,11 @@ struct Layer {
   Suite suite = Suite::serving;
 };
 
-/// One layer at each of the serving suite's batch sizes.
+/// One layer at each of the serving suite's batch sizes, and then their neighbours, which are alike in every format.
 std::vector<Layer> served_layer(i64 n, i64 k);
 /// Seeded layers that the serving suite lacks, with M spread from 1 to 4096.
 std::vector<Layer> cliff_layers();
-/// What every format is timed on, in both suites. Those that share their weights follow one another.
+/// What every format is timed on, in those suites. Those that share their weights follow one another.
 std::vector<Layer> common_layers();
 
 /// `timed` as FORMAT.mM.nN.kK in the layer's suite.

@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "tests/conformance/random.hpp"
-
 namespace anywarp::conformance {
 namespace {
 
@@ -35,6 +33,19 @@ std::vector<Case> neighbours_of(const Family& family) {
     if (names.insert(near.name).second) neighbours.push_back(std::move(near));
   }
   return neighbours;
+}
+
+i64 moved(Dice& dice, i64 size, i64 step) {
+  const i64 reach = size * 3 / 10 / step;
+  if (reach == 0) return size;
+  const i64 change = dice.between(1, reach) * step;
+  return dice.flip() ? size + change : size - change;
+}
+
+Case as_near(Case timed) {
+  timed.suite = Suite::near;
+  timed.shape.emplace_back("near", 1);
+  return timed;
 }
 
 }  // namespace anywarp::conformance

@@ -103,10 +103,11 @@ TEST_CASE("the near suite is seeded, and is close to the full one without repeat
   const std::vector<Case> near = cases_to_time("", Suite::near);
   const std::vector<Case> again = cases_to_time("", Suite::near);
   REQUIRE(near.size() == again.size());
-  CHECK(2 * near.size() >= full.size());
+  CHECK(2 * (near.size() - cases_to_time("", Suite::serving).size()) >= full.size());
   for (std::size_t i = 0; i < near.size(); ++i) {
     INFO(near[i].name);
     CHECK(near[i].name == again[i].name);
+    if (near[i].suite == Suite::near) continue;
     CHECK(std::none_of(full.begin(), full.end(), [&](const Case& own) { return own.name == near[i].name; }));
     CHECK(std::any_of(full.begin(), full.end(), [&](const Case& own) {
       const double ratio = near[i].work.bytes / own.work.bytes;
@@ -115,11 +116,30 @@ TEST_CASE("the near suite is seeded, and is close to the full one without repeat
   }
 }
 
+TEST_CASE("the near suite moves each serving case, by 30% at most in each size" * doctest::test_suite("unit")) {
+  const std::vector<Case> served = cases_to_time("", Suite::serving);
+  std::vector<Case> near = cases_to_time("", Suite::near);
+  near.erase(std::remove_if(near.begin(), near.end(), [](const Case& own) { return own.suite != Suite::near; }),
+             near.end());
+  REQUIRE(near.size() == served.size());
+  for (std::size_t i = 0; i < near.size(); ++i) {
+    INFO(near[i].name, " for ", served[i].name);
+    const std::map<std::string, i64> sizes(near[i].shape.begin(), near[i].shape.end());
+    CHECK(near[i].operation == served[i].operation);
+    CHECK(sizes.at("near") == 1);
+    CHECK(near[i].work.bytes != served[i].work.bytes);
+    for (const auto& size : served[i].shape) {
+      INFO(size.first);
+      CHECK(10 * std::abs(sizes.at(size.first) - size.second) <= 3 * size.second);
+    }
+  }
+}
+
 TEST_CASE("the long suites stay out of the full one, and no two benchmarks share a name" *
           doctest::test_suite("unit")) {
   for (const Case& checked : cases_to_check("", Suite::full)) CHECK(!is_long(checked.suite));
   std::set<std::string> names;
-  for (const Suite suite : {Suite::full, Suite::serving, Suite::cliffs}) {
+  for (const Suite suite : {Suite::full, Suite::serving, Suite::near, Suite::cliffs}) {
     for (const Case& timed : cases_to_time("", suite)) CHECK_MESSAGE(names.insert(timed.name).second, timed.name);
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "tests/conformance/neighbours.hpp"
 #include "tests/conformance/ops/attention_paged.hpp"
 
 namespace anywarp::conformance {
@@ -13,22 +14,45 @@ namespace {
 struct Batch {
   enum Spread {
     even,
-    log_uniform,  // From 100 to 16000 keys, shuffled.
-    one_long,     // The 32nd has 65536.
+    log_uniform,  // From 100 keys to the longest, shuffled.
+    one_long,     // The 32nd is the longest.
     growing,      // Sequence i has i + 1 times the tokens, and no prefix.
   };
 
-  const char* name;
+  static constexpr i64 usual_longest = 16000;
+  static constexpr i64 shuffle = 37;  // A prime, which must not divide the count.
+
   i64 count, tokens, keys;  // The keys include the new tokens.
   Spread spread = even;
   i64 chunk = 0;  // The tokens of one more sequence, whose prefix is twice as long.
+  i64 longest = spread == log_uniform ? usual_longest : 0;
+
+  std::string name() const {
+    if (spread == growing) return fmt::format("prefill.b{0}.q{1}x1to{0}.prefix0", count, tokens);
+    if (spread == one_long) return fmt::format("decode.b{}.len{}.seq31len{}", count, keys, longest);
+    if (spread == even && tokens == 1) return fmt::format("decode.b{}.len{}", count, keys);
+    if (spread == even) return fmt::format("prefill.b{}.q{}.prefix{}", count, tokens, keys - tokens);
+    const std::string lengths = longest == usual_longest ? "logu" : fmt::format("logu{}", longest);
+    if (chunk > 0) return fmt::format("mixed.b{}.{}.chunk{}.prefix{}", count, lengths, chunk, 2 * chunk);
+    if (tokens > 1) return fmt::format("verify.b{}.q{}.{}", count, tokens, lengths);
+    return fmt::format("decode.b{}.{}", count, lengths);
+  }
+
+  Batch neighbour(Dice& dice) const {
+    Batch near = *this;
+    for (i64* size : {&near.count, &near.tokens, &near.chunk, &near.longest}) *size = moved(dice, *size);
+    if (near.count % shuffle == 0) --near.count;
+    if (keys > 0) near.keys = near.tokens + moved(dice, keys - tokens);
+    return near;
+  }
 
   std::vector<PagedSetup::Lengths> sequences() const {
     std::vector<PagedSetup::Lengths> all(count, {keys - tokens, tokens});
     for (i64 i = 0; i < count && spread != even; ++i) {
-      const double share = static_cast<double>(37 * i % count) / static_cast<double>(count - 1);
-      if (spread == log_uniform) all[i].prefix = std::llround(100 * std::pow(160, share)) - tokens;
-      if (spread == one_long && i == 31) all[i].prefix = 65536 - tokens;
+      const double share = static_cast<double>(shuffle * i % count) / static_cast<double>(count - 1);
+      if (spread == log_uniform)
+        all[i].prefix = std::llround(100 * std::pow(static_cast<double>(longest) / 100, share)) - tokens;
+      if (spread == one_long && i == 31) all[i].prefix = longest - tokens;
       if (spread == growing) all[i] = {0, tokens * (i + 1)};
     }
     if (chunk > 0) all.push_back({2 * chunk, chunk});
@@ -41,6 +65,15 @@ struct Model {
   bool fp8 = false;
   i64 page = 16, window = 0;
   bool sinks = false;
+
+  /// With as many query heads for each KV head.
+  Model neighbour(Dice& dice) const {
+    Model near = *this;
+    near.kv_heads = moved(dice, kv_heads);
+    near.heads = heads / kv_heads * near.kv_heads;
+    near.window = moved(dice, window);
+    return near;
+  }
 };
 
 Case timed(const Batch& batch, const Model& m) {
@@ -55,24 +88,18 @@ Case timed(const Batch& batch, const Model& m) {
   s.value_size = s.values_in_keys ? 512 : m.head_size;
   const std::string heads = s.values_in_keys ? "d512plus64" : fmt::format("hkv{}.d{}", m.kv_heads, m.head_size);
   const std::string window = m.window > 0 ? fmt::format(".window{}", m.window) : "";
-  Case own{fmt::format("{}.hq{}.{}.{}.page{}{}{}", batch.name, m.heads, heads, m.fp8 ? "fp8" : "bf16", m.page, window,
-                       m.sinks ? ".sinks" : ""),
+  Case own{fmt::format("{}{}.hq{}.{}.{}.page{}{}{}", s.values_in_keys ? "mla." : "", batch.name(), m.heads, heads,
+                       m.fp8 ? "fp8" : "bf16", m.page, window, m.sinks ? ".sinks" : ""),
            &PagedAttention::operation(), [s] { return s.problem(); }, Suite::serving};
   own.large = true;
   own.audited = false;
-  own.shape = {{"b", batch.count},
-               {"q", batch.tokens},
-               {"keys", batch.keys},
-               {"spread", batch.spread},
-               {"chunk", batch.chunk},
-               {"heads", m.heads},
-               {"kv_heads", m.kv_heads},
-               {"head_size", m.head_size},
-               {"value_size", s.value_size},
-               {"page", m.page},
-               {"window", m.window},
-               {"sinks", m.sinks},
-               {"fp8", m.fp8}};
+  own.shape = {{"b", batch.count},         {"q", batch.tokens},
+               {"keys", batch.keys},       {"spread", batch.spread},
+               {"chunk", batch.chunk},     {"longest", batch.longest},
+               {"heads", m.heads},         {"kv_heads", m.kv_heads},
+               {"head_size", m.head_size}, {"value_size", s.value_size},
+               {"page", m.page},           {"window", m.window},
+               {"sinks", m.sinks},         {"fp8", m.fp8}};
   own.work = s.work();
   return own;
 }
@@ -80,17 +107,17 @@ Case timed(const Batch& batch, const Model& m) {
 }  // namespace
 
 std::vector<Case> served_attention() {
-  const Batch even{"decode.b64.len4096", 64, 1, 4096};
-  const Batch uneven{"decode.b64.logu", 64, 1, 0, Batch::log_uniform};
-  const Batch many{"decode.b256.logu", 256, 1, 0, Batch::log_uniform};
-  const Batch drafts{"verify.b32.q4.logu", 32, 4, 0, Batch::log_uniform};
-  const Batch mixed{"mixed.b64.logu.chunk2048.prefix4096", 64, 1, 0, Batch::log_uniform, 2048};
-  const Batch prompt{"prefill.b1.q4096.prefix0", 1, 4096, 4096};
-  const Batch chunk{"prefill.b1.q2048.prefix8192", 1, 2048, 10240};
-  const std::vector<Batch> all{{"decode.b1.len1024", 1, 1, 1024},
-                               {"decode.b1.len32768", 1, 1, 32768},
-                               {"decode.b64.len512.seq31len65536", 64, 1, 512, Batch::one_long},
-                               {"prefill.b16.q64x1to16.prefix0", 16, 64, 0, Batch::growing},
+  const Batch even{64, 1, 4096};
+  const Batch uneven{64, 1, 0, Batch::log_uniform};
+  const Batch many{256, 1, 0, Batch::log_uniform};
+  const Batch drafts{32, 4, 0, Batch::log_uniform};
+  const Batch mixed{64, 1, 0, Batch::log_uniform, 2048};
+  const Batch prompt{1, 4096, 4096};
+  const Batch chunk{1, 2048, 10240};
+  const std::vector<Batch> all{{1, 1, 1024},
+                               {1, 1, 32768},
+                               {64, 1, 512, Batch::one_long, 0, 65536},
+                               {16, 64, 0, Batch::growing},
                                even,
                                uneven,
                                many,
@@ -100,8 +127,13 @@ std::vector<Case> served_attention() {
                                chunk};
 
   std::vector<Case> cases;
+  Dice dice(1);
   const auto add = [&](const std::vector<Batch>& batches, const Model& model) {
-    for (const Batch& batch : batches) cases.push_back(timed(batch, model));
+    const Model near = model.neighbour(dice);
+    for (const Batch& batch : batches) {
+      cases.push_back(timed(batch, model));
+      cases.push_back(as_near(timed(batch.neighbour(dice), near)));
+    }
   };
   // Llama-3-8B, gpt-oss's two kinds of layer, and Qwen3.6-35B-A3B.
   add(all, {32, 8, 128});
@@ -112,8 +144,7 @@ std::vector<Case> served_attention() {
   add({even, uneven, mixed, chunk, prompt}, {32, 8, 128, true});
   add({even, uneven, prompt}, {16, 2, 256, true});
   // DeepSeek-V3, on eight cards and on one.
-  for (const i64 heads : {16, 128})
-    add({{"mla.decode.b1.len8192", 1, 1, 8192}, {"mla.decode.b32.len4096", 32, 1, 4096}}, {heads, 1, 576, false, 64});
+  for (const i64 heads : {16, 128}) add({{1, 1, 8192}, {32, 1, 4096}}, {heads, 1, 576, false, 64});
   return cases;
 }
 

@@ -1,5 +1,6 @@
 #include <anywarp/gated_delta.hpp>
 
+#include "tests/conformance/neighbours.hpp"
 #include "tests/conformance/ops/gated_delta_problem.hpp"
 
 namespace anywarp::conformance {
@@ -127,6 +128,20 @@ Case benchmark_of(const std::map<std::string, i64>& size, Suite suite) {
                    drafts);
 }
 
+/// Qwen3.6-35B-A3B's heads, on prompts and decoding.
+void add_served(std::vector<Case>& cases) {
+  constexpr i64 batches[][3] = {{1, 2048, 0}, {1, 8192, 0}, {16, 32, 64}, {16, 512, 0},
+                                {1, 1, 0},    {32, 1, 0},   {256, 1, 0}};
+  Dice dice(1);
+  for (const auto& [count, tokens, growth] : batches) {
+    std::map<std::string, i64> sizes{{"b", count}, {"t", tokens}, {"growth", growth}, {"key_heads", 16}};
+    cases.push_back(benchmark_of(sizes, Suite::serving));
+    for (auto& size : sizes) size.second = moved(dice, size.second);
+    sizes["heads"] = 2 * sizes["key_heads"];
+    cases.push_back(as_near(benchmark_of(sizes, Suite::near)));
+  }
+}
+
 Case random_case(int seed) {
   Dice dice(seed);
   Setup setup{Batch::random(dice, 70), dice.between(1, 2)};
@@ -177,12 +192,8 @@ Family gated_delta_family() {
       benchmark_of({{"b", 8}, {"t", 256}}, Suite::full),
       benchmark_of({{"b", 16}, {"t", 1}}, Suite::full),
       benchmark_of({{"b", 4}, {"t", 13}, {"drafts", 1}}, Suite::full),
-      benchmark_of({{"b", 1}, {"t", 2048}}, Suite::serving),
-      benchmark_of({{"b", 1}, {"t", 8192}}, Suite::serving),
-      benchmark_of({{"b", 16}, {"t", 32}, {"growth", 64}}, Suite::serving),
-      benchmark_of({{"b", 16}, {"t", 512}}, Suite::serving),
   };
-  for (const i64 count : {1, 32, 256}) family.cases.push_back(benchmark_of({{"b", count}, {"t", 1}}, Suite::serving));
+  add_served(family.cases);
   for (const auto& [name, batch] : common_batches()) family.cases.push_back(named(name, {batch, 1, 1, 128, 64}));
   for (const DType half : {f16, bf16}) add_extremes(family.cases, half);
   for (int seed = 0; seed < 12; ++seed) family.cases.push_back(random_case(seed));

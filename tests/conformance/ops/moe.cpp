@@ -190,7 +190,7 @@ Family moe_family() {
       named("past_256_experts", sized({9, 300, 2, 16, 8})),
       named("more_tiles_than_sms", sized({150, 200, 2, 16, 8})),
       named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
-      moe_benchmark({8, 4, 2, 64, 32}, {}, /*crowded=*/false, Suite::quick),
+      moe_benchmark({8, 4, 2, 64, 32}, {}, {}, Suite::quick),
   };
   family.cases.emplace_back(named("70000_tokens", sized({70000, 3, 2, 8, 8}), {}, Suite::full)).large = true;
   // The layer's launches overlap, and hand their results on through the workspace.
@@ -226,12 +226,12 @@ Family moe_family() {
     }
   }
   for (Case& layer : moe_layers()) family.cases.push_back(std::move(layer));
-  family.optional_shape_keys = {"bits", "group_size", "float", "crowded"};
+  family.optional_shape_keys = {"bits", "group_size", "float", "crowded", "skew"};
   family.shape_keys = {"t", "e", "top_k", "hidden", "width"};
   family.benchmark = [](const auto& size) {
     const Format format = size_or(size, "bits", 16) == 16 ? Format{} : format_of_shape(size);
     return moe_benchmark({size.at("t"), size.at("e"), size.at("top_k"), size.at("hidden"), size.at("width")}, format,
-                         size_or(size, "crowded", 0) != 0, Suite::full);
+                         {size_or(size, "crowded", 0) != 0, size_or(size, "skew", MoeRouting{}.skew)}, Suite::full);
   };
   return family;
 }

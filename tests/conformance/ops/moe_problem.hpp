@@ -38,8 +38,14 @@ struct MoeData {
   Problem problem() const;
 };
 
-/// A `crowded` batch sends all its tokens to the same experts.
-Case moe_benchmark(MoeData::Sizes sizes, std::optional<WeightFormat> format, bool crowded, Suite suite);
+struct MoeRouting {
+  bool crowded = false;  // Whether all tokens go to the first one's experts.
+  i64 skew = 50;         // Zipf's exponent, in hundredths, since a shape holds integers.
+
+  double exponent() const { return static_cast<double>(skew) / 100; }
+};
+
+Case moe_benchmark(MoeData::Sizes sizes, std::optional<WeightFormat> format, MoeRouting routing, Suite suite);
 std::vector<Case> moe_layers();
 
 }  // namespace anywarp::conformance

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/fail.hpp"
-#include "tests/conformance/random.hpp"
+#include "tests/conformance/neighbours.hpp"
 
 namespace anywarp::conformance {
 namespace {
@@ -212,8 +212,13 @@ Family sample_family() {
       benchmark(4, 32000, 20, Suite::quick),
       benchmark(256, 32000, 50, Suite::full),
   };
+  Dice dice(1);
   for (const i64 rows : {1, 64}) {
-    for (const i64 top_k : {20, 0}) family.cases.push_back(benchmark(rows, 248320, top_k, Suite::serving));
+    for (const i64 top_k : {20, 0}) {
+      family.cases.push_back(benchmark(rows, 248320, top_k, Suite::serving));
+      const i64 near_rows = moved(dice, rows), vocabulary = moved(dice, 248320, 64);
+      family.cases.push_back(as_near(benchmark(near_rows, vocabulary, moved(dice, top_k), Suite::near)));
+    }
   }
   for (int seed = 0; seed < 16; ++seed) family.cases.push_back(random_case(seed));
   family.shape_keys = {"b", "vocab"};
