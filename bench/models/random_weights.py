@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from workloads import DEVICE, llama_config
+from workloads import DEVICE, llama_config, on_meta
 
 TITLES = {"qwen3.6-35b": "Qwen3.6-35B-A3B", "llama-3-8b": "Llama-3-8B"}
 NARROW = {"vocab_size": 1024, "hidden_size": 256}
@@ -22,11 +22,6 @@ def config_of(name: str, layers: int, narrow: bool) -> Any:
     # The class's other defaults are this model's.
     sizes = NARROW | {"num_experts": 32, "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128}
     return transformers.Qwen3_5MoeTextConfig(num_hidden_layers=layers or 40, **sizes if narrow else {})
-
-
-def on_meta(config: Any) -> Any:
-    with torch.device("meta"):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
 class RandomWeights(Mapping[str, Tensor]):

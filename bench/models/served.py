@@ -11,12 +11,12 @@ from typing import Any
 import anywarp.hf
 import torch
 import transformers
-from random_weights import TITLES, RandomWeights, config_of, on_meta
+from random_weights import TITLES, RandomWeights, config_of
 from timeline import print_timeline
 from timing import Call, captured, milliseconds, wait
 from torch import Tensor
 from traffic import cache_bytes, traffic_of
-from workloads import DEVICE
+from workloads import DEVICE, GIB, on_meta, require_room
 
 Record = dict[str, Any]
 
@@ -25,12 +25,12 @@ FORMATS: dict[str, dict[str, Any]] = {
     "bf16": {},
     "int4": {"quantize": "int4", "quantize_lm_head": "int8"},
 }
+BITS = {"bf16": 16, "fp8": 8, "int4": 4}
 # Rounding to nearest, with no calibration, sets the quantised ones.
 LEAST_COSINE = {"bf16": 0.98, "fp8": 0.95, "int4": 0.8}
 SPARE_TOKENS = 128
 """The cache's room for all the steps that are run after the prefill."""
 STEPS_A_SAMPLE = 16 if DEVICE == "cuda" else 2
-GIB = 2**30
 
 
 def release() -> None:
@@ -131,6 +131,9 @@ def compare(name: str, options: Namespace, read_gb_s: float, keep: Callable[[Rec
     config = config_of(name, options.layers, options.narrow)
     weights = RandomWeights(config)
     title = TITLES[name] + ", narrow" * options.narrow + f", {options.layers} layers" * bool(options.layers)
+    count = sum(shape.numel() for shape in weights.shapes.values())
+    widest = "bf16" if options.transformers else max(options.weights, key=BITS.__getitem__)
+    require_room(f"{title} in {widest}", count * BITS[widest] // 8)
     ours: dict[str, Tensor] = {}
     cosines: dict[str, float] = {}
 

@@ -1,5 +1,6 @@
 """Full-size models with random weights, each as transformers runs it and with every layer's arithmetic in anywarp."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from torch import Tensor
 
 DEVICE = "cpu" if anywarp.platform == "cpu" else "cuda"
 PAGE = 16
+GIB = 2**30
 
 
 @dataclass
@@ -21,6 +23,23 @@ class Workload:
     theirs: Callable[[Any], Tensor]
     """Takes the model, or its compiled form."""
     ours: Callable[[], Tensor]
+
+
+def require_room(what: str, weight_bytes: int) -> None:
+    """Making the weights takes minutes, and the host's kernel then kills the process without a word."""
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = host if DEVICE == "cpu" else torch.cuda.mem_get_info()[1]
+    needed = weight_bytes + GIB  # PyTorch itself and the activations take at least that.
+    if needed > installed:
+        raise SystemExit(
+            f"out of memory on {DEVICE}: {what} needs {needed / GIB:.1f} GiB or more, "
+            f"and there are {installed / GIB:.1f}; --layers makes a smaller model"
+        )
+
+
+def on_meta(config: Any) -> Any:
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
 def built(kind: Any, config: Any) -> Any:
@@ -144,6 +163,9 @@ def llama_config(layers: int) -> Any:
 
 def llama(length: int, layers: int) -> list[Workload]:
     config = llama_config(layers)
+    joined = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")  # Of these, we hold a copy beside transformers'.
+    weights = on_meta(config).state_dict().items()
+    require_room("Llama-3-8B", sum(own.nbytes * (1 + (name.split(".")[-2] in joined)) for name, own in weights))
     model = built(transformers.AutoModelForCausalLM, config)
     tokens = torch.randint(config.vocab_size, (1, length + 1), device=DEVICE)
     ours = Llama(model, tokens[0]).step

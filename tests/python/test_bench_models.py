@@ -31,3 +31,14 @@ class BenchModels(unittest.TestCase):
         # A second sequence adds its cache and some experts, and shares all other weights.
         one, two = (own["bytes"] for own in models if "bytes" in own)
         self.assertTrue(one < two < 2 * one, (one, two))
+
+    def test_a_model_that_cannot_fit_is_refused_before_it_is_made(self):
+        # Such a model outgrows a real machine only at thousands of layers, which take long even to list.
+        small_machine = (
+            "import os, runpy, sys, torch; os.sysconf = lambda _: 2**15; torch.cuda.mem_get_info = lambda: (0, 2**30); "
+            "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+        )
+        for model, words in (("llama", r"Llama-3-8B needs 24\.5 GiB"), ("llama-3-8b", r"in bf16 needs 16\.0 GiB")):
+            done = subprocess.run([sys.executable, "-Bc", small_machine, BENCH, model], capture_output=True, text=True)
+            self.assertEqual(done.returncode, 1)
+            self.assertRegex(done.stderr, rf"out of memory .*{words} or more, and there are 1\.0; --layers")
