@@ -20,7 +20,7 @@ Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceI
     return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
 
   // Without a hint, keys are as a rule far fewer than the table holds, and one whole cluster takes a third less time
-  // over those than several pairs. Long sequences lose up to 10%.
+  // over those than several pairs. Long sequences lose up to 11%.
   if (!p.has_key_hint && 2 * units * most_parts <= multiprocessors && 4 * units * most_parts > multiprocessors)
     return {most_parts, 3 * multiprocessors / (2 * units * most_parts), /*has_spares=*/true};
 
