@@ -9,14 +9,16 @@
 namespace anywarp::emulator::ordered_memory {
 namespace {
 
-// Writes are recorded for each word. Reads, which need a record for each warp, are for each 16 bytes.
-constexpr int word_bytes = 4, chunk_bytes = 16;
+// Writes are recorded for each word. Reads need a record for each warp, so a chunk's words share one until a read
+// takes less than all of them.
+constexpr int word_bytes = 4, chunk_bytes = 16, chunk_words = chunk_bytes / word_bytes;
 constexpr Tick never{0, 0};
 
 struct Memory {
   std::vector<unsigned char> bytes;
   std::vector<Tick> written;
-  std::vector<std::uint32_t> read;
+  std::vector<std::uint32_t> read;  // Records of each warp's last read: the chunks', and then those of words.
+  std::vector<int> word_records;    // For each chunk, the first of its words' own, or 0.
   std::array<Clock, max_warps> clocks;
   int block_bytes = 0, block_pitch = 0, blocks = 0, block_warps = 0, warps = 0, agents = 0;
   std::uint64_t generation = 0;
@@ -47,6 +49,26 @@ void require_writes_known(const char* access, int place, int bytes) {
   }
 }
 
+std::uint32_t* record(int index) { return &memory.read[static_cast<std::size_t>(index) * memory.block_warps]; }
+
+void split_record(int chunk) {
+  if (memory.word_records[chunk] > 0) return;
+  const auto first = static_cast<int>(memory.read.size() / memory.block_warps);
+  memory.read.resize(static_cast<std::size_t>(first + chunk_words) * memory.block_warps);
+  for (int word = 0; word < chunk_words; ++word) std::copy_n(record(chunk), memory.block_warps, record(first + word));
+  memory.word_records[chunk] = first;
+}
+
+/// Calls `function(record, its first byte)` for the records of reads that cover these bytes.
+template <class Function>
+void for_each_record(int place, int bytes, Function function) {
+  for (int byte = place / word_bytes * word_bytes; byte < place + bytes;) {
+    const int words = memory.word_records[byte / chunk_bytes];
+    function(record(words > 0 ? words + byte % chunk_bytes / word_bytes : byte / chunk_bytes), byte);
+    byte += words > 0 ? word_bytes : chunk_bytes - byte % chunk_bytes;
+  }
+}
+
 }  // namespace
 
 int new_agent() {
@@ -70,6 +92,7 @@ void begin_cluster(const Grid& grid) {
   memory.bytes.assign(bytes, 0xff);
   memory.written.assign(bytes / word_bytes, never);
   memory.read.assign(static_cast<std::size_t>(bytes / chunk_bytes) * memory.block_warps, 0);
+  memory.word_records.assign(bytes / chunk_bytes, 0);
   memory.agents = memory.warps;
   std::fill_n(memory.clocks.begin(), memory.warps, Clock{});
   for (int warp = 0; warp < memory.warps; ++warp) memory.clocks[warp].ticks[warp] = 1;
@@ -98,9 +121,9 @@ const unsigned char* read(std::uint32_t address, int bytes) {
   const int place = place_of(address, bytes);
   require_writes_known("read", place, bytes);
   const Tick now = own_tick();
-  for (int chunk = place / chunk_bytes; chunk * chunk_bytes < place + bytes; ++chunk) {
-    memory.read[chunk * memory.block_warps + now.agent % memory.block_warps] = now.count;
-  }
+  if (bytes < chunk_bytes) split_record(place / chunk_bytes);
+  const int warp = now.agent % memory.block_warps;
+  for_each_record(place, bytes, [&](std::uint32_t* reads, int /*byte*/) { reads[warp] = now.count; });
   return &memory.bytes[place];
 }
 
@@ -109,13 +132,13 @@ unsigned char* write(std::uint32_t address, int bytes, Tick done) {
   require_writes_known("write", place, bytes);
   // A block's memory is read by its own warps alone.
   const std::uint32_t* known = &memory.clocks[own_warp()].ticks[place / memory.block_pitch * memory.block_warps];
-  for (int chunk = place / chunk_bytes; chunk * chunk_bytes < place + bytes; ++chunk) {
+  for_each_record(place, bytes, [&](const std::uint32_t* reads, int byte) {
     for (int warp = 0; warp < memory.block_warps; ++warp) {
-      if (memory.read[chunk * memory.block_warps + warp] <= known[warp]) continue;
-      fault(fmt::format("missing barrier: write of shared byte {}, which warp {} read",
-                        chunk * chunk_bytes % memory.block_pitch, warp));
+      if (reads[warp] <= known[warp]) continue;
+      fault(
+          fmt::format("missing barrier: write of shared byte {}, which warp {} read", byte % memory.block_pitch, warp));
     }
-  }
+  });
   std::fill_n(&memory.written[place / word_bytes], (bytes + word_bytes - 1) / word_bytes, done);
   return &memory.bytes[place];
 }

@@ -50,6 +50,27 @@ void hand_over(Mistake mistake) {
   sm90::launch<Handover>(Stream(Device::gpu()), 1, Handover::Arguments{mistake, source.data()});
 }
 
+/// With no barrier between them, the first warp reads some bytes and the second writes a word.
+struct Neighbours {
+  static constexpr int threads = 64, shared_bytes = 16;
+
+  struct Arguments {
+    bool reads_all;  // Besides the word at 4.
+    int written;
+  };
+
+  static void run(const Arguments& arguments) {
+    sm90::wait_for_earlier_kernels();
+    if (simt::thread_index() == 0) {
+      if (arguments.reads_all) simt::load_shared<Chunk>(0);
+      simt::load_shared<u32>(4);
+    }
+    if (simt::thread_index() == 32) simt::store_shared(arguments.written, u32{1});
+  }
+};
+
+void meet(Neighbours::Arguments arguments) { sm90::launch<Neighbours>(Stream(Device::gpu()), 1, arguments); }
+
 enum class Step { nothing, load, store, wait, follow_the_last };
 
 /// Takes its steps on one word.
@@ -117,6 +138,12 @@ TEST_SUITE("emulator") {
         CHECK_REFUSED(break_promise(*operation, variant), "load before the earlier kernels have ended");
       }
     }
+  }
+
+  TEST_CASE("a write races with a read of its own word, and not with one of the next") {
+    CHECK_NOTHROW(meet({/*reads_all=*/false, 8}));
+    CHECK_REFUSED(meet({/*reads_all=*/false, 4}), "write of shared byte 4, which warp 0 read");
+    CHECK_REFUSED(meet({/*reads_all=*/true, 8}), "write of shared byte 8, which warp 0 read");
   }
 
   TEST_CASE("a ring's missing wait, release or arrival is a fault") {
