@@ -25,7 +25,7 @@ namespace {
 [[maybe_unused]] bool may_be_uneven(const conformance::Case& timed, const detail::AnyPlan& plan, std::int64_t blocks) {
   const std::string name = timed.operation->name;
   const bool is_gemm = name == "linear" || name == "gated_linear" || name == "quant_gemm" || name == "fp8_gemm";
-  return is_gemm && plan.workspace_bytes() > 0 && blocks > build().platform.multiprocessors;
+  return is_gemm && plan.workspace_bytes() > 0 && blocks > usable_device(Device::gpu()).multiprocessors;
 }
 
 /// How many of a case's first launches may do its work. Any later one only totals partial results.
@@ -50,7 +50,7 @@ bool is_middle_batch(const conformance::Case& layer) {
                                 {"blocks", blocks},
                                 {"threads", counts.threads},
                                 {"shared_bytes", counts.shared_bytes},
-                                {"multiprocessors", build().platform.multiprocessors},
+                                {"multiprocessors", usable_device(Device::gpu()).multiprocessors},
                                 {"needed_bytes", timed.work.bytes},
                                 {"needed_flops", timed.work.flops},
                                 {"loaded_bytes", whole(counts.loaded_bytes)},

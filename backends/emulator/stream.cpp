@@ -2,6 +2,8 @@
 
 #include "backends/emulator/stream.hpp"
 
+#include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <vector>
 
@@ -14,6 +16,18 @@ namespace {
 struct Queue {
   std::vector<std::function<void()>>* capture = nullptr;
 };
+
+/// With few, the small cases that the emulator can afford make several waves, as large ones do on a whole card.
+int emulated_multiprocessors() {
+  const char* setting = std::getenv("ANYWARP_EMULATED_SMS");
+  if (setting == nullptr || *setting == '\0') return build().platform.multiprocessors;
+  constexpr int most = 1024;
+  int count = 0;
+  const char* end = setting + std::strlen(setting);
+  if (std::from_chars(setting, end, count).ptr != end || count < 1 || count > most)
+    fail("ANYWARP_EMULATED_SMS must be a number from 1 to {}, not \"{}\"", most, setting);
+  return count;
+}
 
 }  // namespace
 
@@ -34,7 +48,7 @@ DeviceInfo probe(int gpu) {
   return {fmt::format("emulator of {}", platform.name),
           "emulated",
           platform.lanes,
-          platform.multiprocessors,
+          emulated_multiprocessors(),
           platform.max_shared_bytes,
           platform.cache_bytes,
           8192 * MiB};

@@ -1,7 +1,9 @@
 import json
+import os
 import re
+import unittest
 
-from support import CommandTest
+from support import CommandTest, is_emulated
 
 TILE = {"op": "quant_gemm", "variant": "tile.a", "on_platform": True}
 ON_HOST = {"op": "quant_gemm", "variant": "generic.a", "on_platform": False}
@@ -35,9 +37,19 @@ class Suites(CommandTest):
         (self.folder / "r.json").write_text(json.dumps(results("volta", "proxy")))
         self.assert_refused("cannot append to r.json", "check", "--json", "r.json", "--append")
 
+    @unittest.skipUnless(is_emulated(), "a card has the SMs that it has")
+    def test_the_emulator_takes_its_number_of_sms(self):
+        arguments = ("check", "--op", "quant_gemm", "--case", "fused_layers")
+        few = {**os.environ, "ANYWARP_EMULATED_SMS": "3"}
+        self.assertRegex(self.anywarp("info", env=few).stdout, r"multiprocessors +3\b")
+        self.anywarp(*arguments, env=few)
+        for count in ("0", "1025", "3x", "99999999999"):
+            bad = {**os.environ, "ANYWARP_EMULATED_SMS": count}
+            self.assert_refused(f'a number from 1 to 1024, not "{count}"', *arguments, env=bad)
+
     def test_bench_checks_and_then_times(self):
         arguments = ("bench", "--shape", "m=2,n=512,k=256", "--json", "r.json")
-        if "(emulated)" in self.anywarp("info").stdout:
+        if is_emulated():
             self.assert_refused("the emulator gives no times", *arguments)
             return
         self.assertIn("quantisation floor", self.anywarp(*arguments).stdout)
@@ -52,7 +64,7 @@ class Suites(CommandTest):
         self.assert_refused('"k=0" must be a name and a size', "bench", "--shape", "m=1,n=64,k=0")
         self.assert_refused('"ctx=" must be a name and a size', "bench", "--shape", "b=1,q=1,ctx=")
         self.assert_refused("takes m, n, k and optionally bits", "bench", "--shape", "m=1,n=64,k=256,window=8")
-        if "(emulated)" in self.anywarp("info").stdout:
+        if is_emulated():
             return
         for shape, case in {
             "m=1,n=64,k=256,bits=4": "int4.m1.n64.k256",

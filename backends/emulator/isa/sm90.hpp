@@ -52,7 +52,7 @@ void launch(const Stream& stream, int blocks, const Arguments& arguments, int cl
 }
 
 inline int resident_clusters(Device device, int blocks) {
-  return usable_device(device).multiprocessors * 5 / 6 / blocks;
+  return greater(usable_device(device).multiprocessors * 5 / 6 / blocks, 1);
 }
 
 inline bool elect_one() { return simt::thread_index() % 32 == 0; }
