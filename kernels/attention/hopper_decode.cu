@@ -24,27 +24,32 @@ Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceI
   if (!p.has_key_hint && 2 * units * most_parts <= multiprocessors && 4 * units * most_parts > multiprocessors)
     return {most_parts, 3 * multiprocessors / (2 * units * most_parts), /*has_spares=*/true};
 
-  // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth.
-  // So they are pairs, until those are too many to merge.
-  const auto parts_of = [](int blocks) { return blocks > 32 ? +most_parts : lesser(blocks, 2); };
-  const auto cost = [&](int blocks) {
-    const int waves = ceil_div(units * blocks, multiprocessors);
-    const int a_round = waves > 1 ? 9 * waves : 5 * units * blocks > 3 * multiprocessors ? 10 : 8;
-    const int clusters = blocks / parts_of(blocks);
+  // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth. So past three quarters
+  // of the SMs they are pairs, until those are too many to merge.
+  const auto is_sparse = [&](int blocks) { return 4 * units * blocks <= 3 * multiprocessors; };
+  const auto cost = [&](int blocks, int parts) {
+    // Whole clusters cannot fill every GPC.
+    const int waves = ceil_div(units * blocks, parts > 2 ? multiprocessors * 10 / 11 : multiprocessors);
+    const int a_round = waves > 1 ? 9 * waves : is_sparse(blocks) ? 8 : parts > 2 ? 12 : 10;
+    const int clusters = blocks / parts;
     const int ends = 40 * ceil_div(waves, 2) + (clusters > 1 ? 10 + 10 * ceil_div(clusters, 8) : 0);
     return static_cast<float>(a_round) * rounds / static_cast<float>(blocks) + static_cast<float>(ends);
   };
   const i64 rows = i64{p.sequences} * p.kv_heads * most_rows(p);
-  const i64 most_clusters = greater<i64>(Schedule::partial_rows(p) / greater<i64>(rows, 1), 1);
-  int best = 1;
-  float least = cost(1);
-  for (int blocks = 2; blocks <= std::clamp(2 * multiprocessors / units, 4, 128); blocks += parts_of(blocks + 1)) {
-    if (const float own = cost(blocks); own < least && blocks <= most_clusters * parts_of(blocks)) {
-      best = blocks;
-      least = own;
+  const i64 most_clusters = std::clamp<i64>(Schedule::partial_rows(p) / greater<i64>(rows, 1), 1, 16);
+  const int most_blocks = std::clamp(2 * multiprocessors / units, 4, 128);
+  Sharers best = Sharers::alone();
+  float least = cost(1, 1);
+  for (int parts = 2; parts <= most_parts; parts *= 2) {
+    for (int blocks = parts; blocks <= lesser<i64>(most_blocks, most_clusters * parts); blocks += parts) {
+      if (parts > 2 && !is_sparse(blocks) && (parts < most_parts || blocks <= 32)) continue;
+      if (const float own = cost(blocks, parts); own < least) {
+        best = {parts, blocks / parts};
+        least = own;
+      }
     }
   }
-  return {parts_of(best), best / parts_of(best)};
+  return best;
 }
 
 /// Calls `function` with the index of the preset for this problem, as a constant, if there is one.
