@@ -47,9 +47,10 @@ class BlockFp8Loop {
     const char* w_scale = p.w.scale_at(work.segment.matrix, row + (is_partner ? p.epilogue.columns : 0), steps.first);
     const bool has_w_scale = lane < grains && p.w.scale.data != nullptr;
     const int live_rows = lesser(tokens(a), p.m());
-    const char* x_scale = p.x_scale.at(work.segment.batch, 0, steps.first);
+    const auto x_scale = [&](int row) -> const char* { return p.x_scale.at(work.segment.batch, row, steps.first); };
     sm90::wait_for_earlier_kernels();
-    const auto fetch_all = [&](auto copy_x_scales) {
+    // Each way has a loop of its own: 40 more instructions in a step slow the MMAs by 6 to 10%.
+    const auto fetch_all = [&](auto& sources, auto copy_x_scales) {
       AW_ROLLED
       for (int step = steps.first; step < steps.end; ++step, ring.advance()) {
         const sm90::Barrier filled = ring.wait_free();
@@ -57,27 +58,40 @@ class BlockFp8Loop {
         copy_x_scales(scales);
         if (has_w_scale) sm90::copy_word(scales + 4 * (tokens(a) + lane), w_scale);
         filled.arrive_after_copies();
-        x_scale += p.x_scale.column_pitch;
+        AW_UNROLL
+        for (const char*& source : sources) source = simt::pinned(source + p.x_scale.column_pitch);
         w_scale += p.w.scale.column_pitch;
       }
     };
+    constexpr int words = tallest.tokens / 32;
+    const bool gathers = !paired && a.x_rows != nullptr;
     if (a.scale_run >= 4) {
-      x_scale += 4 * (work.row + 4 * lane);
-      return fetch_all([&](int scales) {
-        if (4 * lane < live_rows) sm90::copy_chunk(scales + 16 * lane, x_scale);
+      const char* first[] = {x_scale(work.row + 4 * lane)};
+      return fetch_all(first, [&](int scales) {
+        if (4 * lane < live_rows) sm90::copy_chunk(scales + 16 * lane, first[0]);
       });
     }
-    int rows[tallest.tokens / 32];
-    AW_UNROLL
-    for (int i = 0; i < tallest.tokens / 32; ++i) {
-      const int own = work.row + 32 * i + lane;
-      rows[i] = own >= work.segment.first && own < work.segment.end ? own : -1;
-      if (!paired && a.x_rows != nullptr && rows[i] >= 0) rows[i] = simt::load_global<int>(a.x_rows + own);
+    if (!gathers && p.x_scale.row_pitch == 4) {
+      const char* first[] = {x_scale(work.row + lane)};
+      return fetch_all(first, [&](int scales) {
+        AW_UNROLL
+        for (int i = 0; i < words; ++i) {
+          if (32 * i + lane < live_rows) sm90::copy_word(scales + 4 * lane + 128 * i, first[0] + 128 * i);
+        }
+      });
     }
-    fetch_all([&](int scales) {
+    const char* each[words];
+    bool is_live[words];
+    AW_UNROLL
+    for (int i = 0; i < words; ++i) {
+      const int own = work.row + 32 * i + lane;
+      is_live[i] = own >= work.segment.first && own < work.segment.end;
+      each[i] = x_scale(!is_live[i] ? 0 : gathers ? simt::load_global<int>(a.x_rows + own) : own);
+    }
+    fetch_all(each, [&](int scales) {
       AW_UNROLL
-      for (int i = 0; i < tallest.tokens / 32; ++i) {
-        if (rows[i] >= 0) sm90::copy_word(scales + 4 * (32 * i + lane), x_scale + rows[i] * p.x_scale.row_pitch);
+      for (int i = 0; i < words; ++i) {
+        if (is_live[i]) sm90::copy_word(scales + 4 * lane + 128 * i, each[i]);
       }
     });
   }
