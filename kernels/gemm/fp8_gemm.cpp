@@ -151,7 +151,7 @@ template <class Op>
 std::vector<Variant> variants_for() {
   std::vector<Variant> all = built_variants<gemm::BlockFp8>();
   const auto takes_groups = [](const Variant& variant) {
-    return variant.name == "tile.skinny" || variant.name.find(".swap_ab") != std::string::npos;
+    return variant.name.find(".skinny") != std::string::npos || variant.name.find(".swap_ab") != std::string::npos;
   };
   if (std::is_same_v<Op, Fp8Gemm>) all.erase(std::remove_if(all.begin(), all.end(), takes_groups), all.end());
   return all;

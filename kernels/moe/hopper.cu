@@ -61,9 +61,10 @@ struct HopperTier : TileRows {
       return reason != nullptr ? reason : gemms().declines(layer.product(false));
     };
     made.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
+      if (quantises) return !suits_unsorted(op);
       // The narrower the weights that it spares the shell converting, the more the skinny GEMM gains.
       const int bits = bits_of(weights_of(op, true).format);
-      return !suits_skinny(op, bits == 4 ? 6 : bits == 8 && !quantises ? 4 : 2);
+      return !suits_skinny(op, bits == 4 ? 6 : bits == 8 ? 4 : 2);
     };
     return layer_variant<HopperTier>(made);
   }

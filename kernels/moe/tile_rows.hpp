@@ -19,5 +19,6 @@ Variant skinny_variant();
 bool suits_skinny(const Moe& op, int rows);
 
 Variant unsorted_variant();
+bool suits_unsorted(const Moe& op);
 
 }  // namespace anywarp::moe

@@ -96,6 +96,13 @@ void launch(const Moe& op, const LaunchContext& context) {
 
 }  // namespace
 
+/// Each pair loads and dequantises its expert's weights, and the L2 answers the repeats. With cp.async, the rival is
+/// the skinny GEMM.
+bool suits_unsorted(const Moe& op) {
+  const int experts_a_pair = !tile::has_async_copies ? 2 : size_of(op.up.dtype()) == 1 ? 8 : 4;
+  return op.x.shape(0) <= 1 || experts_a_pair * op.expert_ids.elements() <= op.up.shape(0);
+}
+
 Variant unsorted_variant() {
   Variant variant;
   variant.name = "tile.unsorted";
@@ -105,12 +112,7 @@ Variant unsorted_variant() {
                     tiled::gemv_shared_bytes(product(op, false, nullptr), op.expert_ids.shape(1)));
   };
   variant.declines = [](const Moe& op) { return declines(op); };
-  variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) {
-    // Each pair loads and dequantises its expert's weights, and the L2 answers the repeats. With cp.async, the rival
-    // is the skinny GEMM.
-    const int experts_a_pair = !tile::has_async_copies ? 2 : size_of(op.up.dtype()) == 1 ? 8 : 4;
-    return op.x.shape(0) <= 1 || experts_a_pair * op.expert_ids.elements() <= op.up.shape(0);
-  };
+  variant.suits = [](const Moe& op, const DeviceInfo& /*device*/) { return suits_unsorted(op); };
   variant.workspace_bytes = [](const Moe& op) {
     return static_cast<std::size_t>(lesser<i64>(op.expert_ids.elements(), 4096) * op.up.shape(1));
   };

@@ -47,7 +47,6 @@ struct Layout {
   int room_bytes;  // From one warp's to the next. Where K is split, the partial results land there first.
 
   static AW_SHARED_CODE constexpr Layout of(const WarpgroupGemm& tile, int bits, int splits, bool has_groups = false) {
-    using Loop = WarpgroupGemm::Loop;
     const int depth = depth_of(tile.loop, tile.tokens, bits);
     const int warps = 4 * tile.consumers();
     const bool is_fp8 = tile.is_block_fp8();
@@ -57,7 +56,7 @@ struct Layout {
                              : tile.parts * tile.width / grain_of(tile.width, tile.is(WarpgroupGemm::fused));
 
     // The ring needs the other half more.
-    const bool is_halved = columns > 192 && (tile.loop == Loop::half || (bits == 8 && has_groups));
+    const bool is_halved = columns > 192 && (bits == 16 || (bits == 8 && has_groups));
 
     Layout layout{};
     layout.token_bytes = tile.tokens * depth * (is_fp8 ? 1 : 2);

@@ -10,10 +10,10 @@
 namespace anywarp::gemm {
 
 template <class T, int tokens>
-class DequantisingLoop {
+class DequantisingLoop : SwappedConsumer {
   using Accumulator = float[tokens / 2];
   using Output = TransposedOutput<T, tokens>;
-  static constexpr int most_consumers = tokens <= 64 ? 4 : tokens <= 128 ? 3 : 2;
+  static constexpr int most_consumers = tokens <= 64 ? 4 : tokens <= 144 ? 3 : 2;
   static constexpr int chunk_k = 32;
 
   static AW_SHARED_CODE constexpr int depth(int bits) {
@@ -21,7 +21,7 @@ class DequantisingLoop {
   }
 
  public:
-  using Roles = sm90::Roles<most_consumers, /*hands_over=*/tokens != 192, /*producer_warps=*/3,
+  using Roles = sm90::Roles<most_consumers, /*hands_over=*/(most_consumers > 2 || tokens > 192), /*producer_warps=*/3,
                             /*producer_registers=*/64>;
   using Gather = GatheredTokens<tokens>;
   static constexpr bool paired = false, fused = true, dense_only = false, may_follow_runs = false, may_gather = false,
@@ -47,14 +47,7 @@ class DequantisingLoop {
   }
 
  private:
-  AW_DEVICE DequantisingLoop(const Arguments& a, int warp) : a_(a), rows_{a, warp}, units_(a.own_units()) {}
-
-  /// A consumer with no part in a work still takes its turn in each ring.
-  AW_DEVICE void stand_by() {
-    AW_ROLLED
-    for (int k = units_.first * a_.unit_k; k < units_.end * a_.unit_k; k += a_.depth) ring_.pass();
-    table_.use(a_, [](int /*table*/) {});
-  }
+  using SwappedConsumer::SwappedConsumer;
 
   AW_DEVICE void compute(const Work& work) {
     const Format format = a_.problem.w.format;
@@ -71,8 +64,7 @@ class DequantisingLoop {
     } else {
       unit = multiply<Fp4<T>>(sums, work);
     }
-    // A tile that moved back must give a column the owner, and so the bits, that its neighbour does.
-    if (!a_.merge(sums, rows_.warp, work.column >> (rows_.gated() ? 3 : 4))) return;
+    if (!merge(sums, work)) return;
 
     Affine affines[2];
     rows_.take_affines(table_, affines);
@@ -188,12 +180,6 @@ class DequantisingLoop {
     if (scales.has_factors) multiply_rows(sums, inverse_of_power(factors.first), inverse_of_power(factors.second));
     return Stored::unit;
   }
-
-  const Arguments& a_;
-  WarpRows rows_;
-  Arguments::Range units_;
-  sm90::SizedRing ring_ = a_.layout.ring();
-  AffineTable table_;
 };
 
 }  // namespace anywarp::gemm

@@ -78,7 +78,7 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
     });
   };
   if (epilogue.keeps_maxima()) {
-    Summary own[count];
+    Summary own[count > 8 ? 16 : count] = {};  // A power of two.
     AW_UNROLL
     for (int i = 0; i < count; ++i) {
       own[i] = Summary::of(n < p.n ? rank_of(pairs[i].first) : 0, n)

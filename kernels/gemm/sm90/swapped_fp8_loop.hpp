@@ -10,7 +10,7 @@
 namespace anywarp::gemm {
 
 template <int tokens>
-class SwappedFp8Loop {
+class SwappedFp8Loop : SwappedConsumer {
   using Accumulator = float[tokens / 2];
   static constexpr int blocks = depth_of(WarpgroupGemm::Loop::swapped_fp8, tokens, 8) / scale_block;  // Of a stage.
   static constexpr int most_consumers = 2;
@@ -68,18 +68,11 @@ class SwappedFp8Loop {
   }
 
  private:
-  AW_DEVICE SwappedFp8Loop(const Arguments& a, int warp) : a_(a), rows_{a, warp}, steps_(a.own_units()) {}
-
-  /// A consumer with no part in a work still takes its turn in each ring.
-  AW_DEVICE void stand_by() {
-    AW_ROLLED
-    for (int step = steps_.first; step < steps_.end; ++step) ring_.pass();
-    table_.use(a_, [](int /*table*/) {});
-  }
+  using SwappedConsumer::SwappedConsumer;
 
   AW_DEVICE void compute(const Work& work) {
     Accumulator sums = {};
-    int left = steps_.end - steps_.first, k_left = a_.problem.k - steps_.first * a_.depth;
+    int left = units_.end - units_.first, k_left = a_.problem.k - units_.first * a_.depth;
     AW_ROLLED
     do {
       add_stage(sums, k_left);
@@ -105,13 +98,7 @@ class SwappedFp8Loop {
     AW_UNROLL
     for (int block = 0; block < blocks; ++block) {
       const int box = stage + layout.token_bytes + block * (layout.stage_bytes - layout.token_bytes) / blocks;
-      AW_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const Chunk codes = ptx::ldmatrix_x4<false>(box + sm90::box_offset(row, 2 * i + lane / 16));
-        AW_UNROLL
-        for (int word = 0; word < 4; ++word) weights[block][i][word] = codes.word[word];
-        sm90::pin(weights[block][i]);
-      }
+      load_weights(weights[block], box, row, lane);
       sm90::pin(products[block]);
     }
     sm90::begin_products();
@@ -149,12 +136,6 @@ class SwappedFp8Loop {
             product[first / 2 + i] * ((i % 2 == 0 ? x.first : x.second) * (i < 2 ? w.first : w.second));
     }
   }
-
-  const Arguments& a_;
-  WarpRows rows_;
-  Arguments::Range steps_;
-  sm90::SizedRing ring_ = a_.layout.ring();
-  AffineTable table_;
 };
 
 }  // namespace anywarp::gemm

@@ -32,6 +32,7 @@ class Tiling {
     if (tile_.loop == Loop::dequantising && op_.has_groups() &&
         !(has_short_offsets(op_.scale) && has_short_offsets(op_.zero)))
       return "scales and zeros must each lie within 4 GiB of their first, with no negative stride";
+    if (tile_.loop == Loop::swapped_half && op_.row_map != RowMap::dense) return "it takes one matrix of weights";
     if (!tile_.is_block_fp8()) return nullptr;
     if (tile_.is_swapped() && op_.row_map == RowMap::dense) return "it takes grouped rows";
     if (!tile_.is_swapped()) {
@@ -202,7 +203,7 @@ class Tiling {
     const auto tiles_n = static_cast<int>(tiles_n_);
     const int count = clusters(splits, device);
     // Block fp8's columns must keep their place among the scales, and top-k's in their spans.
-    const bool moves_back = tile_.loop == Loop::half || (tile_.loop == Loop::dequantising && op_.columns() % 16 == 0);
+    const bool moves_back = tile_.loop == Loop::half || (!tile_.is_block_fp8() && op_.columns() % 16 == 0);
     return {tile_.tokens,
             tile_.parts,
             part_columns_,

@@ -29,6 +29,43 @@ struct WarpRows {
   }
 };
 
+/// What a consumer warp of any such loop has.
+class SwappedConsumer {
+ public:
+  AW_DEVICE SwappedConsumer(const Arguments& a, int warp) : a_(a), rows_{a, warp}, units_(a.own_units()) {}
+
+ protected:
+  /// A consumer with no part in a work still takes its turn in each ring.
+  AW_DEVICE void stand_by() {
+    AW_ROLLED
+    for (int k = units_.first * a_.unit_k; k < units_.end * a_.unit_k; k += a_.depth) ring_.pass();
+    table_.use(a_, [](int /*table*/) {});
+  }
+
+  /// A box's 128 bytes of the warp's rows, as wgmma's A. `row` is the one whose address this lane gives.
+  static AW_DEVICE void load_weights(u32 (&weights)[4][4], int box, int row, int lane) {
+    AW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Chunk own = ptx::ldmatrix_x4<false>(box + sm90::box_offset(row, 2 * i + lane / 16));
+      AW_UNROLL
+      for (int word = 0; word < 4; ++word) weights[i][word] = own.word[word];
+      sm90::pin(weights[i]);
+    }
+  }
+
+  /// A tile that moved back must give a column the owner, and so the bits, that its neighbour does.
+  template <int registers>
+  AW_DEVICE bool merge(float (&sums)[registers], const Work& work) const {
+    return a_.merge(sums, rows_.warp, work.column >> (rows_.gated() ? 3 : 4));
+  }
+
+  const Arguments& a_;
+  WarpRows rows_;
+  Arguments::Range units_;
+  sm90::SizedRing ring_ = a_.layout.ring();
+  AffineTable table_;
+};
+
 template <class T, int tokens>
 class TransposedOutput {
   using Accumulator = float[tokens / 2];
@@ -91,17 +128,22 @@ class TransposedOutput {
       const int place = room + (has_room ? box * 16 * tokens : 0);
       if (lane == 0 && (box == 0 || !has_room)) sm90::wait_stores<0>();
       __syncwarp();
+      // A last store that would overhang moves back.
       if (a.problem.epilogue.gated) {
         AW_UNROLL
-        for (int i = 0; i < eights; i += 4)
+        for (int first = 0; first < eights; first += 4) {
+          const int i = lesser(first, eights - 4);
           sm90::store_matrices<true>(place + 16 * (8 * i + lane),
                                      {{pair(i, 0), pair(i + 1, 0), pair(i + 2, 0), pair(i + 3, 0)}});
+        }
       } else {
         // Rows of 32 bytes are swizzled by fours.
         const int own = place + 32 * (lane % 16) + 16 * (lane / 16 ^ lane / 4 % 2);
         AW_UNROLL
-        for (int i = 0; i < eights; i += 2)
+        for (int first = 0; first < eights; first += 2) {
+          const int i = lesser(first, eights - 2);
           sm90::store_matrices<true>(own + 256 * i, {{pair(i, 0), pair(i + 1, 0), pair(i, 1), pair(i + 1, 1)}});
+        }
       }
       const int row = work.row + box * tokens / 2;
       if (!is_whole) {

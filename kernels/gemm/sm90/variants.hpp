@@ -31,7 +31,7 @@ inline Variant shell_variant(const WarpgroupGemm& tile, const WarpgroupGemm* fir
   variant.name = "native.bm_" + std::to_string(tile.tokens) + ".bn_" + std::to_string(tile.parts * tile.width) +
                  (tile.is(WarpgroupGemm::paired) ? ".pair" : "") +
                  (tile.loop == WarpgroupGemm::Loop::block_fp8 && tile.is(WarpgroupGemm::fused) ? ".fused" : "") +
-                 (tile.loop == WarpgroupGemm::Loop::swapped_fp8 ? ".swap_ab" : "");
+                 (tile.is_swapped() && tile.loop != WarpgroupGemm::Loop::dequantising ? ".swap_ab" : "");
   variant.shared_bytes = Layout::most_bytes;
   variant.declines = [&tile](const Operands& op) {
     return sm90::can_map(op.x) && sm90::can_map(op.w) ? Tiling(tile, op).reason_to_decline() : needs_maps;
@@ -46,5 +46,8 @@ inline Variant shell_variant(const WarpgroupGemm& tile, const WarpgroupGemm* fir
   variant.launch = [&tile, launch](const Operands& op, const LaunchContext& context) { launch(tile, op, context); };
   return variant;
 }
+
+/// For block fp8: see skinny.hpp.
+Variant native_skinny_variant();
 
 }  // namespace anywarp::gemm

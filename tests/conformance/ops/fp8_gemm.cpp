@@ -199,6 +199,18 @@ Family family_of(Fp8Form form, std::vector<Case> cases) {
     cases.push_back(
         named("split_k_in_overlapping_tiles", form, {1, 80, 8, 3072}, [](Data& data) { data.out_type = DType::f32; }));
   }
+  if (form != dense) {
+    for (const bool gated : {false, true}) {
+      cases.push_back(named(gated ? "few_rows.gated" : "few_rows.bias", form, {2, 11, 256, 256}, [=](Data& data) {
+        for (i64 i = 0; i < data.a.scale.elements(); ++i) data.a.scale.set(i, data.a.scale.get(i) / 16);
+        data.epilogue.bias = normal_array(DType::bf16, {2, 256}, 3, 1);
+        data.epilogue.activation = "silu";
+        data.epilogue.gated = gated;
+      }));
+    }
+    cases.push_back(large(named("races.small_groups", form, {40, form == masked ? 3 : 120, 4096, 384}, nullptr,
+                                {2, build().platform.has_gpu() ? 1000 / 2 : 1})));
+  }
   cases.push_back(named("no_rows", form, {groups, 0, 8, 16}));
   cases.push_back(named("no_depth", form, {groups, 2, 8, 0}));
   cases.push_back(large(
@@ -280,6 +292,8 @@ Family fp8_gemm_contiguous_family() {
   constexpr Fp8Size small{4, 14, 40, 144};
   const Change uneven = with_runs({{0, 8}, {1, 1}, {3, 5}});
   const Change padded = with_runs({{-1, 2}, {3, 4}, {-1, 1}, {0, 4}, {-7, 3}});
+  const Change around_16 =
+      with_runs({{3, 9}, {0, 16}, {6, 17}, {-1, 5}, {1, 1}, {2, 16}, {5, 15}, {4, 50}, {-1, 19}, {0, 12}});
   std::vector<Case> cases{
       named("graph_replays_with_new_groups", contiguous, small, uneven,
             {0, 0, true, making(contiguous, small, padded)}),
@@ -299,6 +313,12 @@ Family fp8_gemm_contiguous_family() {
             with_runs({{5, 31}, {0, 1}, {8, 1}, {-1, 470}, {2, 9}, {7, 19}, {1, 1}, {-1, 491}, {3, 2}, {4, 75}})),
       named("last_group_ends_on_512", contiguous, {5, 512, 8, 16},
             with_runs({{-1, 432}, {4, 16}, {0, 17}, {3, 2}, {-1, 1}, {1, 11}, {2, 33}})),
+      // Runs of up to 16 rows stay whole across a multiple of 16, and longer ones are cut there.
+      named("runs_around_16_rows", contiguous, {7, 160, 21, 384}, around_16,
+            {0, 0, true, making(contiguous, {7, 160, 21, 384}, with_runs({{6, 1}, {-1, 157}, {2, 2}}))}),
+      named("small_groups_and_a_bad_one", contiguous, {3, 7, 264, 128},
+            with_indices({2, 2, 3, two_to_32 + 1, 1, -two_to_32, 0}, DType::i64)),
+      large(named("hundreds_of_small_groups", contiguous, {300, 1200, 264, 640})),
       large(named("aligned_groups", contiguous, {4, 896, 1032, 400},
                   with_runs({{3, 100}, {-1, 28}, {0, 384}, {-1, 128}, {1, 256}}))),
       large(named("70000_groups", contiguous, {70000, 70000, 8, 16})),
@@ -327,6 +347,10 @@ Family fp8_gemm_masked_family() {
       named("counts_past_32_bits", masked, {3, 4, 8, 16}, with_indices({two_to_32 + 2, 3, 2 - two_to_32}, DType::i64)),
       named("partly_live_tiles", masked, {2, 140, 24, 144}, with_indices({133, 17})),
       named("few_of_many_groups", masked, {1100, 18, 8, 16}, with_indices(sparse)),
+      named("counts_around_16", masked, {5, 33, 21, 384}, with_indices({16, 0, 33, 17, 1}),
+            {0, 0, true, making(masked, {5, 33, 21, 384}, with_indices({0, 2, 0, 0, 15}))}),
+      named("small_groups_and_a_bad_one", masked, {4, 3, 264, 128}, with_indices({2, two_to_32 + 1, 4, 3}, DType::i64)),
+      named("few_of_many_whole_blocks", masked, {1100, 18, 8, 128}, with_indices(sparse)),
       large(named("uneven_groups", masked, {70, 300, 264, 272}, with_indices(uneven))),
       large(named("70000_groups", masked, {70000, 2, 8, 16})),
       benchmark(masked, {4, 128, 1024, 1024}, Suite::quick),

@@ -1,0 +1,50 @@
+#include "kernels/gemm/sm90/skinny.hpp"
+#include "kernels/gemm/sm90/variants.hpp"
+#include "kernels/gemm/tile/direct_loads.hpp"
+
+namespace anywarp::gemm {
+namespace {
+
+using Kernel = SkinnyFp8;
+
+void launch(const Operands& op, const LaunchContext& context) {
+  const i64 tiles = Kernel::List::most_tiles(op),
+            wave = i64{Kernel::blocks_per_multiprocessor} * context.device.multiprocessors;
+  // A share may start late in one tile, and end early in another.
+  const i64 most = greater(wave, ceil_div<i64>(tiles, Share::most_tiles - 3));
+  const auto blocks =
+      static_cast<int>(std::clamp(ceil_div<i64>(tiles * op.n(), 2 * Share::fewest_pairs), i64{1}, most));
+  const Problem p = Problem::of(op);
+  const bool has_affine = p.epilogue.row_scale.present() || op.channel_scale.present() || op.bias.present();
+  const bool is_plain =
+      !has_affine && !op.gated && op.activation == Activation::none && op.out.dtype() == DType::bf16 && op.n() % 2 == 0;
+  sm90::launch<Kernel>(
+      context.stream, blocks,
+      Kernel::Arguments{{op, blocks}, has_affine, is_plain, static_cast<const int*>(op.x_rows.data()), p});
+}
+
+const char* declines(const Operands& op) {
+  if (op.row_map == RowMap::dense) return "it takes grouped rows";
+  if (op.k() % scale_block != 0) return "it needs a K that is a multiple of 128";
+  if (op.indices.elements() == 0 || op.indices.elements() > Kernel::List::most_entries)
+    return "it takes 1 to 4096 indices";
+  if (Kernel::List::most_tiles(op) > (1 << 30) / (op.n() + 1)) return "it counts rows and tiles in 30 bits";
+  return tiled::direct_loads_decline(op);
+}
+
+}  // namespace
+
+Variant native_skinny_variant() {
+  Variant variant;
+  variant.name = "native.skinny";
+  variant.shared_bytes = Kernel::shared_bytes;
+  variant.declines = [](const Operands& op) { return declines(op); };
+  // Groups past 16 rows read their weights again. And no block splits K, so few weights are quicker in clusters.
+  variant.suits = [](const Operands& op, const DeviceInfo& device) {
+    return op.group_rows() <= 5 && op.runs() * op.n() >= 24 * i64{device.multiprocessors};
+  };
+  variant.launch = [](const Operands& op, const LaunchContext& context) { launch(op, context); };
+  return variant;
+}
+
+}  // namespace anywarp::gemm
