@@ -68,11 +68,11 @@ inline constexpr WarpgroupGemm fp8_gemm[] = {
     // Without multicast these would be up to 12% slower.
     {fp8, 128, 128, 2, paired, 685},
     {fp8, 128, 192, 1, paired, 535},
-    {fp8, 128, 160, 1, paired, 462},
+    {fp8, 128, 160, 1, paired, 478},
     {fp8, 128, 128, 1, paired, 375},
     {fp8, 128, 96, 1, paired, 303},
     // An odd number of tiles of M, or one whose width fills the card: from wide layers to narrow ones.
-    {fp8, 128, 192, 1, plain, 535},
+    {fp8, 128, 192, 1, plain, 548},
     {fp8, 128, 160, 1, plain, 468},
     {fp8, 128, 128, 1, plain, 375},
     {fp8, 128, 96, 1, plain, 305},
