@@ -36,7 +36,7 @@ struct QuantizeKernel {
 
 template <bool quantises>
 struct HopperTier : TileRows {
-  static constexpr Tokens tokens = quantises ? Tokens::quantised : Tokens::gathered_for_halves;
+  static constexpr Tokens tokens = quantises ? Tokens::quantised : Tokens::copied_or_gathered;
 
   static const BorrowedGemms& gemms() {
     static const BorrowedGemms all(native_variants<gemm::Halves>(),

@@ -43,10 +43,9 @@ inline Pairs pairs_of(const Moe& op, const Tensor& ids, int* places) {
           size(op.up.shape(0)), places};
 }
 
-/// How the first GEMM gets its rows: from a copy in the experts' order, from x itself, from x in nibble order, or from
-/// x rounded to fp8. The last two hold for h too. Where producer warps gather, that costs more than the copy beside
-/// weights that are dequantised.
-enum class Tokens { copied, gathered, gathered_for_halves, reordered, quantised };
+/// How the first GEMM gets its rows: from a copy in the experts' order, from x itself, from whichever of those is
+/// quicker, from x in nibble order, or from x rounded to fp8. The last two hold for h too.
+enum class Tokens { copied, gathered, copied_or_gathered, reordered, quantised };
 
 /// The tokens go in passes, which bounds the workspace.
 class Layer {
@@ -58,7 +57,8 @@ class Layer {
         hidden_(op.x.shape(1)),
         width_(op.up.shape(1) / 2),
         is_clamped_(op.activation == ExpertActivation::swiglu_oai),
-        gathers_(tokens == Tokens::gathered_for_halves ? size_of(op.up.dtype()) == 2 : tokens != Tokens::copied),
+        gathers_(tokens == Tokens::copied_or_gathered ? size_of(op.up.dtype()) == 2 || suits_gathering(op)
+                                                      : tokens != Tokens::copied),
         reorders_(tokens == Tokens::reordered),
         quantises_(tokens == Tokens::quantised) {
     const i64 row_bytes = 8 + 2 * padded(hidden_) + ((is_clamped_ ? 10 : 2) + (quantises_ ? 2 : 0)) * padded(width_);
@@ -146,6 +146,14 @@ class Layer {
 
  private:
   static constexpr i64 most_bytes = i64{1536} * MiB;
+
+  /// Beside weights that are dequantised, gathering slows the first GEMM by up to a fifth, and rules out its large
+  /// tiles. A copy costs more than that only where a row meets few weights.
+  static bool suits_gathering(const Moe& op) {
+    const i64 width = op.up.shape(1) / 2;
+    return width <= 512 && op.expert_ids.elements() * width <= 65536 * op.up.shape(0) && op.x.shape(1) % 8 == 0 &&
+           rows_aligned(op.x, 16);
+  }
 
   static i64 padded(i64 elements) { return ceil_div<i64>(elements, 8) * 8; }
 

@@ -33,6 +33,12 @@ AW_DEVICE void store_words(void* address, std::uint64_t words, CachePolicy polic
   asm volatile("st.global.L2::cache_hint.b64 [%0], %1, %2;" ::"l"(address), "l"(words), "l"(policy.bits) : "memory");
 }
 
+AW_DEVICE void store_chunk(void* address, const Chunk& chunk, CachePolicy policy) {
+  asm volatile("st.global.L2::cache_hint.v4.b32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(address), "r"(chunk.word[0]),
+               "r"(chunk.word[1]), "r"(chunk.word[2]), "r"(chunk.word[3]), "l"(policy.bits)
+               : "memory");
+}
+
 /// Copies a box to `offset`, a multiple of 1024, and signals `filled`.
 AW_DEVICE void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy) {
   asm volatile(

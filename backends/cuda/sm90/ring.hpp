@@ -43,6 +43,7 @@ class Ring {
   }
 
   AW_DEVICE int stage() const { return stage_; }
+  AW_DEVICE u32 parity() const { return parity_; }
   AW_DEVICE int next_stage() const { return stage_ + 1 == stages() ? 0 : stage_ + 1; }
   /// Tells the compiler what the caller has checked.
   AW_DEVICE void assume_first_stage() { stage_ = 0; }
@@ -66,6 +67,18 @@ class Ring {
   AW_DEVICE Barrier wait_free() const {
     empty(stage_).wait(parity_ ^ 1U);
     return full(stage_);
+  }
+
+  /// By a whole producer warp, where a stage is one record: stores it at `place`, and goes on to the next stage.
+  template <class Record>
+  AW_DEVICE void send(int place, const Record& record) {
+    if (simt::thread_index() % 32 == 0) {
+      const Barrier filled = wait_free();
+      simt::store_shared(place, record);
+      filled.arrive();
+    }
+    __syncwarp();
+    advance();
   }
 
   /// By a whole producer warp, so that the compiler keeps the loop in uniform registers: fills a stage with `bytes` for

@@ -140,6 +140,9 @@ inline void store_word(void* address, u32 word, CachePolicy /*policy*/) { simt::
 inline void store_words(void* address, std::uint64_t words, CachePolicy /*policy*/) {
   simt::store_global(address, words);
 }
+inline void store_chunk(void* address, const Chunk& chunk, CachePolicy /*policy*/) {
+  simt::store_global(address, chunk);
+}
 inline void prefetch_map(const TensorMap& /*map*/) {}
 void load_box(int offset, const Box& box, Barrier filled, CachePolicy policy);
 void load_box(int offset, const Box& box, int stack, Barrier filled, CachePolicy policy);

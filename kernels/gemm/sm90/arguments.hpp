@@ -24,8 +24,11 @@ struct alignas(16) Work {
 AW_SHARED_CODE constexpr int depth_of(WarpgroupGemm::Loop loop, int tokens, int bits) {
   if (loop == WarpgroupGemm::Loop::swapped_fp8) return 2 * scale_block;
   if (loop != WarpgroupGemm::Loop::dequantising) return 8 * sm90::box_row_bytes / bits;
-  return tokens > 64 ? 64 : tokens * bits > 128 ? 128 : 256;
+  return tokens > 64 ? 64 : tokens * bits > 192 ? 128 : 256;
 }
+
+/// Beside weights that are dequantised, gathering more tokens a tile costs more than a copy in their order does.
+inline constexpr int most_gathered_tokens = 64;
 
 /// A run of block fp8's columns that always lies within one block of the weights' scales.
 AW_SHARED_CODE constexpr int grain_of(int width, bool may_be_gated) {
@@ -125,9 +128,14 @@ struct WeightBoxes {
 
 /// What the L2 should do with the output.
 struct OutputHint {
-  bool paired;  // Whether `out` holds halves, in rows aligned to 4 bytes.
+  bool paired;   // Whether `out` holds halves, in rows aligned to 4 bytes.
+  bool chunked;  // The same in whole chunks of 16.
   int kept_columns;
   sm90::Eviction eviction;  // Of the others.
+
+  AW_DEVICE sm90::CachePolicy policy(int column) const {
+    return sm90::CachePolicy::of(column < kept_columns ? sm90::Eviction::last : eviction);
+  }
 
   /// A write that reaches the memory interrupts its stream of weights, at five times the cost of a read. So an LM
   /// head's logits are kept in the L2 for their reader if they fit, as top-k's summaries are; and otherwise the first
@@ -138,7 +146,9 @@ struct OutputHint {
     i64 kept = 0;
     if (streams_weights && (op.out.dtype() == DType::i32 || op.w.elements() > 4 * cache_bytes))
       kept = 4 * bytes <= cache_bytes ? op.n() : op.n() * (cache_bytes / 8) / bytes;
-    return {size_of(op.out.dtype()) == 2 && rows_aligned(op.out, 4), static_cast<int>(ceil_div<i64>(kept, 16) * 16),
+    const bool has_halves = size_of(op.out.dtype()) == 2;
+    return {has_halves && rows_aligned(op.out, 4), has_halves && rows_aligned(op.out, 16) && op.columns() % 8 == 0,
+            static_cast<int>(ceil_div<i64>(kept, 16) * 16),
             streams_weights ? sm90::Eviction::first : sm90::Eviction::normal};
   }
 };

@@ -23,12 +23,12 @@ class DequantisingLoop : SwappedConsumer {
  public:
   using Roles = sm90::Roles<most_consumers, /*hands_over=*/(most_consumers > 2 || tokens > 192), /*producer_warps=*/3,
                             /*producer_registers=*/64>;
-  using Gather = GatheredTokens<tokens>;
-  static constexpr bool paired = false, fused = true, dense_only = false, may_follow_runs = false, may_gather = false,
-                        has_scales = true;
+  static constexpr bool paired = false, fused = true, dense_only = false, may_follow_runs = false,
+                        may_gather = tokens <= most_gathered_tokens, has_scales = true;
   static constexpr int part_rows = 64, scale_arrivals = 0, most_parts = most_consumers,
                        token_box_k = sm90::box_row_bytes / 2, token_boxes = depth(4) / token_box_k;
   static constexpr int weight_boxes = ceil_div(depth(8), sm90::box_row_bytes);
+  using Gather = GatheredTokens<tokens, token_boxes>;
 
   static sm90::TensorMap map_output(const Operands& op) { return Output::map(op); }
   static AW_DEVICE const Layout& layout(const Arguments& a) { return a.layout; }

@@ -11,14 +11,16 @@ namespace anywarp::gemm {
 inline constexpr int gathering_warps = 2;
 
 /// Eight lanes take a row, so the warps take eight rows a pass.
-template <int most_tokens, int boxes = 1>
+template <int most_tokens, int most_boxes = 1>
 class GatheredTokens {
-  static constexpr int passes = most_tokens / 8, batch_passes = 4;
+  static constexpr int passes = most_tokens / 8, batch_passes = 4, box_bytes = most_tokens * sm90::box_row_bytes;
 
  public:
   /// By a whole warp, whose `turn` tells it from the other. Dead rows repeat a live one, or stay as they were.
   AW_DEVICE GatheredTokens(const Arguments& a, const Work& work, int turn)
-      : p_(a.problem), end_(work.segment.end - work.row) {
+      : p_(a.problem),
+        boxes_(most_boxes > 1 ? a.layout.token_bytes / box_bytes : 1),
+        end_(work.segment.end - work.row) {
     const int row = 4 * turn + tile::lane_index() / 8;
     place_ = sm90::box_offset(row, tile::lane_index() % 8);
     sm90::wait_for_earlier_kernels();
@@ -31,7 +33,7 @@ class GatheredTokens {
 
   AW_DEVICE void copy(int stage, int step, sm90::Barrier filled) const {
     AW_UNROLL
-    for (int box = 0; box < boxes; ++box) copy_box(stage + box * most_tokens * sm90::box_row_bytes, step * boxes + box);
+    for (int box = 0; box < most_boxes && box < boxes_; ++box) copy_box(stage + box * box_bytes, step * boxes_ + box);
     filled.arrive_after_copies();
   }
 
@@ -52,6 +54,7 @@ class GatheredTokens {
   }
 
   const Problem& p_;
+  int boxes_;
   int end_;  // Of the live rows.
   int place_;
   u32 rows_[passes];

@@ -61,7 +61,7 @@ AW_DEVICE void store_column_pair(const Problem& p, OutputHint hint, const FloatP
   const Epilogue& epilogue = p.epilogue;
   const int lane = sm90::lane_here();
   const bool has_pair = n + 1 < p.n;
-  const auto policy = sm90::CachePolicy::of(n < hint.kept_columns ? sm90::Eviction::last : hint.eviction);
+  const auto policy = hint.policy(n);
   const auto token_of = [&](int index) { return first_token + index / 2 * 8 + lane % 4 * 2 + index % 2; };
   const auto for_each_token = [&](int size, auto function) {
     AW_UNROLL

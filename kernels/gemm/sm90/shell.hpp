@@ -113,13 +113,7 @@ class Shell {
   }
 
   static AW_DEVICE void announce(sm90::Ring<Layout::records>& works, const Work& work) {
-    if (tile::lane_index() == 0) {
-      const sm90::Barrier filled = works.wait_free();
-      simt::store_shared(Layout::record(works.stage()), work);
-      filled.arrive();
-    }
-    __syncwarp();
-    works.advance();
+    works.send(Layout::record(works.stage()), work);
   }
 
   static AW_DEVICE void schedule(const Arguments& a) {

@@ -20,7 +20,7 @@ class SkinnyFp8 {
   struct Arguments {
     List shares;
     bool has_affine;
-    bool is_plain;  // Whether the sums are stored as they are, in bf16, and N is even.
+    bool is_plain;  // Whether the results are stored as they are, in bf16, and N is even.
     const int* x_rows;
     Problem problem;
   };
@@ -77,21 +77,21 @@ class SkinnyFp8 {
     int stage = 0;
     AW_ROLLED
     for (Share::Item item = share.first_item(); items > 0; --items, item = share.after(item, a.shares.pairs())) {
-      Accumulator sums = {};
+      Accumulator accumulator = {};
       int k_left = a.problem.k;
       AW_ROLLED
       do {
         sm90::wait_at(/*barrier=*/1, threads);
-        add_stage(a.problem, sums, stage, k_left);
+        add_stage(a.problem, accumulator, stage, k_left);
         stage = Ring::after(stage);
         k_left -= Ring::depth;
       } while (k_left > 0);
-      store(a, sums, item, share.height);
+      store(a, accumulator, item, share.height);
     }
   }
 
   /// Each block has a fresh accumulator, since the tensor core's own is narrower than f32.
-  static AW_DEVICE void add_stage(const Problem& p, Accumulator& sums, int stage, int k_left) {
+  static AW_DEVICE void add_stage(const Problem& p, Accumulator& accumulator, int stage, int k_left) {
     Accumulator products[boxes];
     const auto first = sm90::SharedOperand::at(Ring::box(stage));
     AW_UNROLL
@@ -126,14 +126,14 @@ class SkinnyFp8 {
       AW_UNROLL
       for (int i = 0; i < tokens / 2; ++i) {
         const FloatPair& own = x[box][i / 4];
-        sums[i] +=
+        accumulator[i] +=
             products[box][i] * ((i % 2 == 0 ? own.first : own.second) * (i % 4 < 2 ? w[box].first : w[box].second));
       }
     }
   }
 
   /// A lane has one pair, for two of every eight tokens.
-  static AW_DEVICE void store(const Arguments& a, Accumulator& sums, const Share::Item& item, int height) {
+  static AW_DEVICE void store(const Arguments& a, Accumulator& accumulator, const Share::Item& item, int height) {
     const Epilogue& e = a.problem.epilogue;
     const Segment live = List::tile(item.tile);
     const int own = simt::thread_index() / 4, row = item.pair + own, partner = row + a.shares.pairs();
@@ -143,7 +143,7 @@ class SkinnyFp8 {
       char* out = e.out.at(live.batch, first) + 2 * row;
       AW_UNROLL
       for (int i = 0; i < tokens / 4; ++i) {
-        const u32 both = narrow_pair<BF16>(sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]);
+        const u32 both = narrow_pair<BF16>(accumulator[i / 2 * 4 + i % 2], accumulator[i / 2 * 4 + i % 2 + 2]);
         if (i / 2 * 8 + i % 2 < live_tokens) {
           Memory::store(out, static_cast<u16>(both));
           Memory::store(out + 2 * a.shares.pairs(), static_cast<u16>(both >> 16));
@@ -160,15 +160,15 @@ class SkinnyFp8 {
       // The tokens move down, so that one copy of the code serves all four.
       AW_ROLLED
       for (int token = 0; token < live_tokens; token += token % 2 == 0 ? 1 : 7) {
-        const float value = e.curve(affines[0](sums[0])), other = affines[1](sums[2]);
+        const float value = e.curve(affines[0](accumulator[0])), other = affines[1](accumulator[2]);
         store_as<Memory>(e.out_type, e.out.at(live.batch, first + token, row), e.gated ? value * other : value);
         if (partner < e.columns)
           store_as<Memory>(e.out_type, e.out.at(live.batch, first + token, partner), e.curve(other));
         AW_UNROLL
         for (int half = 0; half < 4; half += 2) {
-          sums[half] = sums[half + 1];
-          sums[half + 1] = sums[half + 4];
-          sums[half + 4] = sums[half + 5];
+          accumulator[half] = accumulator[half + 1];
+          accumulator[half + 1] = accumulator[half + 4];
+          accumulator[half + 4] = accumulator[half + 5];
         }
       }
     }

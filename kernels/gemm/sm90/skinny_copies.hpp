@@ -15,7 +15,7 @@ struct SkinnyRing {
   static constexpr int stages = 4, boxes = 2, depth = boxes * scale_block, w_scales = 2 * Share::most_pairs;
   static constexpr int weight_bytes = w_scales * scale_block, box_bytes = weight_bytes + Share::tokens * scale_block;
   static constexpr int scale_bytes = 4 * (w_scales + Share::tokens), scales_at = stages * boxes * box_bytes;
-  using List = Shares<scales_at + stages * boxes * scale_bytes, /*room=*/0>;
+  using List = Shares<scales_at + stages * boxes * scale_bytes>;
 
   static AW_DEVICE int box(int stage) { return stage * boxes * box_bytes; }
   static AW_DEVICE int scales(int stage) { return scales_at + stage * boxes * scale_bytes; }

@@ -29,13 +29,13 @@ struct alignas(16) Share {
 };
 
 /// Its calls are by the whole block. An *entry* is a group, or one of contiguous rows, and a warp looks at a *strip*
-/// of 32 together. It keeps the list at `base`, and the indices at `room` until the list is made.
-template <int base, int room>
+/// of 32 together. It keeps the list at `base`, and the indices at the start of shared memory until the list is made.
+template <int base>
 class Shares {
   static constexpr int warps = 8, tokens = Share::tokens, most_strips = 128;
   static constexpr int tiles_at = base + sizeof(Share), votes_at = tiles_at + Share::most_tiles * sizeof(Segment);
   /// Those before the first entry and after the last are -1.
-  static constexpr int margin = 64, counts_at = room, indices_at = counts_at + 4 * (most_strips + margin);
+  static constexpr int margin = 64, counts_at = 0, indices_at = counts_at + 4 * (most_strips + margin);
 
  public:
   static constexpr int threads = 32 * warps, end = votes_at + 4 * warps, most_entries = 32 * most_strips;

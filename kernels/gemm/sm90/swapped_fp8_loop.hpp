@@ -82,7 +82,7 @@ class SwappedFp8Loop : SwappedConsumer {
     Affine affines[2];
     rows_.take_affines(table_, affines);
     const auto store = [&](auto half) {
-      TransposedOutput<decltype(half), tokens>::store(a_, sums, affines, work, rows_.column(work), /*room=*/0);
+      TransposedOutput<decltype(half), tokens>::store(a_, sums, affines, work, rows_.column(work), a_.room(rows_.warp));
     };
     a_.problem.epilogue.out_type == DType::f16 ? store(F16{}) : store(BF16{});
   }

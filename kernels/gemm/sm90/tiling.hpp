@@ -29,6 +29,8 @@ class Tiling {
     if (op_.x_rows.present() &&
         (pair_ > 1 || op_.k() * size_of(op_.x.dtype()) % 16 != 0 || op_.x.stride(0) > INT32_MAX))
       return "only single blocks gather rows, which must end on 16 bytes and be under 4 GiB apart";
+    if (op_.x_rows.present() && tile_.loop == Loop::dequantising && tile_.tokens > most_gathered_tokens)
+      return "it gathers no rows";
     if (tile_.loop == Loop::dequantising && op_.has_groups() &&
         !(has_short_offsets(op_.scale) && has_short_offsets(op_.zero)))
       return "scales and zeros must each lie within 4 GiB of their first, with no negative stride";
@@ -140,8 +142,12 @@ class Tiling {
     const i64 live = is_masked ? op_.runs() * op_.group_rows() : op_.m() - op_.runs() * (op_.alignment / 2);
     const bool may_overflow = is_masked && rows < 64 && op_.m() > rows;
     if (!starts_anywhere() && !may_overflow && op_.alignment != rows) return tiles_of(op_.runs(), op_.group_rows());
-    return greater(op_.runs(), live / rows + op_.runs() / 2) * tiles_n_;
+    const i64 tiles = live / rows + op_.runs() / 2;
+    if (!dequantises_experts()) return greater(op_.runs(), tiles) * tiles_n_;
+    // Every further tile dequantises the weights again, so the popular experts' count even where most have one.
+    return std::llround(std::pow(std::pow(op_.runs(), 8) + std::pow(tiles, 8), 0.125)) * tiles_n_;
   }
+  bool dequantises_experts() const { return op_.row_map == RowMap::ragged && tile_.loop == Loop::dequantising; }
   /// Each matrix may then end in a partial tile.
   i64 most_tiles() const {
     if (!starts_anywhere()) return tiles_of(op_.batches(), op_.m());
@@ -162,7 +168,9 @@ class Tiling {
     const i64 places = resident(splits, device);
     const i64 last = tiles % places;
     double waves = std::floor(real(tiles) / real(places));
-    if (last > 0) {
+    if (dequantises_experts() && waves > 1) {
+      waves = real(tiles) / real(places) + 0.5;  // The count is a guess, and so is how full the last wave is.
+    } else if (last > 0) {
       const bool in_pieces = splits == 1 && (tiles > places || !tile_.is_swapped());
       const int parts = in_pieces ? Waves::of(static_cast<int>(last), static_cast<int>(places), tile_.parts).piece_parts
                                   : tile_.parts;
@@ -176,7 +184,10 @@ class Tiling {
                                                                                    : 0.49;
     const double steps = real(ceil_div<i64>(units_, splits) * unit_k_) / 128;
     const double curve_ns = !Curve::of(op_.activation).smooth ? 0 : op_.gated ? 0.04 : 0.08;
-    const double mmas_ns = waves * (steps * (tile_.step_ns + scales_ns * rows) + (0.032 + curve_ns) * area);
+    // Presets' steps are timed in short launches. In long ones on the whole card, larger tiles slow down more.
+    const double sustained_ns = dequantises_experts() ? 0.015 * area : 0;
+    const double mmas_ns =
+        waves * (steps * (tile_.step_ns + scales_ns * rows + sustained_ns) + (0.032 + curve_ns) * area);
 
     const double element_bytes = bits_ / 8.0;
     // TMA fetches a masked group's dead rows too. Other tiles' dead rows are their neighbours' live ones.
@@ -229,7 +240,8 @@ class Tiling {
     if (op_.group_rows() <= Grid::fewest_tokens && op_.k() * tile_.parts * tile_.width * bits_ / 8 <= i64{64 * KiB})
       return 0;
     const i64 tile_ns = op_.k() * tile_.step_ns / 128;
-    return tile_ns > 40000 ? 1 : tile_ns > 4000 ? 2 : 3;
+    // The dequantising loop prefetches the next tile's scales too.
+    return tile_ns > 40000 && tile_.loop != Loop::dequantising ? 1 : tile_ns > 4000 ? 2 : 3;
   }
 
   int clusters(int splits, const DeviceInfo& device) const {

@@ -91,6 +91,7 @@ class TransposedOutput {
       return epilogue.out_type == DType::f32 ? store_each<float>(a.problem, sums, work, column)
                                              : store_each<T>(a.problem, sums, work, column);
     }
+    if (a.output.chunked) return store_chunks(a, sums, work, column, room);
     // Lanes swap a row with the next four, and then hold neighbours.
     const int lane = sm90::lane_here();
     const bool odd = (lane & 4) != 0;
@@ -111,6 +112,33 @@ class TransposedOutput {
 
  private:
   static AW_DEVICE constexpr int of_token(int index, int row) { return index / 2 * 4 + index % 2 + 2 * row; }
+
+  /// Where this lane's row of a `stmatrix` goes. A token has 32 bytes, which are swizzled by fours.
+  static AW_DEVICE int swizzled(int lane) { return 32 * (lane % 16) + 16 * (lane / 16 ^ lane / 4 % 2); }
+
+  /// Transposed in shared memory, which takes a fifth of the instructions that pairs do. With a short K, those were as
+  /// many as the main loop's.
+  static AW_DEVICE void store_chunks(const Arguments& a, const Accumulator& sums, const Work& work, int column,
+                                     int room) {
+    const Epilogue& epilogue = a.problem.epilogue;
+    const int lane = sm90::lane_here();
+    __syncwarp();
+    AW_UNROLL
+    for (int first = 0; first < tokens; first += 16) {
+      const auto pair = [&](int i) { return narrow_pair<T>(sums[first / 2 + 2 * i], sums[first / 2 + 2 * i + 1]); };
+      sm90::store_matrices<true>(room + swizzled(lane) + 32 * first, {{pair(0), pair(2), pair(1), pair(3)}});
+    }
+    __syncwarp();
+    const int token = work.row + lane / 2, own = column + 8 * ((lane ^ lane / 8) & 1);
+    const int begin = work.segment.first - token, end = own < epilogue.columns ? work.segment.end - token : 0;
+    const auto policy = a.output.policy(column);
+    char* out = epilogue.out.at(work.segment.batch, token) + 2 * i64{own};
+    AW_UNROLL
+    for (int first = 0; first < tokens; first += 16, out += 16 * epilogue.out.row_pitch) {
+      const auto halves = simt::load_shared<Chunk>(room + 16 * lane + 32 * first);
+      if (first >= begin && first < end) sm90::store_chunk(out, halves, policy);
+    }
+  }
 
   /// In two boxes, which take turns in a room that is too small for both.
   static AW_DEVICE void send(const Arguments& a, const Accumulator& sums, const Work& work, int column, int room) {
@@ -137,8 +165,7 @@ class TransposedOutput {
                                      {{pair(i, 0), pair(i + 1, 0), pair(i + 2, 0), pair(i + 3, 0)}});
         }
       } else {
-        // Rows of 32 bytes are swizzled by fours.
-        const int own = place + 32 * (lane % 16) + 16 * (lane / 16 ^ lane / 4 % 2);
+        const int own = place + swizzled(lane);
         AW_UNROLL
         for (int first = 0; first < eights; first += 2) {
           const int i = lesser(first, eights - 2);

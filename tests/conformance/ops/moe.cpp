@@ -187,6 +187,15 @@ Family moe_family() {
             [] {
               return MoeData::random(bf16, {2, 2, 1, 1568, 32}, WeightFormat{DType::u8, 128});
             }),
+      // Hopper gathers narrow experts' rows, in stages of several boxes, and copies wide ones'.
+      named("narrow_experts",
+            [] {
+              return MoeData::random(bf16, {70, 4, 2, 288, 32}, WeightFormat{DType::u8, 32});
+            }),
+      named("wide_experts",
+            [] {
+              return MoeData::random(f16, {9, 2, 2, 32, 544}, WeightFormat{DType::u8, 32});
+            }),
       named("past_256_experts", sized({9, 300, 2, 16, 8})),
       named("more_tiles_than_sms", sized({150, 200, 2, 16, 8})),
       named("sorted_by_expert", sized({1100, 3, 2, 8, 8})),
@@ -205,6 +214,8 @@ Family moe_family() {
   // With several waves of tiles, Hopper's blocks claim them from a counter.
   family.cases.emplace_back(named("races.claimed_tiles", sized({600, 200, 4, 256, 128}), {2, race_runs}, Suite::full))
       .large = true;
+  const auto quantised = [] { return MoeData::random(bf16, {1600, 200, 4, 512, 128}, WeightFormat{DType::u8, 128}); };
+  family.cases.emplace_back(named("races.claimed_tiles.int4", quantised, {2, race_runs}, Suite::full)).large = true;
   const Format formats[] = {{},
                             WeightFormat{DType::u8, 32},
                             WeightFormat{DType::fp8, 128},
