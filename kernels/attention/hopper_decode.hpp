@@ -98,6 +98,9 @@ class DecodeKernel {
         mark_bad_lengths<tile::GlobalMemory>(p, last.sequence, last.head, simt::thread_index(), 32 * warps);
       return;
     }
+    // Spare clusters that turn out busy leave places free, which the next kernel may as well take while they stream.
+    if (sharers.has_spares && uniform(last.end_block) >= 16 * warps * sharers.parts * sharers.clusters)
+      sm90::let_next_kernel_start();
     u32 phases = 0;
     const Record record{record_base + warp * Record::bytes};
     if (sharers.cluster() < uniform(busy_clusters(sharers, last))) {
