@@ -8,8 +8,8 @@
 //     U = A⁻¹ (βκ v - βκ² 2^γ S k̂)      outᵢ = scale λᵢ (2^γᵢ S q̂ᵢ + Σⱼ Pᵢⱼ uⱼ)      S' = 2^γ_last S + Σⱼ 2^(γ_last -
 //     γⱼ) uⱼ k̂ⱼᵀ
 //
-// No exponent is positive. A⁻¹ and P do not depend on S: one launch prepares them for all chunks at once, and a second
-// scans each sequence's chunks in order.
+// No exponent is positive. A⁻¹ and P do not depend on S: they are *prepared* for many chunks at once, and then
+// a *scan* takes each sequence's chunks in order.
 //
 // Where keys repeat, the sums over j cancel, and bf16 would lose over 1% in them. So A⁻¹ and P, whose entries are about
 // 1 at most, are always f16; and where U meets bf16 keys it is split into a high and a low part.
@@ -23,6 +23,8 @@ inline constexpr int chunk_tokens = 32;
 
 /// Up to here the recurrence takes little longer than moving the state does.
 inline constexpr int longest_recurrent = 16;
+
+AW_DEVICE bool is_chunked(const Sequence& own) { return own.is_live() && own.length() > longest_recurrent; }
 
 /// f16 has too little range for keys of any length, so an f16 MMA is given q̂ and k̂, by way of the workspace.
 template <class T>
@@ -42,7 +44,7 @@ struct __attribute__((aligned(16), may_alias)) UpdateFactors {
 /// A token's record for one head is 16-byte pieces: its rows of A⁻¹ and of P, and then its factors.
 inline constexpr int matrix_pieces = 2 * chunk_tokens / 8, record_pieces = matrix_pieces + 2;
 
-/// The chunks that start in one slab of the tokens, which bounds the workspace.
+/// For the tile tier: the chunks that start in one slab of the tokens, which bounds the workspace.
 struct Slab {
   Problem p;
   int first, end;
@@ -55,7 +57,6 @@ struct Slab {
   Divisor key_heads, parts;
 
   i64 scan_blocks() const { return i64{p.sequences.count} * p.heads * parts; }
-  static AW_DEVICE bool takes(const Sequence& own) { return own.is_live() && own.length() > longest_recurrent; }
 
   AW_DEVICE i64 piece_pitch() const { return 16 * i64{capacity}; }
   AW_DEVICE char* record(int head, int piece, int token) const {
@@ -76,7 +77,7 @@ struct Scan {
     const int matrix = simt::block_index() / slab.parts;
     const Sequence own = p.sequences.at<Memory>(p.sequences.count - 1 - matrix / p.heads);
     const int start = own.first + ceil_div(greater(slab.first - own.first, 0), +chunk_tokens) * chunk_tokens;
-    const int tokens = Slab::takes(own) ? greater(lesser(own.end, slab.end) - start, 0) : 0;
+    const int tokens = is_chunked(own) ? greater(lesser(own.end, slab.end) - start, 0) : 0;
     return {own, matrix % p.heads, simt::block_index() % slab.parts * rows, start, ceil_div(tokens, +chunk_tokens)};
   }
 
@@ -96,8 +97,11 @@ struct Scan {
   }
 };
 
-/// A variant that prepares each slab and then calls `scan`, whose blocks take `rows` rows. The recurrent kernel has the
-/// short sequences.
-Variant chunked_variant(const char* name, int rows, void (*scan)(const GatedDelta&, const Slab&, const LaunchContext&));
+/// Of live sequences up to `longest`, and all others. It also zeroes the word at `cleared`, if there is one.
+void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int longest, int* cleared = nullptr);
+
+/// A variant that calls `launch` if any sequence may be long, and is otherwise the recurrence.
+Variant chunked_variant(const char* name, std::size_t (*workspace_bytes)(const GatedDelta&),
+                        void (*launch)(const GatedDelta&, const LaunchContext&));
 
 }  // namespace anywarp::gated_delta

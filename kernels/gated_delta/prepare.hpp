@@ -1,9 +1,9 @@
 #pragma once
 
-// The first launch of the chunked form, which writes the tokens' records: see chunks.hpp.
+// The first launch of the tile tier's chunked form, which writes the tokens' records: see chunks.hpp.
 
 #include "backends/tile/products.hpp"
-#include "kernels/gated_delta/chunks.hpp"
+#include "kernels/gated_delta/factors.hpp"
 #include "platform.hpp"
 
 namespace anywarp::gated_delta {
@@ -30,7 +30,7 @@ class PrepareKernel {
     const Problem& p = slab.p;
     const int key_head = simt::block_index() % slab.key_heads;
     const Span own = p.sequences.span<Memory>(simt::block_index() / slab.key_heads, chunk_tokens, slab.first);
-    if (own.start < slab.first || own.start >= slab.end || !Slab::takes(own.sequence)) return;
+    if (own.start < slab.first || own.start >= slab.end || !is_chunked(own.sequence)) return;
     const int live = own.sequence.end - own.start;
     const int token = own.start + lesser(position(), live - 1);
     const auto head_of = [&](int member) { return key_head * p.group + lesser(member, p.group - 1); };
@@ -50,13 +50,6 @@ class PrepareKernel {
   }
 
  private:
-  static AW_DEVICE int position() { return simt::thread_index() & (chunk_tokens - 1); }
-  static AW_DEVICE float of_position(float value, int from) {
-    return bit_cast<float>(simt::shuffle(bit_cast<u32>(value), (tile::lane_index() & -chunk_tokens) + from));
-  }
-  /// The floor keeps a vector of zeros from giving NaN.
-  static AW_DEVICE float inverse_length(float squares) { return inverse_square_root(squares + 0x1p-100F); }
-
   /// Four lanes share a vector.
   static AW_DEVICE void load_vectors(const Slab& slab, int head, int start, int live) {
     constexpr int row_step = threads / 4, chunks = Vectors::chunks / 4, passes = 16 / chunks;
@@ -149,27 +142,13 @@ class PrepareKernel {
   static AW_DEVICE void write_record(const Slab& slab, const Gates& gates, int token, int head, bool stores) {
     const Problem& p = slab.p;
     const int own = position();
-    float log_decay = gates.log_decay;
-    AW_UNROLL
-    for (int step = 1; step < chunk_tokens; step *= 2) {
-      const float earlier = of_position(log_decay, greater(own - step, 0));
-      log_decay += own >= step ? earlier : 0;
-    }
-    const auto length_of = [&](int vector) {
-      const auto squares = simt::load_shared<float>(squares_base + 4 * vector);
-      return squares * inverse_length(squares) * p.normaliser(squares);
-    };
-    const float kappa = length_of(own);
-    const float strength = gates.beta * kappa * kappa;
-    const float decay = power_of_two(log_decay);
-    const float to_end = power_of_two(of_position(log_decay, chunk_tokens - 1) - log_decay);
+    const auto squares_of = [&](int vector) { return simt::load_shared<float>(squares_base + 4 * vector); };
+    const TokenFactors factors = TokenFactors::of(p, gates, squares_of(own));
     if (stores) {
       Memory::store(slab.record(head, matrix_pieces, token),
-                    ColumnFactors{gates.beta * kappa, strength * decay * inverse_of(own),
-                                  decay * inverse_of(chunk_tokens + own), p.scale * length_of(chunk_tokens + own)});
-      Memory::store(
-          slab.record(head, matrix_pieces + 1, token),
-          UpdateFactors{to_end * inverse_of(own), inverse_of(own), log_decay, p.sequences.step_slot<Memory>(token)});
+                    factors.column(p, inverse_of(own), inverse_of(chunk_tokens + own), squares_of(chunk_tokens + own)));
+      Memory::store(slab.record(head, matrix_pieces + 1, token),
+                    factors.update(inverse_of(own), p.sequences.step_slot<Memory>(token)));
     }
 
     float weighted[chunk_tokens];  // The row so far, from its end, times each token's strength.
@@ -193,8 +172,8 @@ class PrepareKernel {
             if (m > j) entry -= weighted[m] * element<float>(row, m % 4);
           }
         }
-        weighted[j] = simt::in_vgpr(entry * of_position(strength, j));
-        const float exponent = log_decay - of_position(log_decay, j);
+        weighted[j] = simt::in_vgpr(entry * of_position(factors.strength, j));
+        const float exponent = factors.log_decay - of_position(factors.log_decay, j);
         const float between = j <= own ? power_of_two(exponent) : 0;
         // Long keys may overflow an entry that the decay wipes out.
         inverse[e] = between != 0 ? entry * between : 0;

@@ -5,29 +5,10 @@
 #include "backends/tile/early_start.hpp"
 #include "backends/tile/global.hpp"
 #include "backends/tile/warp.hpp"
-#include "kernels/gated_delta/problem.hpp"
+#include "kernels/gated_delta/gate_input.hpp"
 #include "platform.hpp"
 
 namespace anywarp::gated_delta {
-
-/// One of the gates' inputs, with its strides in bytes. A small step has no time for any more general form.
-struct GateInput {
-  const char* data;
-  i64 token_pitch, head_pitch;
-  bool is_f32;
-
-  static GateInput of(const Tensor& own) {
-    const int size = size_of(own.dtype());
-    return {static_cast<const char*>(own.data()), own.rank() == 2 ? own.stride(0) * size : 0,
-            own.stride(own.rank() - 1) * size, size == 4};
-  }
-
-  AW_DEVICE const char* at(int token, int head) const { return data + token * token_pitch + head * head_pitch; }
-  AW_DEVICE u32 load(int token, int head) const {
-    const char* own = simt::pinned(at(token, head));
-    return is_f32 ? simt::load_global<u32>(own) : simt::load_global<u16>(own);
-  }
-};
 
 struct RecurrentArguments {
   Problem p;
@@ -37,6 +18,7 @@ struct RecurrentArguments {
   int leading_blocks;  // Those that prefetch for the block that many later.
   bool has_chunks;     // Whether every row of q, k and v starts on 16 bytes.
   GateInput gates[4];  // In the order of `Problem::RawGates`.
+  int* cleared;        // Null, or a word to zero for the next launch.
 };
 
 /// A block takes some rows of one sequence's state for one head, and eight lanes share a row. Keys are padded to
@@ -81,6 +63,8 @@ class RecurrentKernel {
     const Problem& p = a.p;
     const Place own = Place::of(a);
     if (is_small_step && decode(a, own)) return;
+    if (!is_small_step && a.cleared != nullptr && simt::block_index() == 0 && simt::thread_index() == 0)
+      Memory::store(a.cleared, 0);
     // The memory would be idle while a wave waits for its slots and gates, so each prefetches the next one's states.
     const bool leads = platform.overlaps_launches && !is_small_step && simt::block_index() < a.leading_blocks;
     const auto follower = [&] { return Place::of(a, simt::block_index() + a.early_blocks); };

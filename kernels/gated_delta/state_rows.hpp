@@ -27,6 +27,7 @@ AW_DEVICE void for_each_sum(Sums& sums, Function function) {
 template <class Unit>
 struct Lift {
   static constexpr bool is_needed = std::is_same_v<Unit, F16>;
+  static constexpr int least = 16;
   int exponent[tile::Atom::c_rows] = {};  // Biased.
 
   /// What is already in the accumulator must not overflow when it is lifted too: `beside` bounds that.
@@ -41,7 +42,7 @@ struct Lift {
       AW_UNROLL
       for (int slot = 0; slot < tile::Atom::c_rows; ++slot) {
         const int own = bit_cast<int>(tile::reduce_lanes<tile::Atom::row_lanes>(largest[slot], tile::Max{})) >> 23;
-        lift.exponent[slot] = greater(greater(own, beside.exponent[slot] - 60), 16);
+        lift.exponent[slot] = greater(greater(own, beside.exponent[slot] - 60), +least);
       }
     }
     return lift;

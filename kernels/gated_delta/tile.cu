@@ -25,35 +25,6 @@ void with_kernel_shape(const GatedDelta& op, Function function) {
   });
 }
 
-void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int longest) {
-  const Problem p = Problem::of(op);
-  const bool is_step = p.sequences.tokens == p.sequences.count && !p.sequences.has_steps();
-  const bool is_aligned = p.aligned_state && rows_aligned(op.q, 8) && rows_aligned(op.k, 8);
-  const bool has_chunks = rows_aligned(op.q, 16) && rows_aligned(op.k, 16) && rows_aligned(op.v, 16);
-  with_kernel_shape<256>(op, [&](auto half, auto depth) {
-    using Kernel = RecurrentKernel<decltype(half), decltype(depth)::value>;
-    using Step = RecurrentKernel<decltype(half), 128, /*is_small_step=*/true>;
-    const auto blocks = [&](int rows) { return i64{p.sequences.count} * p.heads * ceil_div(p.value_size, rows); };
-    const int resident = Step::blocks_per_multiprocessor * context.device.multiprocessors;
-    const bool is_usual_step = is_step && is_aligned && p.key_size == 128;
-    const bool is_small_step = is_usual_step && blocks(Step::rows) <= 2 * resident;
-    const int early_blocks = is_small_step ? 2 * resident : is_usual_step ? resident : 0;
-    const auto launch = [&](auto kernel) {
-      using Own = decltype(kernel);
-      const RecurrentArguments arguments{
-          p,
-          ceil_div(p.value_size, +Own::rows),
-          longest,
-          early_blocks,
-          is_usual_step ? static_cast<int>(blocks(Own::rows)) - early_blocks : 0,
-          has_chunks,
-          {GateInput::of(op.a), GateInput::of(op.b), GateInput::of(op.a_log), GateInput::of(op.dt_bias)}};
-      if (blocks(Own::rows) > 0) simt::launch<Own>(context.stream, blocks(Own::rows), arguments);
-    };
-    is_small_step ? launch(Step{}) : launch(Kernel{});
-  });
-}
-
 /// If there are so few tokens, a long sequence needs many empty ones beside it. The recurrence is right for that too.
 bool may_have_long_sequences(const GatedDelta& op) {
   return op.slots.shape(0) > 0 && op.q.shape(0) - op.slots.shape(0) >= longest_recurrent;
@@ -78,7 +49,7 @@ struct Layout {
 
   std::size_t bytes() const { return record_bytes + 2 * (vector_bytes + state_bytes); }
 
-  Slab slab(const GatedDelta& op, void* workspace, int index, int rows) const {
+  Slab slab(const GatedDelta& op, void* workspace, int index) const {
     const Problem p = Problem::of(op);
     const int key_heads = p.heads / p.group;
     char* records = static_cast<char*>(workspace);
@@ -101,7 +72,7 @@ struct Layout {
             vectors(0),
             vectors(1),
             key_heads,
-            ceil_div(p.value_size, rows)};
+            ceil_div(p.value_size, scan_rows)};
   }
 };
 
@@ -123,7 +94,7 @@ template <class T, int depth>
 using SparseScanKernel =
     std::conditional_t<platform.overlaps_launches && depth == 128, Alone<ScanKernel<T, depth>>, ScanKernel<T, depth>>;
 
-[[maybe_unused]] void launch_scan(const GatedDelta& op, const Slab& slab, const LaunchContext& context) {
+void launch_scan(const GatedDelta& op, const Slab& slab, const LaunchContext& context) {
   with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {
     using T = decltype(half);
     const i64 blocks = slab.scan_blocks();
@@ -133,10 +104,52 @@ using SparseScanKernel =
   });
 }
 
+[[maybe_unused]] std::size_t slab_bytes(const GatedDelta& op) { return Layout(op).bytes(); }
+
+[[maybe_unused]] void launch_slabs(const GatedDelta& op, const LaunchContext& context) {
+  const Layout layout(op);
+  for (int index = 0; index < ceil_div<i64>(op.q.shape(0), layout.slab_tokens); ++index) {
+    const Slab slab = layout.slab(op, context.workspace.data, index);
+    launch_prepare(op, slab, context.stream);
+    launch_scan(op, slab, context);
+  }
+  launch_recurrent(op, context, longest_recurrent);
+}
+
 }  // namespace
 
-Variant chunked_variant(const char* name, int rows,
-                        void (*scan)(const GatedDelta&, const Slab&, const LaunchContext&)) {
+void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int longest, int* cleared) {
+  const Problem p = Problem::of(op);
+  const bool is_step = p.sequences.tokens == p.sequences.count && !p.sequences.has_steps();
+  const bool is_aligned = p.aligned_state && rows_aligned(op.q, 8) && rows_aligned(op.k, 8);
+  const bool has_chunks = rows_aligned(op.q, 16) && rows_aligned(op.k, 16) && rows_aligned(op.v, 16);
+  with_kernel_shape<256>(op, [&](auto half, auto depth) {
+    using Kernel = RecurrentKernel<decltype(half), decltype(depth)::value>;
+    using Step = RecurrentKernel<decltype(half), 128, /*is_small_step=*/true>;
+    const auto blocks = [&](int rows) { return i64{p.sequences.count} * p.heads * ceil_div(p.value_size, rows); };
+    const int resident = Step::blocks_per_multiprocessor * context.device.multiprocessors;
+    const bool is_usual_step = is_step && is_aligned && p.key_size == 128;
+    const bool is_small_step = is_usual_step && blocks(Step::rows) <= 2 * resident;
+    const int early_blocks = is_small_step ? 2 * resident : is_usual_step ? resident : 0;
+    const auto launch = [&](auto kernel) {
+      using Own = decltype(kernel);
+      const RecurrentArguments arguments{
+          p,
+          ceil_div(p.value_size, +Own::rows),
+          longest,
+          early_blocks,
+          is_usual_step ? static_cast<int>(blocks(Own::rows)) - early_blocks : 0,
+          has_chunks,
+          {GateInput::of(op.a), GateInput::of(op.b), GateInput::of(op.a_log), GateInput::of(op.dt_bias)},
+          cleared};
+      if (blocks(Own::rows) > 0) simt::launch<Own>(context.stream, blocks(Own::rows), arguments);
+    };
+    is_small_step ? launch(Step{}) : launch(Kernel{});
+  });
+}
+
+Variant chunked_variant(const char* name, std::size_t (*workspace_bytes)(const GatedDelta&),
+                        void (*launch)(const GatedDelta&, const LaunchContext&)) {
   Variant variant;
   variant.name = name;
   variant.declines = [](const GatedDelta& op) -> const char* {
@@ -146,23 +159,16 @@ Variant chunked_variant(const char* name, int rows,
     }
     return nullptr;
   };
-  variant.workspace_bytes = [](const GatedDelta& op) {
-    return op.q.shape(0) > longest_recurrent ? Layout(op).bytes() : 0;
+  variant.workspace_bytes = [workspace_bytes](const GatedDelta& op) {
+    return op.q.shape(0) > longest_recurrent ? workspace_bytes(op) : 0;
   };
   variant.uses_workspace = [](const GatedDelta& op, const DeviceInfo& /*device*/) {
     return may_have_long_sequences(op);
   };
   variant.needs_workspace = may_have_long_sequences;
-  variant.launch = [rows, scan](const GatedDelta& op, const LaunchContext& context) {
-    if (!may_have_long_sequences(op) || context.workspace.data == nullptr)
-      return launch_recurrent(op, context, INT32_MAX);
-    const Layout layout(op);
-    for (int index = 0; index < ceil_div<i64>(op.q.shape(0), layout.slab_tokens); ++index) {
-      const Slab slab = layout.slab(op, context.workspace.data, index, rows);
-      launch_prepare(op, slab, context.stream);
-      scan(op, slab, context);
-    }
-    launch_recurrent(op, context, longest_recurrent);
+  variant.launch = [launch](const GatedDelta& op, const LaunchContext& context) {
+    may_have_long_sequences(op) && context.workspace.data != nullptr ? launch(op, context)
+                                                                     : launch_recurrent(op, context, INT32_MAX);
   };
   return variant;
 }
@@ -180,7 +186,7 @@ std::vector<Variant> tile_variants<GatedDelta>() {
   };
   if (deepest_chunked == 0) return {recurrent};
 
-  Variant chunked = chunked_variant("tile.chunked", scan_rows, launch_scan);
+  Variant chunked = chunked_variant("tile.chunked", slab_bytes, launch_slabs);
   chunked.shared_bytes_for = [](const GatedDelta& op) {
     std::size_t bytes = 0;
     with_kernel_shape<deepest_chunked>(op, [&](auto half, auto depth) {

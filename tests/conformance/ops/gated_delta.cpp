@@ -170,6 +170,9 @@ Family gated_delta_family() {
   nan_after.edit = [](const DeltaInputs& in) {
     for (const Array& rows : {in.q, in.k, in.v, in.a, in.b}) rows.set(43 * rows.elements() / 44, NAN);
   };
+  std::vector<i64> uneven(36);
+  for (std::size_t i = 0; i < uneven.size(); ++i)
+    uneven[i] = i % 9 == 4 ? 2 : i % 7 == 1 ? 17 : 33 + static_cast<i64>(i % 3);
   Family family;
   family.cases = {
       named("first_call_in_graph", small,
@@ -182,8 +185,11 @@ Family gated_delta_family() {
       named("model_heads", {Batch::of({1, 100}), 1, 2, 128, 128}),
       named("model_heads.decoding", {Batch::of({1, 1}), 2, 4, 128, 128, f16, f32, f16, 8}),
       named("largest_heads", {Batch::of({2, 40}), 1, 1, 256, 256}),
-      // The chunked kernels take 16384 tokens at a time.
+      // The tile tier's chunked kernels take 16384 tokens at a time.
       named("across_slabs", {Batch::of({16310, 110, 20}, {-1}), 1, 1, 128, 64}),
+      // On Hopper, two warpgroups share each head of these, and in the second, blocks claim several.
+      named("many_prompts", {Batch::of(uneven), 1, 4, 128, 128}),
+      named("more_prompts_than_sms", {Batch::of(uneven), 4, 32, 128, 128}, {2, 200}, Suite::full),
       named("threads_and_streams", small, {8, 1}),
       named("pipeline_races", {Batch::of({700, 1, 300}), 4, 8, 128, 128}, {2, 200}, Suite::full),
       named("131072_tokens", {Batch::of({131072}), 1, 2, 128, 64}, {}, Suite::full),
