@@ -15,7 +15,8 @@ struct RecurrentArguments {
   Divisor parts;       // Of a head's rows.
   int longest;         // Longer live sequences are left to the chunked kernels.
   int early_blocks;    // The first of a decoding step, which prefetch under PDL.
-  int leading_blocks;  // Those that prefetch for the block that many later.
+  int leading_blocks;  // Those that prefetch for the block that is `lead` later.
+  int lead;
   bool has_chunks;     // Whether every row of q, k and v starts on 16 bytes.
   GateInput gates[4];  // In the order of `Problem::RawGates`.
   int* cleared;        // Null, or a word to zero for the next launch.
@@ -65,9 +66,9 @@ class RecurrentKernel {
     if (is_small_step && decode(a, own)) return;
     if (!is_small_step && a.cleared != nullptr && simt::block_index() == 0 && simt::thread_index() == 0)
       Memory::store(a.cleared, 0);
-    // The memory would be idle while a wave waits for its slots and gates, so each prefetches the next one's states.
+    // The memory would be idle while a wave waits for its slots and gates, so blocks prefetch later ones' states.
     const bool leads = platform.overlaps_launches && !is_small_step && simt::block_index() < a.leading_blocks;
-    const auto follower = [&] { return Place::of(a, simt::block_index() + a.early_blocks); };
+    const auto follower = [&] { return Place::of(a, simt::block_index() + a.lead); };
     const int next_slot = leads ? p.sequences.likely_slot(follower().sequence) : -1;
     const Sequence sequence = p.sequences.at<Memory>(own.sequence);
     if (sequence.is_live() && (sequence.length() > a.longest || (sequence.length() == 0 && !sequence.writes_slot)))

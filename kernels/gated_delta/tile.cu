@@ -131,6 +131,8 @@ void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int lo
     const bool is_usual_step = is_step && is_aligned && p.key_size == 128;
     const bool is_small_step = is_usual_step && blocks(Step::rows) <= 2 * resident;
     const int early_blocks = is_small_step ? 2 * resident : is_usual_step ? resident : 0;
+    // A whole wave's lead costs an H100 up to 14%.
+    const int lead = resident / 2;
     const auto launch = [&](auto kernel) {
       using Own = decltype(kernel);
       const RecurrentArguments arguments{
@@ -138,7 +140,8 @@ void launch_recurrent(const GatedDelta& op, const LaunchContext& context, int lo
           ceil_div(p.value_size, +Own::rows),
           longest,
           early_blocks,
-          is_usual_step ? static_cast<int>(blocks(Own::rows)) - early_blocks : 0,
+          is_usual_step ? static_cast<int>(blocks(Own::rows)) - lead : 0,
+          lead,
           has_chunks,
           {GateInput::of(op.a), GateInput::of(op.b), GateInput::of(op.a_log), GateInput::of(op.dt_bias)},
           cleared};
