@@ -1,7 +1,7 @@
 #pragma once
 
 // A chunk's Gram matrix, of its keys and queries with each other. Warp MMAs would need no warpgroup of their own for
-// it, but they held up the scan's wgmmas, which then took a third longer.
+// it, but they and the scan's wgmmas hold each other up.
 
 #include "kernels/gated_delta/hopper_stage.hpp"
 

@@ -4,7 +4,7 @@
 // it by TMA, a warpgroup finds its Gram matrix, one of several warps prepares its records, and one or two warpgroups
 // scan it.
 //
-// Preparing slows the scan beside it by a quarter. So where SMs would be idle, a head has a cluster whose last block is
+// Preparing slows the scan beside it by a third. So where SMs would be idle, a head has a cluster whose last block is
 // a *helper*: that only prepares, and sends the records to the others, which only scan.
 
 #include "kernels/gated_delta/gate_input.hpp"
