@@ -129,10 +129,10 @@ class WarpgroupScan : Stage {
   }
 
   /// `Lift::of` with a shorter chain: both rows' exponents travel in one word, and its shuffles overlap.
-  static AW_DEVICE Lift<F16> lift_of(const Columns& sums) {
+  static AW_DEVICE Lift<F16> lift_of(const Columns& accumulator) {
     const auto largest = [&](int slot) {
       const auto of = [&](int j) {
-        return fmaxf(fabsf(sums.atom[0][j][2 * slot]), fabsf(sums.atom[0][j][2 * slot + 1]));
+        return fmaxf(fabsf(accumulator.atom[0][j][2 * slot]), fabsf(accumulator.atom[0][j][2 * slot + 1]));
       };
       return bit_cast<u32>(fmaxf(fmaxf(of(0), of(1)), fmaxf(of(2), of(3))));
     };

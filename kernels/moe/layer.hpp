@@ -148,11 +148,11 @@ class Layer {
   static constexpr i64 most_bytes = i64{1536} * MiB;
 
   /// Beside weights that are dequantised, gathering slows the first GEMM by up to a fifth, and rules out its large
-  /// tiles. A copy costs more than that only where a row meets few weights.
+  /// tiles. A copy costs more than that only where a row meets few weights: at a width of 256 it loses by more the more
+  /// rows there are, and at 512 the two are level from 128 rows an expert.
   static bool suits_gathering(const Moe& op) {
-    const i64 width = op.up.shape(1) / 2;
-    return width <= 512 && op.expert_ids.elements() * width <= 65536 * op.up.shape(0) && op.x.shape(1) % 8 == 0 &&
-           rows_aligned(op.x, 16);
+    const i64 most_width = op.expert_ids.elements() <= 128 * op.up.shape(0) ? 512 : 384;
+    return op.up.shape(1) / 2 <= most_width && op.x.shape(1) % 8 == 0 && rows_aligned(op.x, 16);
   }
 
   static i64 padded(i64 elements) { return ceil_div<i64>(elements, 8) * 8; }

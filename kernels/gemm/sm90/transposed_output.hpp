@@ -116,16 +116,17 @@ class TransposedOutput {
   /// Where this lane's row of a `stmatrix` goes. A token has 32 bytes, which are swizzled by fours.
   static AW_DEVICE int swizzled(int lane) { return 32 * (lane % 16) + 16 * (lane / 16 ^ lane / 4 % 2); }
 
-  /// Transposed in shared memory, which takes a fifth of the instructions that pairs do. With a short K, those were as
-  /// many as the main loop's.
-  static AW_DEVICE void store_chunks(const Arguments& a, const Accumulator& sums, const Work& work, int column,
+  /// Transposed in shared memory. With a short K, storing pairs takes as many instructions as the main loop.
+  static AW_DEVICE void store_chunks(const Arguments& a, const Accumulator& accumulator, const Work& work, int column,
                                      int room) {
     const Epilogue& epilogue = a.problem.epilogue;
     const int lane = sm90::lane_here();
     __syncwarp();
     AW_UNROLL
     for (int first = 0; first < tokens; first += 16) {
-      const auto pair = [&](int i) { return narrow_pair<T>(sums[first / 2 + 2 * i], sums[first / 2 + 2 * i + 1]); };
+      const auto pair = [&](int i) {
+        return narrow_pair<T>(accumulator[first / 2 + 2 * i], accumulator[first / 2 + 2 * i + 1]);
+      };
       sm90::store_matrices<true>(room + swizzled(lane) + 32 * first, {{pair(0), pair(2), pair(1), pair(3)}});
     }
     __syncwarp();
