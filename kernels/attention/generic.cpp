@@ -237,10 +237,10 @@ struct GenericKernel {
 struct GenericMerge {
   static constexpr int team_size = on_gpu ? Merge::block_items : 1, vector_length = 1, scratch_bytes = 0;
 
-  Arguments a;
+  Merge merge;
 
   KOKKOS_INLINE_FUNCTION void operator()(const Team& team) const {
-    Merge::run<PlainMemory, OneLane>(a, team.league_rank(), team.team_rank(), team_size);
+    merge.run<PlainMemory, OneLane>(team.league_rank(), team.team_rank(), team_size);
   }
 };
 
@@ -260,7 +260,9 @@ std::vector<Variant> generic_variants<attention::Problem>() {
     with_half_type(p.half, [&](auto half) {
       generic::launch(context.stream, a.schedule.blocks, GenericKernel<decltype(half)>{a});
     });
-    if (a.schedule.needs_merge()) generic::launch(context.stream, Merge::blocks(a), GenericMerge{a});
+    if (!a.schedule.needs_merge()) return;
+    const Merge merge(a, OneLane::lanes);
+    generic::launch(context.stream, merge.blocks(), GenericMerge{merge});
   };
   return {variant};
 }

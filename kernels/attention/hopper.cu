@@ -7,16 +7,17 @@ namespace attention {
 struct HopperMergeKernel {
   static constexpr int threads = Merge::block_items, blocks_per_multiprocessor = 6, shared_bytes = 0;
 
-  static AW_DEVICE void run(const Arguments& a) {
+  static AW_DEVICE void run(const Merge& merge) {
     sm90::follows_only_the_last_kernel();
     sm90::let_next_kernel_start();
-    Merge::run<tile::GlobalMemory, tile::Warp>(a, simt::block_index(), simt::thread_index(), threads,
-                                               [] { sm90::wait_for_earlier_kernels(); });
+    merge.run<tile::GlobalMemory, tile::Warp>(simt::block_index(), simt::thread_index(), threads,
+                                              [] { sm90::wait_for_earlier_kernels(); });
   }
 };
 
 void launch_merge(const Stream& stream, const Arguments& a) {
-  sm90::launch<HopperMergeKernel>(stream, static_cast<int>(Merge::blocks(a)), a);
+  const Merge merge(a, tile::lanes);
+  sm90::launch<HopperMergeKernel>(stream, static_cast<int>(merge.blocks()), merge);
 }
 
 }  // namespace attention

@@ -50,6 +50,16 @@ struct Partial {
       merge<batch>(lesser(count - first, batch), rate, [&](int i) { return part(first + i); });
   }
 
+  /// Another lane's. By a whole `Warp`.
+  template <class Warp>
+  AW_SHARED_CODE Partial of_lane(int lane) const {
+    const auto other = [&](float own) { return bit_cast<float>(Warp::of_lane(bit_cast<int>(own), lane)); };
+    Partial result{{other(state.row_max), other(state.sum)}};
+    AW_UNROLL
+    for (int c = 0; c < columns; ++c) result.values[c] = other(values[c]);
+    return result;
+  }
+
   // Four columns at a time, as they lie in memory.
   AW_SHARED_CODE void set_chunk(int index, const Chunk& floats) {
     AW_UNROLL

@@ -32,7 +32,9 @@ constexpr bool absorbs(AttentionTile& earlier, const AttentionTile& tile) {
 inline constexpr auto tiles = joined(presets::attention, tuned, derived_tile, absorbs);
 
 void merge_tile_parts(const Stream& stream, const Arguments& a) {
-  if (a.schedule.needs_merge()) simt::launch<MergeKernel>(stream, Merge::blocks(a), a);
+  if (!a.schedule.needs_merge()) return;
+  const Merge merge(a, tile::lanes);
+  simt::launch<MergeKernel>(stream, merge.blocks(), merge);
 }
 
 template <int index>

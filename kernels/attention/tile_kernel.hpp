@@ -371,8 +371,8 @@ class TileKernel {
 struct MergeKernel {
   static constexpr int threads = Merge::block_items, blocks_per_multiprocessor = 4, shared_bytes = 0;
 
-  static AW_DEVICE void run(const Arguments& a) {
-    Merge::run<tile::GlobalMemory, tile::Warp>(a, simt::block_index(), simt::thread_index(), threads);
+  static AW_DEVICE void run(const Merge& merge) {
+    merge.run<tile::GlobalMemory, tile::Warp>(simt::block_index(), simt::thread_index(), threads);
   }
 };
 
