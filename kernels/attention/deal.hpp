@@ -167,9 +167,11 @@ class Deal {
   }
 
   AW_SHARED_CODE void leave(const Arguments& a, const SplitTile& split) const {
-    if (Warp::lane() > 0) return;
-    Memory::store(&a.schedule.splits[worker_].tile, split.tile);
-    Memory::store(&a.schedule.splits[worker_].rows, split.rows);
+    if constexpr (holds_schedule<Memory>) {
+      Memory::hold(split);
+    } else if (Warp::lane() == 0) {
+      a.schedule.template leave<Memory>(worker_, split);
+    }
   }
 
   int longest_whole_ = INT32_MAX;

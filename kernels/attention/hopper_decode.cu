@@ -9,20 +9,26 @@ namespace {
 
 constexpr bool has_clusters(const DecodeTile& config) { return !config.fp8 && config.head <= 128; }
 
+/// The SMs that the largest cluster fills. They make one *place*.
+constexpr int cluster_sms = DecodeTile::most_parts / DecodeTile::clustered_blocks;
+
 /// In a *round*, each warp of a block takes one group of keys. The costs are fitted to timings on an H100.
-Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceInfo& device) {
+Sharers decode_sharers(const DecodeTile& config, const Problem& p, const DeviceInfo& device, int places) {
   constexpr int most_parts = DecodeTile::most_parts;
   const int multiprocessors = device.multiprocessors;
   const auto units = static_cast<int>(std::clamp<i64>(i64{p.sequences} * p.kv_heads, 1, 1 << 20));
   const float rounds =
       static_cast<float>(Schedule::keys_seen(p, p.expected_keys, 1)) / static_cast<float>(group_keys * config.warps);
-  if (rounds <= Sharers::lone_rounds * most_parts && 2 * units * most_parts <= multiprocessors)
+  if (rounds <= Sharers::one_cluster_rounds * most_parts && 2 * units * most_parts <= multiprocessors)
     return {std::clamp(static_cast<int>(std::ceil(rounds)), 1, +most_parts), 1};
 
   // Without a hint, keys are as a rule far fewer than the table holds, and one whole cluster takes a third less time
-  // over those than several pairs. Long sequences lose up to 11%.
-  if (!p.has_key_hint && 2 * units * most_parts <= multiprocessors && 4 * units * most_parts > multiprocessors)
-    return {most_parts, 3 * multiprocessors / (2 * units * most_parts), /*has_spares=*/true};
+  // over those than several pairs. Long sequences then need nearly all places, or the clusters gather in some GPCs. A
+  // tenth stay free: clusters that start as others end leave gaps, and one that finds no room costs a second wave.
+  if (!p.has_key_hint && units > 1 && 2 * units * most_parts <= multiprocessors) {
+    const int share = std::clamp(9 * places * most_parts / 10 / units, +most_parts, 16 * most_parts);
+    return {most_parts, share / most_parts, share % most_parts, /*has_spares=*/true};
+  }
 
   // Large clusters crowd into some GPCs, and a GPC takes only a fifth of the memory's bandwidth. So past three quarters
   // of the SMs they are pairs, until those are too many to merge.
@@ -68,7 +74,8 @@ struct DecodeLaunch {
   Sharers sharers = Sharers::alone();
   bool is_clustered = false;
 
-  static DecodeLaunch of(const DecodeTile& config, const Problem& p, const DeviceInfo& device, void* workspace) {
+  static DecodeLaunch of(const DecodeTile& config, const Problem& p, const DeviceInfo& device, int places,
+                         void* workspace) {
     const Tiling tiling{DecodeTile::rows,
                         group_keys,
                         config.blocks_per_multiprocessor * device.multiprocessors,
@@ -77,37 +84,49 @@ struct DecodeLaunch {
                         /*start_up=*/2 * config.warps};
     if (!has_clusters(config) || has_small_pages(p)) return {Schedule::of(p, tiling, workspace)};
     Schedule schedule = Schedule::unsplit(p, tiling, workspace);
-    Sharers sharers = decode_sharers(config, p, device);
-    sharers.units = p.sequences * p.kv_heads;
+    Sharers sharers = decode_sharers(config, p, device, places);
     const int blocks = sharers.parts * sharers.clusters;
     // A block that is left alone streams five times as fast as among the others, and this form saves a launch.
     if (schedule.is_worth_dealing(p, Schedule::keys_seen(p, p.expected_keys, 1) / group_keys / blocks / 5))
       return {schedule.dealt(p, tiling)};
-    schedule.blocks = p.sequences * p.kv_heads * blocks;
+    schedule.blocks = sharers.lay_out(p.sequences * p.kv_heads);
     return {schedule, sharers, true};
+  }
+
+  /// For the tile tier's kernel. Work that is too short for stream-K would lose by that one's start and its merge,
+  /// unless pairs of heads save it a wave.
+  bool is_enough_to_stream(const Problem& p) const {
+    return schedule.workers > 0 || (pairs_heads(p) && i64{p.sequences} * p.kv_heads > schedule.resident);
   }
 };
 
 /// The tile tier's kernel, if it may be the faster: cp.async streams a batch's rows about 5% faster than TMA does, if
-/// heads have 128 or more.
+/// a warp takes 128 or more elements of each key.
 const Variant* streaming_variant(const Problem& p) {
   static const Variant variant = sm80_decode_variant();
-  return p.sequences > 1 && p.head_size >= 128 && variant.declines(OpRef{&p}) == nullptr ? &variant : nullptr;
+  const bool may_win = p.sequences > 1 && (p.head_size >= 128 || pairs_heads(p));
+  return may_win && variant.declines(OpRef{&p}) == nullptr ? &variant : nullptr;
 }
 
 template <int preset>
 void launch_decode(const Problem& p, const LaunchContext& context) {
   static constexpr DecodeTile config = presets::decode_native[preset];
-  const DecodeLaunch own = DecodeLaunch::of(config, p, context.device, context.workspace.data);
-  // Work that is too short for stream-K loses by its start and its merge.
-  if (const Variant* other = streaming_variant(p); other != nullptr && own.schedule.workers > 0)
+  const int places = sm90::resident_clusters(context.stream.device(), cluster_sms);
+  const DecodeLaunch own = DecodeLaunch::of(config, p, context.device, places, context.workspace.data);
+  if (const Variant* other = streaming_variant(p); other != nullptr && own.is_enough_to_stream(p))
     return other->launch(OpRef{&p}, context);
   const int blocks = own.schedule.blocks;
-  // Blocks of a later wave would only repeat their loads.
-  const bool prefetches = blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors;
-  const DecodeArguments arguments{
-      maps_of(p, p.k_cache, p.k), maps_of(p, p.v_cache, p.v), {p, own.schedule}, own.sharers,
-      Sharers::alone(),           permutes_values(p),         prefetches,        has_small_pages(p)};
+  // Blocks of a later wave would only repeat their loads. Without clusters, it is whole rows that are prefetched.
+  const bool prefetches = own.is_clustered ? blocks <= DecodeTile::clustered_blocks * context.device.multiprocessors
+                                           : is_plain(p.k_cache) && is_plain(p.v_cache);
+  const DecodeArguments arguments{maps_of(p, p.k_cache, p.k),
+                                  maps_of(p, p.v_cache, p.v),
+                                  with_held_lengths({p, own.schedule}),
+                                  own.sharers,
+                                  Sharers::alone(),
+                                  permutes_values(p),
+                                  prefetches,
+                                  has_small_pages(p)};
   with_half_type(p.half, [&](auto half) {
     using Half = std::conditional_t<config.fp8, F16, decltype(half)>;
     constexpr bool clustered = has_clusters(config);
@@ -146,8 +165,9 @@ Variant decode_variant() {
     bool uses = false;
     with_preset(p, [&](int preset) {
       if (p.sequences == 0) return;
-      const DecodeLaunch own = DecodeLaunch::of(presets::decode_native[preset], p, device, nullptr);
-      uses = own.sharers.clusters > 1 || own.schedule.needs_merge();
+      const int most_places = device.multiprocessors / cluster_sms;
+      const DecodeLaunch own = DecodeLaunch::of(presets::decode_native[preset], p, device, most_places, nullptr);
+      uses = own.sharers.members() > 1 || own.schedule.needs_merge() || own.is_enough_to_stream(p);
     });
     return uses;
   };

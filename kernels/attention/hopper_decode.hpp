@@ -7,6 +7,7 @@
 // sequence's last tile, and one more warp only prefetches. Idle blocks for tiles that decodes seldom have would cost a
 // small batch a seventh of its time, so the same blocks then take any earlier ones.
 
+#include "kernels/attention/early_units.hpp"
 #include "kernels/attention/hopper_decode_merge.hpp"
 #include "kernels/attention/hopper_layout.hpp"
 
@@ -31,20 +32,21 @@ class DecodeKernel {
   using Group = GroupCopy<head>;
   using Warp = DecodeWarp<T, head, fp8>;
   using Record = tile::SharedRecord<Unit>;
-  using WarpUnits = Units<tile::GlobalMemory, tile::Warp>;
-  using Rest = tile::SharedRecord<WarpUnits>;
 
   static constexpr int group_bytes = Warp::Group::bytes;
   static constexpr int stage_bytes = 2 * group_bytes, ring_bytes = stages * stage_bytes;
   using Merge = DecodeMerge<head, clustered, warps, ring_bytes>;
-  static constexpr int record_base = Merge::end, rest_base = record_base + warps * Record::bytes;
-  static constexpr int barrier_base = rest_base + warps * Rest::bytes;
+  static constexpr int record_base = Merge::end, barrier_base = record_base + warps * Record::bytes;
+  static constexpr int units_base = barrier_base + 8 * warps * stages;
+  using WarpUnits = EarlyUnits<units_base, warps>;
+  using Rest = tile::SharedRecord<WarpUnits>;
+  static constexpr int rest_base = WarpUnits::end;
 
  public:
   static constexpr int threads = 32 * (warps + (clustered ? 1 : 0));
   static constexpr int blocks_per_multiprocessor =
       clustered ? +DecodeTile::clustered_blocks : +config.blocks_per_multiprocessor;
-  static constexpr int shared_bytes = barrier_base + 8 * warps * stages;
+  static constexpr int shared_bytes = clustered ? units_base : rest_base + warps * Rest::bytes;
 
   static AW_DEVICE void run(const DecodeArguments& arguments) {
     const int warp = uniform(tile::warp_index());
@@ -66,15 +68,18 @@ class DecodeKernel {
     const Arguments& a = arguments.common;
     if (warp == 0) prefetch_lengths(a.problem, 16 * tile::lane_index());
     if (warp == 1 && !fp8 && !arguments.small_pages) prefetch_maps(arguments);
-    sm90::wait_for_earlier_kernels();
-    // Only now, so that the merge may read the lengths before it waits.
-    sm90::let_next_kernel_start();
+    const auto wait = [&](const Unit& guess) {
+      if (arguments.prefetches) Warp::prefetch(a.problem, guess, guess.first_block + warp);
+      sm90::wait_for_earlier_kernels();
+      // Only now, so that the merge may read the lengths before it waits.
+      sm90::let_next_kernel_start();
+    };
     const Rest rest{rest_base + warp * Rest::bytes};
-    WarpUnits units(a, simt::block_index());
+    WarpUnits units(a.problem);
     u32 phases = 0;
     AW_ROLLED
     for (bool is_first = true;; is_first = false) {
-      const Unit unit = units.next(a);
+      const Unit unit = units.next(a, wait);
       if (uniform(unit.rows) == 0) return;
       if (!is_first) free_rings();
       if (tile::lane_index() == 0) rest.store(units);
@@ -94,25 +99,21 @@ class DecodeKernel {
     sm90::wait_for_earlier_kernels();
     const Unit last = unit_of<tile::GlobalMemory>(arguments);
     if (uniform(last.rows) == 0) {
-      if (last.sequence.is_bad() && sharers.rank() == 0 && sharers.cluster() == 0)
+      if (last.sequence.is_bad() && sharers.rank() == 0 && sharers.member() == 0)
         mark_bad_lengths<tile::GlobalMemory>(p, last.sequence, last.head, simt::thread_index(), 32 * warps);
       return;
     }
-    // Spare clusters that turn out busy leave places free, which the next kernel may as well take while they stream.
-    if (sharers.has_spares && uniform(last.end_block) >= 16 * warps * sharers.parts * sharers.clusters)
-      sm90::let_next_kernel_start();
     u32 phases = 0;
     const Record record{record_base + warp * Record::bytes};
-    if (sharers.cluster() < uniform(busy_clusters(sharers, last))) {
+    if (sharers.member() < uniform(busy_members(sharers, last))) {
       DecodeKernel(arguments, sharers, last, warp, phases).compute();
     } else {
       if (tile::lane_index() == 0) record.store(last);
       __syncwarp();
     }
     // Each earlier tile by one block alone, since the cluster's and the workspace's merges serve only once.
-    const int blocks = sharers.parts * sharers.clusters;
     AW_ROLLED
-    for (int tile = 1 + sharers.cluster() * sharers.parts + sharers.rank();; tile += blocks) {
+    for (int tile = 1 + sharers.place(); !sharers.is_lone(); tile += sharers.parts * sharers.clusters) {
       const Unit before = record.load();
       if (tile >= uniform(schedule.tiles_of(p, before.sequence))) return;
       free_rings();
@@ -145,13 +146,13 @@ class DecodeKernel {
     return arguments.common.schedule.unit_of(p, p.sequence<Memory>(index / p.kv_heads), 0, index % p.kv_heads);
   }
 
-  static AW_DEVICE int busy_clusters(const Sharers& sharers, const Unit& unit) {
-    return sharers.busy_clusters(ceil_div(unit.end_block, +warps));
+  static AW_DEVICE int busy_members(const Sharers& sharers, const Unit& unit) {
+    return sharers.busy_members(ceil_div(unit.end_block, +warps));
   }
 
   /// A block's groups go to its warps in turn.
   static AW_DEVICE int group_of(const Sharers& sharers, const Unit& unit, int turn) {
-    return (turn * busy_clusters(sharers, unit) + sharers.cluster()) * sharers.parts + sharers.rank();
+    return turn * sharers.blocks_of(busy_members(sharers, unit)) + sharers.place();
   }
 
   /// While the earlier kernels end, each warp's first group, into the L2. A whole ring's would take 5% longer.
@@ -159,12 +160,12 @@ class DecodeKernel {
     const Problem& p = arguments.common.problem;
     const Sharers& sharers = arguments.sharers;
     // Clusters that may well be idle keep out of the way, and the first prefetches for them.
-    if (sharers.has_spares && sharers.cluster() > 0) return;
+    if (sharers.has_spares && sharers.member() > 0) return;
     prefetch_maps(arguments);
     if (!arguments.prefetches) return;
     const Unit unit = unit_of<EarlyMemory>(arguments);
-    const int busy = busy_clusters(sharers, unit);
-    if (sharers.cluster() >= busy) return;
+    const int busy = busy_members(sharers, unit);
+    if (sharers.member() >= busy) return;
     if (tile::lane_index() / 2 < unit.live_rows)
       sm90::prefetch_line(unit.query(p, tile::lane_index() / 2) + tile::lane_index() % 2 * head);
     const int lane = tile::lane_index();
@@ -188,7 +189,7 @@ class DecodeKernel {
         phases_(phases),
         warp_(warp),
         first_group_(clustered ? group_of(sharers, unit, warp) : unit.first_block + warp),
-        groups_apart_(clustered ? warps * busy_clusters(sharers, unit) * sharers.parts : +warps) {}
+        groups_apart_(clustered ? warps * sharers.blocks_of(busy_members(sharers, unit)) : +warps) {}
 
   AW_DEVICE void compute() {
     const LoadedIndex next_page = begin();

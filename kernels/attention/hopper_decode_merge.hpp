@@ -1,10 +1,10 @@
 #pragma once
 
 // How decoding merges its partial results, in a fixed order: over a block's warps, over a cluster's blocks, and over
-// the clusters that share the keys. Row r goes to the block of rank r % parts, and is stored by the last cluster to
-// finish it.
+// all that share the keys. Row r goes to the block of rank r % parts, and is stored by the last of those to finish it.
 
 #include "backends/cuda/sm90/ring.hpp"
+#include "kernels/attention/hopper_sharers.hpp"
 #include "kernels/attention/hopper_tally.hpp"
 #include "kernels/attention/sm80_decode_rows.hpp"
 #include "platforms/hopper/warpgroup_tile.hpp"
@@ -13,28 +13,6 @@ namespace anywarp::attention {
 
 /// Of a tile.
 AW_SHARED_CODE int most_rows(const Problem& p) { return lesser(+DecodeTile::rows, p.tokens * p.group); }
-
-/// How many take part in one tile of rows.
-struct Sharers {
-  Divisor parts;  // The blocks of a cluster.
-  Divisor clusters;
-  bool has_spares = false;    // Whether one cluster is as a rule enough.
-  Divisor units = INT32_MAX;  // Every tile's first cluster comes before any second, which may have nothing to do.
-
-  static Sharers alone() { return {1, 1}; }
-
-  AW_DEVICE int rank() const { return simt::block_index() % parts; }
-  AW_DEVICE int cluster() const { return simt::block_index() / parts / units; }
-  AW_DEVICE int unit() const { return simt::block_index() / parts % units; }
-
-  /// How many clusters share keys that take one block `rounds`. The grid is sized for the longest that they may be.
-  AW_DEVICE int busy_clusters(int rounds) const {
-    return rounds <= lone_rounds * parts ? 1 : lesser<int>(clusters, (rounds - 1) / 2 / parts + 1);
-  }
-
-  /// Up to these for each block, one cluster is quicker than a merge through the workspace.
-  static constexpr int lone_rounds = 3;
-};
 
 /// Its arguments are those of DecodeRows.
 template <int head, bool clustered, int warps, int room_bytes>
@@ -57,8 +35,8 @@ class DecodeMerge {
 
   /// By every warp, before `merge`.
   AW_DEVICE void prepare() const {
-    const int row = (warp_ + tile::lane_index() * warps) * sharers_.parts + sharers_.rank();
-    if (clusters() > 1 && row < unit_.rows) tally(row).open();
+    const int row = (warp_ + tile::lane_index() * warps) * sharers_.own_parts() + sharers_.rank();
+    if (members() > 1 && row < unit_.rows) tally(row).open();
   }
 
   /// By every warp. It also stores the rows.
@@ -67,7 +45,7 @@ class DecodeMerge {
     Rows::share(results, warp_, unit_.rows);
     sm90::wait_at(/*barrier=*/1, 32 * warps);
 
-    const int parts = clustered ? int{sharers_.parts} : 1;
+    const int parts = clustered ? sharers_.own_parts() : 1;
     const int rank = sharers_.rank();
     AW_ROLLED
     for (int row = warp_; row < unit_.rows; row += warps) {
@@ -90,13 +68,13 @@ class DecodeMerge {
  private:
   static AW_DEVICE sm90::Barrier arrived() { return {ptx::shared_address(barrier)}; }
   /// In the workspace. It does not depend on the lengths, so that wrong ones cannot make two rows share a tally.
-  AW_DEVICE float* partial(int row, int cluster) const {
-    const int index = (sharers_.unit() * most_rows(a_.problem) + row) * sharers_.clusters + cluster;
+  AW_DEVICE float* partial(int row, int member) const {
+    const int index = (sharers_.unit() * most_rows(a_.problem) + row) * sharers_.members() + member;
     return a_.schedule.partials + index * (partial_bytes / 4);
   }
   AW_DEVICE Tally tally(int row) const { return Tally(partial(row, 0) + 2); }
 
-  AW_DEVICE int clusters() const { return sharers_.busy_clusters(ceil_div(unit_.end_block, warps)); }
+  AW_DEVICE int members() const { return sharers_.busy_members(ceil_div(unit_.end_block, warps)); }
   AW_DEVICE float rate() const { return a_.problem.scoring.rate; }
 
   static AW_DEVICE Total in_workspace(const float* floats) {
@@ -122,12 +100,12 @@ class DecodeMerge {
   /// For a row with all of this cluster's keys. Without clusters, parts are left to the second launch.
   AW_DEVICE void finish(int row, Total all) const {
     const Problem& p = a_.problem;
-    if (clustered ? clusters() > 1 : unit_.parts > 1) {
-      Rows::store_part(clustered ? partial(row, sharers_.cluster()) : a_.schedule.partial(p, unit_, row), all);
-      if (!clustered || !tally(row).arrive(clusters())) return;
+    if (clustered ? members() > 1 : unit_.parts > 1) {
+      Rows::store_part(clustered ? partial(row, sharers_.member()) : a_.schedule.partial(p, unit_, row), all);
+      if (!clustered || !tally(row).arrive(members())) return;
       const float* first = partial(row, 0);
       all = {};
-      all.merge_many(clusters(), rate(), [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
+      all.merge_many(members(), rate(), [&](int from) { return in_workspace(first + from * (partial_bytes / 4)); });
     }
     Rows::store_result(p, unit_, row, all);
   }

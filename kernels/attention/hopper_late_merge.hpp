@@ -26,7 +26,7 @@ class LateMerge {
   /// By the thread that announces `unit` to the consumers, before it does.
   static AW_DEVICE void note(const Schedule& s, const Unit& unit) {
     if (!s.merges_late || unit.rows == 0 || unit.parts < 2) return;
-    const int worker = s.blocks - 1 - simt::block_index();
+    const int worker = s.worker_of(simt::block_index());
     const bool is_first = unit.partial_row == s.partial_row_of(worker, /*starts_tile=*/true);
     // Only the first part knows how many there are, so it makes up the total.
     simt::store_shared(base + (is_first ? 8 : 0),

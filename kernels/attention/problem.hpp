@@ -40,7 +40,16 @@ struct Lengths {
   static AW_SHARED_CODE Lengths of(int first, int prefix, int total, int first_key) {
     return {first, (total | prefix) < 0 ? -1 : total - prefix, total, first_key};
   }
+
+  AW_SHARED_CODE bool operator!=(const Lengths& other) const {
+    return ((first ^ other.first) | (tokens ^ other.tokens) | (total ^ other.total) | (first_key ^ other.first_key)) !=
+           0;
+  }
 };
+
+/// Whether it is a `HeldMemory`: see early_units.hpp.
+template <class Memory>
+inline constexpr bool holds_schedule = false;
 
 struct Sequence {
   int index;
@@ -89,10 +98,14 @@ struct Problem {
   bool has_cu_seqlens, has_first_key, has_gate;
   bool has_wide_table;
   bool has_new_keys;
+  bool has_held_lengths;                             // See early_units.hpp.
   bool values_run_along_tokens, values_are_in_keys;  // In the cache: see PagedCache.
 
   template <class Memory>
   AW_SHARED_CODE Lengths lengths(int index) const {
+    if constexpr (holds_schedule<Memory>) {
+      if (Memory::holds_lengths(*this)) return Memory::lengths(index);
+    }
     if (!has_plain_lengths) return any_lengths<Memory>(index);
     const auto load = [&](const IndexVector& own) {
       return Memory::template load<int>(static_cast<const int*>(own.data) + index);

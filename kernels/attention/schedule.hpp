@@ -191,6 +191,16 @@ struct Schedule {
     return unit;
   }
 
+  /// Of a persistent kernel's block, which is none unless that is under `workers`. They run backwards, since the first
+  /// blocks have the longest whole tiles.
+  AW_SHARED_CODE int worker_of(int block) const { return blocks - 1 - block; }
+
+  template <class Memory>
+  AW_SHARED_CODE void leave(int worker, const SplitTile& split) const {
+    Memory::store(&splits[worker].tile, split.tile);
+    Memory::store(&splits[worker].rows, split.rows);
+  }
+
   /// A worker has room for two parts: one that goes on from the worker before, and then one that starts a tile.
   AW_SHARED_CODE int partial_row_of(int worker, bool starts_tile) const {
     return worker * part_rows + (starts_tile ? part_rows / 2 : 0);

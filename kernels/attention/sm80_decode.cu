@@ -2,21 +2,19 @@
 // ring of its own, so none waits for another until their results are merged, and fp8 is converted in registers. Blocks
 // are persistent: see units.hpp.
 
+#include "kernels/attention/early_units.hpp"
 #include "kernels/attention/sm80_decode_mla.hpp"
 #include "kernels/attention/sm80_decode_rows.hpp"
 #include "kernels/attention/tile_launch.hpp"
-#include "kernels/attention/units.hpp"
 #include "platform.hpp"
 
 namespace anywarp::attention {
 namespace {
 
-template <class T, int head, bool fp8>
+template <class T, int head, bool fp8, int heads>
 class TileDecode {
-  using Group = typename DecodeWarp<T, head, fp8>::Group;
-  using OwnUnits = Units<tile::GlobalMemory, tile::Warp>;
+  using Group = typename DecodeWarp<T, head, fp8, heads>::Group;
   using Record = tile::SharedRecord<Unit>;
-  using Rest = tile::SharedRecord<OwnUnits>;
   using Queue = tile::Copies<1>;
 
   // An SM needs most of its shared memory in flight. The fewer bytes a group has, the more warps that takes.
@@ -24,17 +22,20 @@ class TileDecode {
   static constexpr int warps = 4 * ring_bytes < platform.shared_bytes ? 4 : 2;
   // Heads of 256 would spill with all their queries in registers.
   static constexpr int parked = head == 256 ? 5 : 0;
-  using Warp = DecodeWarp<T, head, fp8, parked, warps * ring_bytes>;
-  static constexpr int record_base = warps * ring_bytes + 512 * parked, rest_base = record_base + warps * Record::bytes;
+  using Warp = DecodeWarp<T, head, fp8, heads, parked, warps * ring_bytes>;
+  static constexpr int record_base = warps * ring_bytes + 512 * parked;
+  using OwnUnits = EarlyUnits<record_base + warps * Record::bytes, warps>;
+  using Rest = tile::SharedRecord<OwnUnits>;
+  static constexpr int rest_base = OwnUnits::end;
   using Rows = DecodeRows<head, warps, ring_bytes>;
 
  public:
   static constexpr int keys = group_keys, start_up = 2 * warps;
   static constexpr int threads = 32 * warps, shared_bytes = rest_base + Rest::bytes;
   static constexpr int blocks_per_multiprocessor = std::clamp<int>(platform.max_shared_bytes / shared_bytes, 1,
-                                                                   head == 256         ? 2
-                                                                   : head == 64 && fp8 ? 4
-                                                                                       : 3);
+                                                                   heads* head == 256          ? 2
+                                                                   : heads * head == 64 && fp8 ? 4
+                                                                                               : 3);
 
   static_assert(shared_bytes <= platform.shared_bytes);
 
@@ -43,10 +44,14 @@ class TileDecode {
     // What the main loop does not need waits in shared memory.
     const Rest rest{rest_base};
     const Record record{record_base + warp * Record::bytes};
-    OwnUnits units(a, simt::block_index());
+    tile::let_next_kernel_start();
+    OwnUnits units(a.problem);
     AW_ROLLED
     while (true) {
-      const Unit unit = units.next(a);
+      const Unit unit = units.next(a, [&](const Unit& guess) {
+        Warp::prefetch(a.problem, guess, guess.first_block + warp);
+        tile::wait_for_earlier_kernels();
+      });
       if (uniform(unit.rows) == 0) return;
       if (simt::thread_index() == 0) rest.store(units);
       if (tile::lane_index() == 0) record.store(unit);
@@ -134,10 +139,21 @@ class TileDecode {
   }
 };
 
+/// Such rows fall short of the DRAM's speed unless one warp reads two heads' together. That also halves its softmax.
+constexpr bool has_short_rows(int head, bool fp8) { return head * (fp8 ? 1 : 2) <= 128; }
+
 template <class Own>
 struct Tag {
   using Kernel = Own;
 };
+
+/// The schedule and the merge take each two KV heads for one, with twice the query heads.
+Problem with_paired_heads(Problem p) {
+  p.kv_heads = p.kv_heads / 2;
+  p.group = 2 * p.group;
+  for (HeadVectors* vectors : {&p.k, &p.v, &p.k_cache, &p.v_cache}) vectors->head_pitch *= 2;
+  return p;
+}
 
 template <class Function>
 void with_kernel(const Problem& p, Function function) {
@@ -146,8 +162,15 @@ void with_kernel(const Problem& p, Function function) {
   const auto with_head = [&](auto size) {
     constexpr int head = decltype(size)::value;
     if (p.head_size != head || p.value_size != head) return;
-    if (p.k_cache.format.fp8) return function(Tag<TileDecode<F16, head, true>>{});
-    with_half_type(p.half, [&](auto half) { function(Tag<TileDecode<decltype(half), head, false>>{}); });
+    const auto with_cache = [&](auto half, auto is_fp8) {
+      constexpr bool fp8 = decltype(is_fp8)::value;
+      if constexpr (has_short_rows(head, fp8)) {
+        if (pairs_heads(p)) return function(Tag<TileDecode<decltype(half), head, fp8, 2>>{});
+      }
+      function(Tag<TileDecode<decltype(half), head, fp8, 1>>{});
+    };
+    if (p.k_cache.format.fp8) return with_cache(F16{}, std::true_type{});
+    with_half_type(p.half, [&](auto half) { with_cache(half, std::false_type{}); });
   };
   with_head(std::integral_constant<int, 64>{});
   with_head(std::integral_constant<int, 128>{});
@@ -170,9 +193,10 @@ const char* declines(const Problem& p) {
   return is_aligned ? nullptr : "it takes aligned rows, and a cache in nhd or hnd";
 }
 
-void launch(const Problem& p, const LaunchContext& context) {
-  if (p.sequences == 0) return;
-  with_kernel(p, [&](auto tag) {
+void launch(const Problem& given, const LaunchContext& context) {
+  if (given.sequences == 0) return;
+  const Problem p = pairs_heads(given) ? with_paired_heads(given) : given;
+  with_kernel(given, [&](auto tag) {
     using Kernel = typename decltype(tag)::Kernel;
     const int resident =
         lesser<int>(Kernel::blocks_per_multiprocessor, context.device.shared_bytes / Kernel::shared_bytes);
@@ -180,17 +204,22 @@ void launch(const Problem& p, const LaunchContext& context) {
                         /*persistent=*/true,
                         /*merges_pairs=*/false, Kernel::start_up};
     const Arguments a{p, Schedule::of(p, tiling, context.workspace.data)};
-    simt::launch<Kernel>(context.stream, a.schedule.blocks, a);
+    simt::launch<Kernel>(context.stream, a.schedule.blocks, tile::StartsEarly<Arguments>{with_held_lengths(a)});
     merge_tile_parts(context.stream, a);
   });
 }
 
 }  // namespace
 
+bool pairs_heads(const Problem& p) {
+  return has_short_rows(p.head_size, p.k_cache.format.fp8) && p.kv_heads % 2 == 0 &&
+         2 * likely_rows(p) <= tile::Atom::rows;
+}
+
 Variant sm80_decode_variant() {
   Variant variant;
   variant.name = "tile.decode";
-  variant.shared_bytes = TileDecode<F16, 64, true>::shared_bytes;
+  variant.shared_bytes = TileDecode<F16, 64, true, 1>::shared_bytes;
   variant.shared_bytes_for = shared_bytes;
   variant.declines = [](const Problem& p) { return declines(p); };
   variant.suits = [](const Problem& p, const DeviceInfo& /*device*/) {

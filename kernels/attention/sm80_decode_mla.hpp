@@ -6,8 +6,8 @@
 // Four more warps only copy, which takes as long as all that.
 
 #include "backends/cuda/sm80/gather.hpp"
+#include "kernels/attention/early_units.hpp"
 #include "kernels/attention/softmax.hpp"
-#include "kernels/attention/units.hpp"
 #include "platform.hpp"
 
 namespace anywarp::attention {
@@ -32,18 +32,20 @@ class MlaDecode {
   static constexpr int score_bytes = 4 * tile::Atom::rows * keys, record_base = score_base + 2 * warps * score_bytes;
 
   static constexpr int flag_base = record_base + Record::bytes;  // Whether the unit met a page that the cache lacks.
+  using OwnUnits = EarlyUnits<flag_base + 16, 2 * warps>;
 
  public:
-  static constexpr int threads = 2 * 32 * warps, blocks_per_multiprocessor = 1, shared_bytes = flag_base + 16;
+  static constexpr int threads = 2 * 32 * warps, blocks_per_multiprocessor = 1, shared_bytes = OwnUnits::end;
   static_assert(shared_bytes <= platform.shared_bytes);
 
   /// A block of keys takes one barrier. It publishes the scores and the next block's keys, and frees the last block's.
   static AW_DEVICE void run(const Arguments& a) {
     const int warp = uniform(tile::warp_index());
-    Units<tile::GlobalMemory, tile::Warp> units(a, simt::block_index());
+    tile::let_next_kernel_start();
+    OwnUnits units(a.problem);
     AW_ROLLED
     while (true) {
-      const Unit unit = units.next(a);
+      const Unit unit = units.next(a, [](const Unit& /*guess*/) { tile::wait_for_earlier_kernels(); });
       if (uniform(unit.rows) == 0) return;
       warp < warps ? MlaDecode(a.problem, unit, warp).consume(a) : produce(a.problem, unit, warp - warps);
     }

@@ -16,8 +16,8 @@ struct DecodeRows {
   using Total = Partial<4 * chunks>;
 
   /// By every warp, before a barrier.
-  template <class T, bool fp8, int parked, int parked_base>
-  static AW_DEVICE void share(DecodeWarp<T, head, fp8, parked, parked_base>& own, int warp, int rows) {
+  template <class T, bool fp8, int... more>
+  static AW_DEVICE void share(DecodeWarp<T, head, fp8, more...>& own, int warp, int rows) {
     AW_UNROLL
     for (int held = 0; held < 2; ++held) {
       if (own.output.row(held) >= rows) continue;
@@ -30,9 +30,11 @@ struct DecodeRows {
                              Chunk{{bits(0), bits(1), bits(2), bits(3)}});
         }
       } else {
-        own.output.for_each_pair_in_row(held, [&](int col, float left, float right) {
-          simt::store_shared(place + 16 + 4 * col, FloatPair{left, right});
-        });
+        AW_UNROLL
+        for (int j = 0; j < head / 8; ++j) {
+          const float* pair = own.output.atom[0][j] + 2 * held;
+          simt::store_shared(place + 16 + 32 * j + tile::lane_index() % 4 * 8, FloatPair{pair[0], pair[1]});
+        }
       }
       if (tile::lane_index() % 4 == 0) simt::store_shared(place, own.softmax.seen(held));
     }

@@ -216,11 +216,12 @@ class Softmax {
     return both.values[1];
   }
 
-  /// Applies what `total_lanes` and `admit` leave for the store to do.
+  /// One more factor for a row's accumulator, after `total_lanes`.
+  AW_DEVICE void weigh(int held, float factor) { kept_[held] *= factor; }
+
+  /// Applies what `total_lanes`, `admit` and `weigh` leave for the store to do.
   template <int col_atoms>
-  AW_DEVICE void settle(Sums<col_atoms>& output, float factor = 1) {
-    AW_UNROLL
-    for (int held = 0; held < rows; ++held) kept_[held] *= factor;
+  AW_DEVICE void settle(Sums<col_atoms>& output) {
     scale(output);
     AW_UNROLL
     for (int held = 0; held < rows; ++held) kept_[held] = 1;

@@ -12,4 +12,7 @@ void merge_tile_parts(const Stream& stream, const Arguments& a);
 /// Only builds on the sm80 primitives have it.
 Variant sm80_decode_variant();
 
+/// Whether its warps take two KV heads at once.
+bool pairs_heads(const Problem& p);
+
 }  // namespace anywarp::attention

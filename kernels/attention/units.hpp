@@ -46,8 +46,7 @@ class Units {
     if (deals(a)) {
       deal_.survey(a, 0);
       whole_units_ = deal_.whole_tiles() * a.problem.kv_heads;
-      // Backwards, since the first blocks have the longest whole tiles.
-      const int worker = a.schedule.blocks - 1 - block;
+      const int worker = a.schedule.worker_of(block);
       if (worker < a.schedule.workers) deal_.start(a, worker);
     }
     if (has_bands(a) && whole_units_ > a.schedule.blocks)

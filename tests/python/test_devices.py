@@ -78,6 +78,34 @@ class Devices(unittest.TestCase):
             graph.replay()
             self.assertTrue(torch.equal(out, expected))
 
+    @unittest.skipUnless(GPUS, "only a GPU's launches overlap")
+    def test_attention_takes_the_lengths_that_the_launch_before_writes(self):
+        # The router's ids stand for lengths, and it writes them late, behind a GEMM. Until then the old ones are sound.
+        x, w, logits = normal(512, 8192), normal(256, 8192), normal(24, 1024)
+        table = torch.arange(64, dtype=torch.int32, device=DEVICE).expand(24, 64)
+        starts = torch.arange(25, dtype=torch.int32, device=DEVICE)
+        logits[:, 0] = -99
+
+        def attend(q, cache, lengths):
+            return anywarp.paged_attention(q, cache, cache, table, cu_seqlens=starts, seq_len=lengths, layout="nhd")
+
+        for head_size in (64, 256):
+            q, cache = normal(24, 8, head_size), normal(64, 16, 4, head_size)
+            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                attend(q, cache, anywarp.moe_route(logits)[0][:, 0])
+                anywarp.linear(x, w)
+            with torch.cuda.graph(graph, stream=stream):
+                product = anywarp.linear(x, w)
+                lengths = anywarp.moe_route(logits)[0][:, 0]
+                out = attend(q, cache, lengths)
+            for _ in range(8):
+                logits.copy_(logits.roll(1, 0))
+                graph.replay()
+                self.assertTrue(torch.equal(out, attend(q, cache, lengths)))
+            del product
+
     @unittest.skipUnless(GPUS > 1, "it needs two GPUs")
     def test_outputs_are_on_their_inputs_gpu(self):
         x, w = normal(4, 64), normal(8, 64)

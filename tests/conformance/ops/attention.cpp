@@ -150,8 +150,9 @@ Family paged_attention_family() {
   using namespace paged;
   Family family;
   std::vector<Case>& cases = family.cases;
-  for (const auto& more : {fault_checks(), index_checks(), type_checks(), shape_checks(), schedule_checks(),
-                           size_checks(), mask_checks(), large_checks(), full_random_checks(), served_attention()})
+  for (const auto& more :
+       {fault_checks(), index_checks(), type_checks(), shape_checks(), schedule_checks(), decode_checks(),
+        size_checks(), mask_checks(), large_checks(), full_random_checks(), served_attention()})
     cases.insert(cases.end(), more.begin(), more.end());
   for (int seed = 0; seed < 12; ++seed) cases.push_back(random_case(seed));
   for (const std::string layout : {"nhd", "split"}) {

@@ -71,6 +71,7 @@ std::vector<Case> index_checks();
 std::vector<Case> type_checks();
 std::vector<Case> shape_checks();
 std::vector<Case> schedule_checks();
+std::vector<Case> decode_checks();
 /// Each through the kernels for few rows and for many, split and not.
 std::vector<Case> size_checks();
 std::vector<Case> mask_checks();
