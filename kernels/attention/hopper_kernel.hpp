@@ -110,6 +110,8 @@ class HopperKernel {
     static constexpr int early_groups = (3 * Tile::groups + 4) / 8;
     static constexpr bool takes_turns = consumers == 2 && !Layout::is_mla;
     using Rows = Softmax<T, 1, /*f16_lift=*/9>;
+    static constexpr bool may_owe = Layout::fp8 && Layout::plain;
+    using RowFactors = typename Rows::template Owed<may_owe>;
     template <int columns>
     using Sums = tile::Sums<tile::Atom, 1, columns / 8>;
     using OwnRows =
@@ -173,8 +175,7 @@ class HopperKernel {
       multiply_keys(index);
       if (Layout::holds_queries) fetch_queries(1);
       sm90::wait_products<0>();
-      finish_keys(index);
-      confirm</*is_first=*/true>();
+      confirm</*is_first=*/true>(finish_keys(index));
       if constexpr (Layout::takes_split) {
         const bool starts_split = index < split_blocks_;
         for (; index + 1 < end && index < split_blocks_; ++index) step<true>(index + 1);
@@ -258,13 +259,14 @@ class HopperKernel {
       multiply_values<split>();
       pass_turn();
       sm90::wait_products<2>();
-      finish_keys(index);
+      const RowFactors owed = finish_keys(index);
       sm90::wait_products<1>();
       // Left alone, ptxas moves the next wait above this, and nothing overlaps.
-      simt::keep_in_place(index, [&] { softmax_.template guess<0, early_groups>(scores_, weights_, p_.scoring.rate); });
+      simt::keep_in_place(index,
+                          [&] { softmax_.template guess<0, early_groups>(scores_, weights_, p_.scoring.rate, owed); });
       finish_values();
-      softmax_.template guess<early_groups, Tile::groups>(scores_, weights_, p_.scoring.rate);
-      confirm</*is_first=*/false>();
+      softmax_.template guess<early_groups, Tile::groups>(scores_, weights_, p_.scoring.rate, owed);
+      confirm</*is_first=*/false>(owed);
     }
 
     template <bool split>
@@ -309,13 +311,16 @@ class HopperKernel {
       sm90::commit_products();
     }
 
-    AW_DEVICE void finish_keys(int index) {
+    /// Returns what the scores have still to be multiplied by.
+    AW_DEVICE RowFactors finish_keys(int index) {
       sm90::pin(flat(scores_));
       if (!Layout::is_mla) keys_.release(keys_.stage());
       keys_.advance();
       if constexpr (Layout::is_mla) total_scores();
+      if (may_owe && !masked_) return {{factors_[0], factors_[1]}};
       if (Layout::fp8) Rows::unscale(scores_, [&](int held) { return factors_[held]; });
       score<Layout::plain>(softmax_, p_, units_.record(), index, keys, masked_, first_row(), scores_);
+      return {{1, 1}};
     }
 
     /// There is room for only one consumer's, so the first adds the second's to its own and hands the totals back.
@@ -346,8 +351,8 @@ class HopperKernel {
     }
 
     template <bool is_first>
-    AW_DEVICE void confirm() {
-      softmax_.template confirm<is_first>(scores_, weights_, output_, p_.scoring.rate);
+    AW_DEVICE void confirm(const RowFactors& owed) {
+      softmax_.template confirm<is_first>(scores_, weights_, output_, p_.scoring.rate, owed);
       AW_UNROLL
       for (auto& group : weights_) sm90::pin(group);
     }

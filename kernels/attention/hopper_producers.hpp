@@ -192,8 +192,14 @@ class Producers {
     for_each_unit([&](const UnitRing& units, int first, int end) {
       AW_ROLLED
       for (int index = first; index < end; ++index) {
-        const KeyBlock block = units.record().load().block(index, keys);
-        filler.fill([&](int tile) { convert_keys<Tile>(tile, {block.begin - block.first, block.end - block.first}); });
+        filler.fill([&](int tile) {
+          // Only these can have dead keys.
+          if (index == 0 || index + 1 == end) {
+            const KeyBlock block = units.record().load().block(index, keys);
+            zero_dead_keys<Tile>(tile, {block.begin - block.first, block.end - block.first});
+          }
+          convert_keys<Tile>(tile);
+        });
       }
     });
   }

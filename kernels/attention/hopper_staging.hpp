@@ -19,45 +19,46 @@ struct Fp8Staging {
   }
 };
 
-/// A warp converts a block's keys to f16, in place. Those that are not `live` become zeros.
+/// By a warp, before it converts them: the keys that are not `live` become zeros.
 template <class Tile>
-AW_DEVICE void convert_keys(int tile, KeyRange live) {
+AW_DEVICE void zero_dead_keys(int tile, KeyRange live) {
+  constexpr int chunks = 4 * Tile::stacks;
+  if (live.begin <= 0 && live.end >= Tile::keys) return;
+  AW_ROLLED
+  for (int index = tile::lane_index(); index < Tile::keys * chunks; index += 32) {
+    if (!live.holds(index / chunks))
+      simt::store_shared(tile + Fp8Staging<Tile>::offset(index / chunks, index % chunks), Chunk{});
+  }
+  __syncwarp();
+}
+
+/// A warp converts a block's keys to f16, in place. The consumers wait for this, so it has no loop and no predicate.
+template <class Tile>
+AW_DEVICE void convert_keys(int tile) {
   // A lane has four chunks of a batch of keys, and loads the next batch before it converts one.
-  constexpr int batch = 32 / Tile::stacks;
-  const int lane = tile::lane_index();
+  constexpr int keys = Tile::keys, batch = 32 / Tile::stacks;
+  static_assert(keys % batch == 0);
+  const int lane = ptx::lane_here() & 31;
   // Four lanes have a key. Those that share a pass of the banks have keys k and k ^ 5, so nothing conflicts.
   const int own_key = (lane / 8) ^ (lane / 4 % 2 * 5);
   const auto row = [&](int key, int i) { return tile + (key + i / Tile::stacks * 8) * sm90::box_row_bytes; };
-  const auto load = [&](int key, Chunk(&bytes)[4]) {
+  Chunk bytes[2][4];
+  AW_UNROLL
+  for (int turn = 0; turn <= keys / batch; ++turn) {
     AW_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      bytes[i] = live.holds(key + i / Tile::stacks * 8 + own_key)
-                     ? simt::load_shared<Chunk>(row(key, i) +
-                                                Fp8Staging<Tile>::offset(own_key, i % Tile::stacks * 4 + lane % 4))
-                     : Chunk{};
-    }
-  };
-  const auto store = [&](int key, const Chunk(&bytes)[4]) {
+    for (int i = 0; turn < keys / batch && i < 4; ++i)
+      bytes[turn % 2][i] = simt::load_shared<Chunk>(row(turn * batch, i) +
+                                                    Fp8Staging<Tile>::offset(own_key, i % Tile::stacks * 4 + lane % 4));
+    if (turn == 0) continue;
     __syncwarp();
     AW_UNROLL
     for (int i = 0; i < 8; ++i) {
-      const u32 low = bytes[i / 2].word[i % 2 * 2];
-      const u32 high = bytes[i / 2].word[i % 2 * 2 + 1];
-      simt::store_shared(row(key, i / 2) + Tile::offset(own_key, i / 2 % Tile::stacks * 8 + lane % 4 * 2 + i % 2),
-                         Chunk{{ptx::cvt_fp8_pair(low), ptx::cvt_high_fp8_pair(low), ptx::cvt_fp8_pair(high),
-                                ptx::cvt_high_fp8_pair(high)}});
+      const u32* words = bytes[(turn - 1) % 2][i / 2].word + i % 2 * 2;
+      simt::store_shared(
+          row((turn - 1) * batch, i / 2) + Tile::offset(own_key, i / 2 % Tile::stacks * 8 + lane % 4 * 2 + i % 2),
+          Chunk{{ptx::cvt_fp8_pair(words[0]), ptx::cvt_high_fp8_pair(words[0]), ptx::cvt_fp8_pair(words[1]),
+                 ptx::cvt_high_fp8_pair(words[1])}});
     }
-  };
-  static_assert(Tile::keys % (2 * batch) == 0);
-  Chunk even[4];
-  Chunk odd[4];
-  load(0, even);
-  AW_ROLLED
-  for (int key = 0; key < Tile::keys; key += 2 * batch) {
-    load(key + batch, odd);
-    store(key, even);
-    load(key + 2 * batch, even);
-    store(key + batch, odd);
   }
 }
 
@@ -192,19 +193,17 @@ class StagedFiller {
   /// Waits for the next block, calls `prepare(tile)`, and hands it to the consumers.
   template <class Prepare>
   AW_DEVICE void fill(Prepare prepare) {
-    Layout::landed(values_, ring_.stage()).wait(parity_);
+    Layout::landed(values_, ring_.stage()).wait(ring_.parity());
     prepare((values_ ? Layout::value_base : 0) + ring_.stage() * Layout::Tile::bytes);
     sm90::publish_shared_writes();
     __syncwarp();
-    if (tile::lane_index() == 0) ring_.wait_free().arrive();  // The loader has waited already.
+    if (tile::lane_index() == 0) ring_.full(ring_.stage()).arrive();
     ring_.advance();
-    parity_ ^= ring_.stage() == 0 ? 1U : 0U;
   }
 
  private:
   typename Layout::TileRing ring_;
   bool values_;
-  u32 parity_ = 0;
 };
 
 }  // namespace anywarp::attention

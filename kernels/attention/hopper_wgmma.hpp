@@ -116,8 +116,8 @@ class WgmmaVariant {
     const bool is_lean = schedule.workers == 0 && !arguments.gathers && !p.has_gate;
     with_layout(p, [&](auto layout) {
       using Whole = decltype(layout);
-      // Forms are built only where they gain. One consumer has registers to spare, and fp8 waits for its conversion.
-      constexpr Form plain = Whole::consumers == 2 && !Whole::fp8 ? Form::plain : Form::whole;
+      // Forms are built only where they gain. One consumer has registers to spare.
+      constexpr Form plain = Whole::consumers == 2 ? Form::plain : Form::whole;
       using Plain = HopperLayout<preset, Whole::head, Whole::fp8, plain>;
       using Lean = HopperLayout<preset, Whole::head, Whole::fp8, Whole::takes_split ? Form::lean : plain>;
       with_half_type(p.half, [&](auto half) {

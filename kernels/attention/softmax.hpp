@@ -125,29 +125,44 @@ class Softmax {
   // In place of `absorb`, where there are registers for the probabilities beside the scores, so that no maximum has
   // to be sought: `guess` for all steps of 16 keys, and then `confirm`. The first block has only the latter.
 
-  template <int first, int end, int col_atoms>
-  AW_DEVICE void guess(const Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], float rate) {
+  /// Factors of each row's scores that `unscale` has not applied, if there `may_be` any. They then cost no instruction
+  /// a score.
+  template <bool may_be>
+  struct Owed {
+    float factors[2];
+
+    /// It is finite, so that a score of 0 stays 0.
+    AW_DEVICE float rate_of(int held, float rate) const {
+      return may_be ? greater(lesser(rate * factors[held], -lowest_float), lowest_float) : rate;
+    }
+  };
+
+  template <int first, int end, int col_atoms, bool owes = false>
+  AW_DEVICE void guess(const Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], float rate,
+                       Owed<owes> owed = {}) {
     static_assert(rows == 2);
+    const float rates[rows] = {owed.rate_of(0, rate), owed.rate_of(1, rate)};
     const float offsets[rows] = {offset_for(seen_[0].row_max, rate), offset_for(seen_[1].row_max, rate)};
     AW_UNROLL
     for (int i = 4 * first; i < 4 * end; ++i) {
       const float* pair = &scores.atom[0][i / 2][i % 2 * 2];
-      const float left = power_of_two(fused(pair[0], rate, offsets[i % 2]));
-      const float right = power_of_two(fused(pair[1], rate, offsets[i % 2]));
+      const float left = power_of_two(fused(pair[0], rates[i % 2], offsets[i % 2]));
+      const float right = power_of_two(fused(pair[1], rates[i % 2], offsets[i % 2]));
       added_[i % 2] = (i < 2 ? left : added_[i % 2] + left) + right;
       weights[i / 4][i % 4] = narrow_pair<Weight>(left, right);
     }
   }
 
   /// Moves the maxima and starts again if the probabilities have turned out too large.
-  template <bool is_first, int col_atoms, int output_atoms>
+  template <bool is_first, int col_atoms, int output_atoms, bool owes = false>
   AW_DEVICE void confirm(Sums<col_atoms>& scores, u32 (&weights)[col_atoms / 2][4], Sums<output_atoms>& output,
-                         float rate) {
+                         float rate, Owed<owes> owed = {}) {
     // Under this, a lane's sum holds no probability past f16's range. Probabilities up to the maximum's stay under it.
     constexpr float limit = 3.9F * 2 * col_atoms * (1 << lift);
     static_assert(limit < 65504);
     const auto is_unusual = [&](int held, float added) { return (added > limit) | is_huge(seen_[held].row_max, rate); };
     if (is_first || simt::any_lane(is_unusual(0, added_[0]) | is_unusual(1, added_[1]))) {
+      if (owes) unscale(scores, [&](int held) { return owed.factors[held]; });
       AW_UNROLL
       for (int held = 0; held < rows; ++held) {
         const float top = running_max(seen_[held].row_max, over_row(lane_top(scores, held)));

@@ -228,6 +228,19 @@ std::vector<Case> size_checks() {
     s.scale = 0x1p-63;
     s.value = [](const Element& e) { return std::ldexp(e.value, e.tensor != 'q' ? 0 : e.head % 2 == 0 ? 60 : -60); };
   }));
+  // Blocks that need no mask, of which some raise a row's maximum. The false hint keeps them in one part.
+  cases.push_back(named("fp8_cache.scores_rise_between_blocks", {{520, 3}}, [](Setup& s) {
+    s.layout = "nhd";
+    s.new_keys = false;
+    s.fp8 = s.gives_bounds = true;
+    s.false_bounds = {{0, 3}};
+    s.device_scales = s.kv_heads;
+    s.half = DType::bf16;
+    s.value = [](const Element& e) {
+      if (e.tensor == 'v' || e.d > 0) return e.value;
+      return e.tensor == 'q' ? std::ldexp(1.0, 1 + static_cast<int>(e.head)) : e.position < 300 ? 0.0 : 12.0;
+    };
+  }));
   return cases;
 }
 
