@@ -9,7 +9,7 @@ from unittest import mock
 import anywarp
 import numpy
 import torch
-from calls import DEVICE, normal, padded_calls
+from calls import DEVICE, every_call, indices, normal, padded_calls
 
 GPUS = 0 if DEVICE == "cpu" else torch.cuda.device_count()
 HAS_CUPY = GPUS > 0 and importlib.util.find_spec("cupy") is not None
@@ -105,6 +105,26 @@ class Devices(unittest.TestCase):
                 graph.replay()
                 self.assertTrue(torch.equal(out, attend(q, cache, lengths)))
             del product
+
+    @unittest.skipUnless(GPUS, "it needs a GPU")
+    def test_kernels_whose_blocks_meet_finish_beside_a_busy_stream(self):
+        cache, table = normal(2048, 16, 8, 128), torch.arange(2048, dtype=torch.int32, device=DEVICE)[None]
+        queries, x, w, large = normal(128, 32, 128), normal(16, 16384), normal(256, 16384), normal(8192, 8192)
+        lengths, spans = indices([32768]), {tokens: indices([0, tokens]) for tokens in (1, 128)}
+
+        def attend(tokens):
+            more = {"cu_seqlens": spans[tokens], "seq_len": lengths, "layout": "nhd"}
+            return anywarp.paged_attention(queries[:tokens], cache, cache, table, **more)
+
+        split = (lambda: attend(1), lambda: attend(128), lambda: anywarp.linear(x, w))
+        busy = torch.cuda.Stream()
+        for call in (*split, *(call for call, _ in every_call())):
+            expected = call()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(busy):
+                for _ in range(8):
+                    large @ large
+            self.assertTrue(torch.equal(call(), expected))
 
     @unittest.skipUnless(GPUS > 1, "it needs two GPUs")
     def test_outputs_are_on_their_inputs_gpu(self):
