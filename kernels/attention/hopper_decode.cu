@@ -94,9 +94,10 @@ struct DecodeLaunch {
   }
 
   /// For the tile tier's kernel. Work that is too short for stream-K would lose by that one's start and its merge,
-  /// unless pairs of heads save it a wave.
+  /// unless it is fp8, which both gather, and pairs of heads save it a wave.
   bool is_enough_to_stream(const Problem& p) const {
-    return schedule.workers > 0 || (pairs_heads(p) && i64{p.sequences} * p.kv_heads > schedule.resident);
+    return schedule.workers > 0 ||
+           (p.k_cache.format.fp8 && pairs_heads(p) && i64{p.sequences} * p.kv_heads > schedule.resident);
   }
 };
 

@@ -25,7 +25,7 @@ class Merge {
     const int for_rows = ceil_div(lesser<int>(s.tile_rows, tokens * p.group) * row_items_, +block_items);
     tile_blocks_ = s.workers > 0 ? lesser(for_rows, 16) : for_rows;
     // Where all tiles are split alike, each has the blocks for its further ways, as long as those do not fill a card.
-    while (ways_ < 1 << log_ways_for(s.parts, lanes) && 2 * blocks() <= 512) {
+    while (ways_ < 1 << log_ways_for(s.parts, lanes) && 2 * blocks() <= 256) {
       ways_ *= 2;
       tile_blocks_ = for_rows * ways_;
     }
@@ -77,8 +77,8 @@ class Merge {
   }
 
  private:
-  static constexpr int batch = 4;  // The parts whose loads are in flight together.
-  static constexpr int most_ways = 16;
+  static constexpr int batch = 4;      // The parts whose loads are in flight together.
+  static constexpr int most_ways = 8;  // More would read too little of each part at once.
 
   /// What one of the `blocks` that merge a tile needs.
   struct Share {

@@ -93,7 +93,7 @@ struct Schedule {
     s.has_bands = best == 1 && likely_units > tiling.resident && rows > 2 * i64{p.sequences} * tiling.rows &&
                   gains_by_bands(p, tiling);
     if (best > 2 && likely_units * best <= tiling.resident)
-      s.merge_cost = static_cast<float>((256 + output_rows(p)) * tiling.start_up) / (256 * 32);
+      s.merge_cost = static_cast<float>((96 + output_rows(p) * p.value_size / 256) * tiling.start_up) / (256 * 32);
     s.part_rows = static_cast<int>(output_rows(p));
     s.blocks = tiling.persistent ? lesser(s.units(p), tiling.resident) : s.units(p);
     return s;
