@@ -8,7 +8,7 @@
 namespace anywarp::conformance::paged {
 namespace {
 
-const Sequences uneven{{600, 1}, {0, 1}, {37, 1}};
+Sequences uneven() { return {{600, 1}, {0, 1}, {37, 1}}; }
 
 void use_four_heads(Setup& s) {
   deal_out(s);
@@ -16,7 +16,7 @@ void use_four_heads(Setup& s) {
   s.kv_heads = 4;
 }
 
-Case paired(const std::string& name, const Change& change, const Sequences& sequences = uneven) {
+Case paired(const std::string& name, const Change& change, const Sequences& sequences = uneven()) {
   return named("paired_heads." + name, sequences, [=](Setup& s) {
     use_four_heads(s);
     change(s);
@@ -29,7 +29,7 @@ Case with_nan(char tensor) {
       return e.tensor == tensor && e.head == e.sequence && e.position == 0 && e.d == 5 ? NAN : e.value;
     };
   };
-  return changing(fmt::format("nan_stays_in_its_head.{}", tensor), uneven, use_four_heads, spoil, false);
+  return changing(fmt::format("nan_stays_in_its_head.{}", tensor), uneven(), use_four_heads, spoil, false);
 }
 
 }  // namespace
